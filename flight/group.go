@@ -1,0 +1,161 @@
+// Package flight lets concurrent requests for one key share one handler run.
+//
+// A [Group] seats each caller in the key's flight. One leads, and runs the work
+// on its own goroutine; the rest follow. Unlike a plain single-flight, the lead
+// can pass from one member to the next, followers can leave or be released
+// early, and the work is cancelled only when nobody wants it. A [Recorder]
+// captures the leader's response so that it can be shared.
+package flight
+
+import (
+	"sync"
+	"time"
+)
+
+// Limits bound one flight. Stall and MaxFollowers must be positive.
+type Limits struct {
+	// Stall is how long after its latest leader began a flight admits another.
+	Stall time.Duration
+	// MaxFollowers is how many members may wait at once.
+	MaxFollowers int
+}
+
+// A Group holds the flights in progress, whose result is a V. The zero value is
+// ready, and it is safe for concurrent use.
+type Group[V any] struct {
+	mu      sync.Mutex // guards flights, every flight and every Seat's role
+	flights map[string]*flight[V]
+}
+
+type flight[V any] struct {
+	group  *Group[V]
+	key    string
+	limits Limits
+
+	leaders, followers, failures int
+	led                          time.Time  // when the latest leader began
+	orphans                      []*Seat[V] // leaders that run only for the followers
+
+	finished bool
+	result   V
+	// sequels are the flights that members went on to. They are remembered past
+	// their end: a member that is slow to wake would otherwise find the sequel
+	// over and run the work once more.
+	sequels map[string]*flight[V]
+
+	// The first follower makes these, since most flights never have one.
+	done   chan struct{} // closed by finish
+	failed chan struct{} // closed by the first failure
+	turn   chan struct{} // wakes one follower to lead
+	stall  *time.Timer
+}
+
+// Join seats the caller in the key's flight, as its leader if there was none.
+// It returns nil if the flight has all the followers that it may have.
+//
+// A caller that could not use the result of a flight passes its old seat as
+// after. All who do so with one key meet in one flight.
+func (g *Group[V]) Join(key string, limits Limits, after *Seat[V]) *Seat[V] {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	f := g.flights[key]
+	if after != nil {
+		if sequel := after.flight.sequels[key]; sequel != nil && sequel.finished {
+			return &Seat[V]{flight: sequel}
+		}
+	}
+	var seat *Seat[V]
+	switch {
+	case f == nil:
+		seat = g.open(key, limits)
+	case f.followers >= f.limits.MaxFollowers:
+		return nil
+	default:
+		seat = f.follow()
+	}
+	if after != nil {
+		if after.flight.sequels == nil {
+			after.flight.sequels = map[string]*flight[V]{}
+		}
+		after.flight.sequels[key] = seat.flight
+	}
+	return seat
+}
+
+// Lead starts a flight for key and returns its leader's seat, or nil if one is in progress.
+func (g *Group[V]) Lead(key string, limits Limits) *Seat[V] {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.flights[key] != nil {
+		return nil
+	}
+	return g.open(key, limits)
+}
+
+// Len returns the number of flights in progress.
+func (g *Group[V]) Len() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.flights)
+}
+
+func (g *Group[V]) open(key string, limits Limits) *Seat[V] {
+	if g.flights == nil {
+		g.flights = map[string]*flight[V]{}
+	}
+	f := &flight[V]{group: g, key: key, limits: limits, leaders: 1, led: time.Now()}
+	g.flights[key] = f
+	return &Seat[V]{flight: f, role: leader}
+}
+
+func (f *flight[V]) follow() *Seat[V] {
+	if f.done == nil {
+		f.done, f.failed, f.turn = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
+		f.stall = time.AfterFunc(f.limits.Stall-time.Since(f.led), f.offerTurn)
+	}
+	f.followers++
+	return &Seat[V]{flight: f, role: follower}
+}
+
+func (f *flight[V]) offerTurn() {
+	select {
+	case f.turn <- struct{}{}:
+	default:
+	}
+}
+
+func (f *flight[V]) needsLeader() bool {
+	return f.leaders == 0 || time.Since(f.led) >= f.limits.Stall
+}
+
+func (f *flight[V]) finish(result V) {
+	if f.finished {
+		return
+	}
+	f.finished, f.result = true, result
+	if f.done != nil {
+		close(f.done)
+	}
+}
+
+// settle restores the flight's invariants after any change of its members.
+func (f *flight[V]) settle() {
+	if f.finished || f.followers == 0 {
+		for _, s := range f.orphans {
+			s.vacate()
+			s.cancel()
+		}
+		f.orphans = nil
+	}
+	switch {
+	case f.finished || f.leaders+f.followers == 0:
+		if f.group.flights[f.key] == f {
+			delete(f.group.flights, f.key)
+		}
+		if f.stall != nil {
+			f.stall.Stop()
+		}
+	case f.followers > 0 && f.needsLeader():
+		f.offerTurn()
+	}
+}
