@@ -1,0 +1,131 @@
+// Package fleet is the contract between a node and the store that joins it to
+// others. It is internal so that the contract can change, and so that the
+// layers need not import a Redis client.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/doorstep/doorstep/bucket"
+	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/store"
+)
+
+// ErrUnavailable is wrapped by every error that means the shared store did not answer.
+var ErrUnavailable = errors.New("doorstep: the shared store is unavailable")
+
+// A Host is what a [Conn] needs of its node.
+type Host struct {
+	Logger *slog.Logger
+	// Ticket, Invalidate and Doubt reach the node's own [inval.Log].
+	Ticket     func() uint64
+	Invalidate func(tags ...inval.Tag)
+	Doubt      func()
+}
+
+// A Conn is one node's link to the fleet. No method waits for the store longer
+// than its time-out, and all are safe for concurrent use.
+type Conn interface {
+	// Invalidate has applied the tags to the Host when it returns. After an
+	// error it keeps trying to deliver them to the fleet.
+	Invalidate(ctx context.Context, tags []inval.Tag) error
+
+	// Seek looks for an entry and, failing that, for the right to make it.
+	Seek(ctx context.Context, s Search) (Answer, Lease)
+	// Unleased is for a run that does not ask leave, but may store its entry.
+	Unleased(key string) Lease
+
+	// Take is [bucket.Tokens.Take] for the whole fleet.
+	Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error)
+
+	// BreakerOpen reports whether calls are failing without being tried.
+	BreakerOpen() bool
+	// Close ends the Conn's goroutines.
+	Close()
+}
+
+// A Search describes one call of [Conn.Seek].
+type Search struct {
+	Key string
+	// Accept is offered each valid entry with a ticket from the Host's log, and
+	// reports whether that ends the search.
+	Accept func(res store.Response, ticket uint64) bool
+	// Hold is how long to keep a lease at most. With zero, Seek only reads.
+	Hold time.Duration
+	// MaxWait, unless zero, bounds the wait for another node's run.
+	MaxWait time.Duration
+}
+
+// An Answer is how a search ended.
+type Answer uint8
+
+const (
+	// Run means that this node should run the handler.
+	Run Answer = iota
+	// Accepted means that Accept took an entry.
+	Accepted
+	// RunSolo means that another node's response could not be shared, so
+	// nobody should wait for this node's either.
+	RunSolo
+)
+
+// A Lease is one run's standing with the fleet. Only the first call of a method
+// that ends it counts, and none waits for the store.
+type Lease interface {
+	// Publish stores res under the lease's key and under also, and ends the lease.
+	Publish(res *store.Response, also ...string)
+	// End ends the lease without an entry.
+	End(Ending)
+}
+
+// An Ending tells other nodes what to do after a run that stored nothing.
+type Ending uint8
+
+const (
+	// Failed lets the next node try.
+	Failed Ending = iota
+	// Unstored lets each node run once for its own followers.
+	Unstored
+	// Unshareable lets every request run.
+	Unshareable
+)
+
+// A Budget lets one request wait out a dead store once, however many layers it meets.
+type Budget struct{ spent atomic.Pointer[time.Time] }
+
+// budgetPeriod is long enough for the breaker to open, and lets a request that
+// lives for hours use the store again.
+const budgetPeriod = 3 * time.Second
+
+type budgetKey struct{}
+
+// WithBudget returns a context with an unspent budget.
+func WithBudget(ctx context.Context) context.Context {
+	return context.WithValue(ctx, budgetKey{}, new(Budget))
+}
+
+// BudgetOf returns the context's budget. A nil one is never spent.
+func BudgetOf(ctx context.Context) *Budget {
+	b, _ := ctx.Value(budgetKey{}).(*Budget)
+	return b
+}
+
+// Spend records that the store failed this request.
+func (b *Budget) Spend() {
+	if b != nil {
+		b.spent.Store(new(time.Now()))
+	}
+}
+
+// Spent reports whether the request should leave the store alone.
+func (b *Budget) Spent() bool {
+	if b == nil {
+		return false
+	}
+	at := b.spent.Load()
+	return at != nil && time.Since(*at) < budgetPeriod
+}

@@ -1,0 +1,150 @@
+// Package rules holds the HTTP caching rules as pure functions of headers:
+// who may share a response, for how long, and which requests it answers.
+package rules
+
+import (
+	"iter"
+	"strings"
+	"time"
+)
+
+// Unset marks a duration that no directive gave.
+const Unset time.Duration = -1
+
+// maxSeconds is where RFC 9111, section 1.2.2 lets a cache stop counting.
+const maxSeconds = 1 << 31
+
+// Control is a parsed Cache-Control header.
+type Control struct {
+	MaxAge, SharedMaxAge, StaleWhileRevalidate, StaleIfError time.Duration
+
+	NoStore, NoCache, Private, MustRevalidate, MustUnderstand bool
+
+	// Malformed reports text that could not be read. It may have been meant as
+	// "private", so it forbids sharing.
+	Malformed bool
+}
+
+// ParseControl reads the lines of a Cache-Control header. Of repeated
+// directives the strictest counts. The qualified forms of private and no-cache
+// count as the plain ones.
+func ParseControl(lines []string) Control {
+	c := Control{MaxAge: Unset, SharedMaxAge: Unset, StaleWhileRevalidate: Unset, StaleIfError: Unset}
+	for _, line := range lines {
+		for {
+			if line = strings.TrimLeft(line, ", \t"); line == "" {
+				break
+			}
+			name, value, rest, ok := cutDirective(line)
+			if !ok {
+				c.Malformed = true
+				break
+			}
+			c.set(strings.ToLower(name), value)
+			line = rest
+		}
+	}
+	return c
+}
+
+func (c *Control) set(name, value string) {
+	switch name {
+	case "max-age":
+		c.shorten(&c.MaxAge, value)
+	case "s-maxage":
+		c.shorten(&c.SharedMaxAge, value)
+	case "stale-while-revalidate":
+		c.shorten(&c.StaleWhileRevalidate, value)
+	case "stale-if-error":
+		c.shorten(&c.StaleIfError, value)
+	case "no-store":
+		c.NoStore = true
+	case "no-cache":
+		c.NoCache = true
+	case "private":
+		c.Private = true
+	case "must-revalidate", "proxy-revalidate":
+		c.MustRevalidate = true
+	case "must-understand":
+		c.MustUnderstand = true
+	}
+}
+
+func (c *Control) shorten(field *time.Duration, value string) {
+	switch d, ok := parseSeconds(value); {
+	case !ok:
+		c.Malformed = true
+	case *field == Unset || d < *field:
+		*field = d
+	}
+}
+
+// cutDirective reads `token [ "=" ( token / quoted-string ) ]` up to a comma or the end.
+func cutDirective(s string) (name, value, rest string, ok bool) {
+	name, rest = cutToken(s)
+	ok = name != ""
+	if after, assigned := strings.CutPrefix(rest, "="); ok && assigned {
+		if strings.HasPrefix(after, `"`) {
+			value, rest, ok = cutQuoted(after)
+		} else {
+			value, rest = cutToken(after)
+			ok = value != ""
+		}
+	}
+	rest = strings.TrimLeft(rest, " \t")
+	return name, value, rest, ok && (rest == "" || rest[0] == ',')
+}
+
+func cutQuoted(s string) (inside, rest string, ok bool) {
+	for i := 1; i < len(s); i++ {
+		switch s[i] {
+		case '\\':
+			i++
+		case '"':
+			return s[1:i], s[i+1:], true
+		}
+	}
+	return "", "", false
+}
+
+func cutToken(s string) (token, rest string) {
+	i := 0
+	for i < len(s) && isTokenByte(s[i]) {
+		i++
+	}
+	return s[:i], s[i:]
+}
+
+func isTokenByte(b byte) bool {
+	return 'a' <= b|0x20 && b|0x20 <= 'z' || '0' <= b && b <= '9' || strings.IndexByte("-!#$%&'*+.^_`|~", b) >= 0
+}
+
+// IsToken reports whether s is an HTTP token, as a header's name must be.
+func IsToken(s string) bool {
+	token, rest := cutToken(s)
+	return token != "" && rest == ""
+}
+
+func parseSeconds(s string) (time.Duration, bool) {
+	var n int64
+	for _, digit := range []byte(s) {
+		if digit < '0' || digit > '9' {
+			return 0, false
+		}
+		n = min(n*10+int64(digit-'0'), maxSeconds)
+	}
+	return time.Duration(n) * time.Second, s != ""
+}
+
+// members yields the non-empty members of a comma-separated header that has no quoted strings.
+func members(lines []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, line := range lines {
+			for member := range strings.SplitSeq(line, ",") {
+				if member = strings.Trim(member, " \t"); member != "" && !yield(member) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package rules
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Storable reports whether the named header of response h belongs in a stored copy.
+func Storable(name string, h http.Header) bool {
+	switch name {
+	case "Connection", "Keep-Alive", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade",
+		"Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization":
+		return false
+	}
+	for hop := range members(h["Connection"]) {
+		if strings.EqualFold(hop, name) {
+			return false
+		}
+	}
+	return !IsQuota(name)
+}
+
+// IsQuota reports whether a header describes one client's quota.
+func IsQuota(name string) bool {
+	return name == "X-Ratelimit-Limit" || name == "X-Ratelimit-Remaining" || name == "X-Ratelimit-Reset"
+}
+
+// Update applies the header of a 304 to that of the stored response which it
+// confirms (RFC 9111, section 3.2). Headers that describe the stored bytes stay.
+func Update(stored, notModified http.Header) {
+	// The old Date would count the entry's whole past life as age.
+	delete(stored, "Date")
+	for name, values := range notModified {
+		switch name {
+		case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag":
+		case "Vary":
+			stored[name] = slices.Concat(stored[name], values)
+		default:
+			stored[name] = values
+		}
+	}
+}
+
+// Merge adds a header that was set inside the chain to h, which holds what
+// outer middleware set for this request. Outer values stand, except that lists
+// are joined and only the handler can describe its own body.
+func Merge(h http.Header, name string, values []string) {
+	outer, taken := h[name]
+	switch {
+	case !taken, strings.HasPrefix(name, "Content-"), name == "Etag", name == "Last-Modified", name == "Location":
+		h[name] = values
+	case name == "Vary":
+		h[name] = []string{MergeVary(outer, values)}
+	case name == "Set-Cookie", name == "Link", name == "Server-Timing", name == "Cache-Status":
+		h[name] = slices.Concat(outer, values)
+	}
+}
+
+// StripForNotModified removes the headers that describe a body, which a 304 lacks.
+func StripForNotModified(h http.Header) {
+	delete(h, "Content-Type")
+	delete(h, "Content-Length")
+	delete(h, "Content-Encoding")
+}

@@ -1,0 +1,87 @@
+package rules
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/doorstep/doorstep/etag"
+)
+
+// NotModified reports whether the conditions in a request's header are met by a
+// response with the given ETag and time of last change.
+func NotModified(request http.Header, status int, tag string, modified []string) bool {
+	if status < 200 || status > 299 {
+		return false
+	}
+	if match := request["If-None-Match"]; len(match) > 0 {
+		return etag.Match(match, tag)
+	}
+	since, ok := ParseDate(request["If-Modified-Since"])
+	if !ok {
+		return false
+	}
+	at, ok := ParseDate(modified)
+	return ok && !at.After(since)
+}
+
+// WantsReload reports whether a request asks caches not to answer from what they hold.
+func WantsReload(request http.Header) bool {
+	lines := request["Cache-Control"]
+	if len(lines) == 0 {
+		return saysNoCache(request["Pragma"])
+	}
+	c := ParseControl(lines)
+	return c.NoCache || c.NoStore || c.MaxAge == 0
+}
+
+var dateLayouts = [...]string{http.TimeFormat, "Monday, 02-Jan-06 15:04:05 GMT", time.ANSIC}
+
+// ParseDate reads a header that must be one HTTP date, in any letter case.
+// [http.ParseTime] would also take other zones, doubled spaces and short
+// fields, which RFC 9111 wants treated as already expired.
+func ParseDate(lines []string) (time.Time, bool) {
+	if len(lines) != 1 {
+		return time.Time{}, false
+	}
+	text := strings.ToUpper(strings.Trim(lines[0], " \t"))
+	for _, layout := range dateLayouts {
+		t, err := time.Parse(layout, text)
+		if err != nil {
+			continue
+		}
+		// The weekday says nothing that the date does not.
+		_, got, _ := strings.Cut(text, " ")
+		_, want, _ := strings.Cut(t.Format(layout), " ")
+		return t, strings.EqualFold(got, want)
+	}
+	return time.Time{}, false
+}
+
+// AppendForwardedTarget appends a Forwarded header (RFC 7239) without its
+// addresses, which differ for every client. Anything else stays, readable or
+// not: some parser may find a host or a protocol in it.
+func AppendForwardedTarget(dst []byte, lines []string) []byte {
+	for _, line := range lines {
+		for element := range strings.SplitSeq(line, ",") {
+			for pair := range strings.SplitSeq(element, ";") {
+				if !isAddressPair(pair) {
+					dst = append(dst, pair...)
+				}
+				dst = append(dst, ';')
+			}
+			dst = append(dst, ',')
+		}
+		dst = append(dst, '\n')
+	}
+	return dst
+}
+
+func isAddressPair(pair string) bool {
+	name, value, _ := strings.Cut(strings.Trim(pair, " \t"), "=")
+	if len(value) > 2 && value[0] == '"' && value[len(value)-1] == '"' {
+		value = value[1 : len(value)-1]
+	}
+	return (strings.EqualFold(name, "for") || strings.EqualFold(name, "by")) &&
+		value != "" && !strings.ContainsAny(value, "\"\\= \t")
+}

@@ -1,0 +1,73 @@
+package rules
+
+import (
+	"net/http"
+	"strings"
+)
+
+// A Reason says why a response is not shared. It is a token, fit for Cache-Status.
+type Reason string
+
+// The reasons that follow from a response's own nature.
+const (
+	SetCookie   Reason = "set-cookie"
+	Private     Reason = "private"
+	NoStore     Reason = "no-store"
+	NoCache     Reason = "no-cache"
+	VaryAll     Reason = "vary"
+	Status      Reason = "status"
+	Stream      Reason = "stream"
+	Trailers    Reason = "trailers"
+	Malformed   Reason = "malformed-header"
+	TooLarge    Reason = "body-limit"
+	TooManyTags Reason = "tag-limit"
+)
+
+// unshareable is the one rule for both storing a response and handing it to
+// followers. It returns "" if the response may go to other clients.
+func unshareable(status int, h http.Header, c Control) Reason {
+	switch {
+	case len(h["Set-Cookie"]) > 0:
+		return SetCookie
+	case c.Private:
+		return Private
+	case c.NoStore:
+		return NoStore
+	case c.Malformed:
+		return Malformed
+	case IsStream(status, h):
+		return Stream
+	case len(h["Trailer"]) > 0:
+		return Trailers
+	case status == http.StatusPartialContent, status == http.StatusNotModified,
+		status == http.StatusTooManyRequests, c.MustUnderstand && http.StatusText(status) == "":
+		return Status
+	}
+	return ""
+}
+
+// IsStream reports whether a response announces that it has no foreseeable end.
+func IsStream(status int, h http.Header) bool {
+	if status == http.StatusSwitchingProtocols {
+		return true
+	}
+	mediaType, _, _ := strings.Cut(first(h["Content-Type"]), ";")
+	mediaType = strings.TrimSpace(mediaType)
+	return strings.EqualFold(mediaType, "text/event-stream") || strings.EqualFold(mediaType, "multipart/x-mixed-replace")
+}
+
+// IsSafe reports whether a method only reads. An unknown method does not.
+func IsSafe(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY", "":
+		return true
+	}
+	return false
+}
+
+func first(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
+}

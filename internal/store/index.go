@@ -1,0 +1,129 @@
+package store
+
+import (
+	"hash/maphash"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+)
+
+const (
+	clockStep = time.Second
+	// slotOverhead covers a slot and otter's own bookkeeping for it.
+	slotOverhead = 256
+	// hotAfter is how many reads make a slot hot. Of its later reads, otter hears of one in so many.
+	hotAfter = 16
+)
+
+// A slot is all that is known about one key. It is replaced, never changed,
+// apart from the index's own two fields.
+type slot struct {
+	key       string
+	entries   []*Entry // those with Vary first, since they fit a request best
+	soloUntil time.Time
+
+	reads atomic.Uint32
+	gone  atomic.Bool
+}
+
+// An index keeps slots within a size, and chooses which to evict.
+//
+// A hash only picks the slot, which holds its whole key. A hit can then build
+// its key on the stack, and a collision is just a miss.
+type index struct {
+	seed  maphash.Seed
+	slots *otter.Cache[uint64, *slot]
+	clock *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
+	// hot is a short cut past otter, whose record of each read is a sixth of a hit's time.
+	hot       [1 << 13]atomic.Pointer[slot]
+	evictions atomic.Uint64
+}
+
+func newIndex(maxBytes int64) *index {
+	x := &index{seed: maphash.MakeSeed(), clock: otter.NewCoarseClock(clockStep)}
+	x.slots = otter.Must(&otter.Options[uint64, *slot]{
+		MaximumWeight: uint64(maxBytes),
+		Clock:         x.clock,
+		Weigher:       func(_ uint64, s *slot) uint32 { return s.size() },
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[uint64, *slot]) time.Duration {
+			return e.Value.timeLeft() + 2*clockStep // or a lagging clock would drop it early
+		}),
+		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, *slot]) {
+			e.Value.gone.Store(true)
+			x.shortCut(e.Key).CompareAndSwap(e.Value, nil)
+			if e.Cause == otter.CauseOverflow {
+				x.evictions.Add(1)
+			}
+		},
+	})
+	return x
+}
+
+func (x *index) shortCut(hash uint64) *atomic.Pointer[slot] { return &x.hot[hash%uint64(len(x.hot))] }
+
+func (x *index) get(key []byte) *slot {
+	hash := maphash.Bytes(x.seed, key)
+	short := x.shortCut(hash)
+	if s := short.Load(); s != nil && s.key == string(key) && !s.gone.Load() {
+		if rand.Uint32()%hotAfter == 0 {
+			x.slots.GetIfPresent(hash)
+		}
+		return s
+	}
+	s, ok := x.slots.GetIfPresent(hash)
+	if !ok || s.key != string(key) {
+		return nil
+	}
+	if s.reads.Add(1)%hotAfter == 0 {
+		short.Store(s)
+		if s.gone.Load() { // its deletion may have looked here before the store
+			short.CompareAndSwap(s, nil)
+		}
+	}
+	return s
+}
+
+// update replaces the key's slot, atomically. nil stands for none.
+func (x *index) update(key string, change func(old *slot) *slot) {
+	x.slots.Compute(maphash.String(x.seed, key), func(old *slot, found bool) (*slot, otter.ComputeOp) {
+		if !found || old.key != key {
+			old = nil
+		}
+		if s := change(old); s != nil {
+			return s, otter.WriteOp
+		}
+		return nil, otter.InvalidateOp
+	})
+}
+
+func (x *index) usage() (bytes, evictions uint64) {
+	x.slots.CleanUp()
+	return x.slots.WeightedSize(), x.evictions.Load()
+}
+
+func (x *index) close() {
+	x.slots.StopAllGoroutines()
+	x.clock.Stop()
+}
+
+func (s *slot) size() uint32 {
+	n := slotOverhead + len(s.key)
+	for _, e := range s.entries {
+		n += e.size()
+	}
+	return uint32(min(int64(n), math.MaxUint32))
+}
+
+func (s *slot) timeLeft() time.Duration {
+	var left time.Duration
+	if !s.soloUntil.IsZero() {
+		left = max(left, time.Until(s.soloUntil))
+	}
+	for _, e := range s.entries {
+		left = max(left, e.Keep-time.Since(e.Born))
+	}
+	return left
+}

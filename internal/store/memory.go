@@ -1,0 +1,143 @@
+package store
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/inval"
+)
+
+// SoloPeriod is how long a key skips coalescing after a response that could not be shared.
+const SoloPeriod = 10 * time.Second
+
+// Memory is the in-process tier. It is safe for concurrent use, and reads take
+// no exclusive lock.
+type Memory struct {
+	// Log decides which entries are still valid.
+	Log inval.Log
+
+	index       *index
+	maxVariants int
+}
+
+// NewMemory returns a tier of at most maxBytes. It must be closed.
+func NewMemory(maxBytes int64, maxVariants int) *Memory {
+	return &Memory{index: newIndex(maxBytes), maxVariants: maxVariants}
+}
+
+// Found is what memory holds for one request.
+type Found struct {
+	// Entry is nil unless one matches and has not been invalidated.
+	Entry   *Entry
+	Age     time.Duration
+	Doubted bool
+
+	slot *slot
+}
+
+// Fresh reports whether the entry can be served and left alone.
+func (f Found) Fresh() bool { return f.Entry != nil && !f.Doubted && f.Age < f.Entry.Fresh }
+
+// Servable reports whether the entry can be served, if need be while it is refreshed.
+func (f Found) Servable() bool {
+	return f.Entry != nil && f.Age < f.Entry.Fresh+f.Entry.WhileRevalidate
+}
+
+// Fallback reports whether the entry can be served in place of an error.
+func (f Found) Fallback() bool { return f.Entry != nil && f.Age < f.Entry.Usable() }
+
+// Solo reports whether the key's latest response could not be shared.
+func (f Found) Solo() bool {
+	return f.slot != nil && !f.slot.soloUntil.IsZero() && time.Until(f.slot.soloUntil) > 0
+}
+
+// Vary returns the headers on which the key's responses are known to vary.
+func (f Found) Vary() []string {
+	if f.slot == nil || len(f.slot.entries) == 0 {
+		return nil
+	}
+	return f.slot.entries[0].Vary
+}
+
+// Find returns the best entry under key for a request with the given header.
+func (m *Memory) Find(key []byte, request http.Header) Found {
+	s := m.index.get(key)
+	if s == nil {
+		return Found{}
+	}
+	best := Found{slot: s}
+	for _, e := range s.entries {
+		if !e.Matches(request) {
+			continue
+		}
+		age, state := time.Since(e.Born), m.Log.Check(&e.Mark, e.Tags)
+		if state == inval.Invalid || age >= e.Keep {
+			continue
+		}
+		found := Found{Entry: e, Age: age, Doubted: state == inval.Doubted, slot: s}
+		if found.Fresh() {
+			return found
+		}
+		if best.Entry == nil {
+			best = found
+		}
+	}
+	return best
+}
+
+// A Change is what one response means for its key.
+type Change struct {
+	// Request is the header of the request that was answered. The entries that
+	// it selects are outdated. With nil, only Entry's own variant is.
+	Request http.Header
+	// Entry is to be stored, unless it is nil.
+	Entry *Entry
+	// Solo starts a [SoloPeriod] for the key; otherwise it ends one.
+	Solo bool
+}
+
+// Apply makes the change, and reports whether its entry was stored. It is not
+// if it has been invalidated, or if the key has all the variants that it may have.
+func (m *Memory) Apply(key string, c Change) (stored bool) {
+	if c.Entry != nil && m.Log.Check(&c.Entry.Mark, c.Entry.Tags) == inval.Invalid {
+		return false // and it outdates nothing: what is there may be newer
+	}
+	m.index.update(key, func(old *slot) *slot {
+		s := &slot{key: key}
+		if old != nil {
+			s.entries = m.survivors(old.entries, c)
+		}
+		if c.Solo {
+			s.soloUntil = time.Now().Add(SoloPeriod)
+		}
+		switch stored = c.Entry != nil && len(s.entries) < m.maxVariants; {
+		case stored && len(c.Entry.Vary) > 0:
+			s.entries = slices.Insert(s.entries, 0, c.Entry)
+		case stored:
+			s.entries = append(s.entries, c.Entry)
+		case len(s.entries) == 0 && !c.Solo:
+			return nil
+		}
+		return s
+	})
+	return stored
+}
+
+func (m *Memory) survivors(entries []*Entry, c Change) []*Entry {
+	kept := slices.DeleteFunc(slices.Clone(entries), func(e *Entry) bool {
+		return c.Request != nil && e.Matches(c.Request) ||
+			c.Entry != nil && e.Variant == c.Entry.Variant && slices.Equal(e.Vary, c.Entry.Vary) ||
+			m.Log.Check(&e.Mark, e.Tags) == inval.Invalid
+	})
+	if len(kept) >= m.maxVariants {
+		kept = slices.DeleteFunc(kept, func(e *Entry) bool { return time.Since(e.Born) >= e.Usable() })
+	}
+	return kept
+}
+
+// Usage returns the bytes held, and how many keys were evicted to make room.
+func (m *Memory) Usage() (bytes, evictions uint64) { return m.index.usage() }
+
+// Close stops the goroutines that drop expired entries. The tier keeps working.
+func (m *Memory) Close() { m.index.close() }
