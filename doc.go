@@ -1,0 +1,26 @@
+// Package doorstep is net/http middleware that keeps a service and its database
+// standing when traffic jumps or the cache fails.
+//
+// A [Door] owns the shared state, and a [Chain] puts its layers in front of a
+// handler, always in this order:
+//
+//	cache → single-flight → token bucket → ceiling → handler
+//
+// Hot reads are answered from memory, with ETags and 304s. Duplicate misses
+// share one handler run. What remains spends a token, and runs only while there
+// is room under the ceiling.
+//
+//	door, err := doorstep.New(doorstep.Config{})
+//	if err != nil {
+//		return err
+//	}
+//	defer door.Close()
+//
+//	origin := door.Chain().Limit(doorstep.Rate{PerSecond: 60, Burst: 180}).Ceiling(20)
+//	catalog := origin.For(doorstep.Public).Cache(doorstep.Policy{TTL: 45 * time.Second})
+//	mux.Handle("GET /products/{id}", catalog.Handler(getProduct))
+//	mux.Handle("PUT /products/{id}", origin.Handler(saveProduct)) // invalidates its URL
+//
+// The settings are aliases of types in package [middleware], where each field is
+// documented: go doc github.com/doorstep/doorstep/middleware.Policy.
+package doorstep

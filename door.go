@@ -1,0 +1,52 @@
+package doorstep
+
+import (
+	"context"
+
+	"github.com/doorstep/doorstep/middleware"
+)
+
+// A Door owns what its chains share: the stored responses, the flights, the
+// statistics and the link to a fleet. A service needs one. It is safe for
+// concurrent use.
+type Door struct {
+	node *middleware.Node
+}
+
+// New returns a Door, which must be closed. The error names any bad setting. New
+// does not wait for Redis, and does not need it to be there.
+func New(config Config) (*Door, error) {
+	node, err := middleware.NewNode(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Door{node: node}, nil
+}
+
+// Close cancels the background refreshes, waits for them, and ends the Door's
+// goroutines. Call it once the server has shut down. It does not close a Redis client.
+func (d *Door) Close() error { return d.node.Close() }
+
+// Chain returns a chain with no layers. Even so, a write through it invalidates its URL.
+func (d *Door) Chain() Chain { return Chain{node: d.node} }
+
+// Invalidate outdates every response that has one of the tags (see [Tag]). Call
+// it after the write has been committed. Once it returns, no later request on
+// this node gets such a response: not from the cache, not as a stale answer, and
+// not from a handler run that began earlier.
+//
+// An error means only that the other nodes have not heard yet. They will when
+// Redis is back, so there is no need to retry or to fail the write.
+func (d *Door) Invalidate(ctx context.Context, tags ...string) error {
+	return d.node.Invalidate(ctx, tags...)
+}
+
+// InvalidateURL is [Door.Invalidate] for the responses to one path and query,
+// such as "/products?page=2", and to that path alone. It covers all hosts, users
+// and variants.
+func (d *Door) InvalidateURL(ctx context.Context, target string) error {
+	return d.node.InvalidateURL(ctx, target)
+}
+
+// InvalidateAll is [Door.Invalidate] for every response.
+func (d *Door) InvalidateAll(ctx context.Context) error { return d.node.InvalidateAll(ctx) }

@@ -1,0 +1,69 @@
+package doorstep_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"time"
+
+	"github.com/doorstep/doorstep"
+)
+
+func Example() {
+	door, err := doorstep.New(doorstep.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer door.Close()
+
+	origin := door.Chain().Limit(doorstep.Rate{PerSecond: 60, Burst: 180}).Ceiling(20)
+	catalog := origin.For(doorstep.Public).Cache(doorstep.Policy{TTL: 45 * time.Second})
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /products/{id}", catalog.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		doorstep.Tag(r.Context(), "products")
+		fmt.Fprintln(w, "a teapot")
+	})))
+
+	get := func() {
+		w := httptest.NewRecorder()
+		mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/products/42", nil))
+		fmt.Println(w.Header().Get("Cache-Status"))
+	}
+	get()
+	get()
+	_ = door.Invalidate(context.Background(), "products") // fails only in a fleet
+	get()
+	// Output:
+	// doorstep; fwd=uri-miss; stored
+	// doorstep; hit
+	// doorstep; fwd=uri-miss; stored
+}
+
+func ExamplePerUser() {
+	door, err := doorstep.New(doorstep.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer door.Close()
+
+	// In a real service this reads what the auth middleware verified.
+	userID := func(r *http.Request) string { name, _, _ := r.BasicAuth(); return name }
+	account := door.Chain().For(doorstep.PerUser(userID)).Cache(doorstep.Policy{TTL: 5 * time.Second})
+	me := account.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "hello ", userID(r))
+	}))
+
+	for _, name := range []string{"a", "b", "a"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/me", nil)
+		r.SetBasicAuth(name, "")
+		me.ServeHTTP(w, r)
+		fmt.Printf("%s (%s)\n", w.Body, w.Header().Get("Cache-Status"))
+	}
+	// Output:
+	// hello a (doorstep; fwd=uri-miss; stored)
+	// hello b (doorstep; fwd=uri-miss; stored)
+	// hello a (doorstep; hit)
+}

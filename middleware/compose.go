@@ -1,0 +1,157 @@
+package middleware
+
+import (
+	"bytes"
+	"cmp"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/doorstep/doorstep/etag"
+	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/store"
+)
+
+const (
+	// revalidationPeriod is how long an unusable entry is kept for the sake of its validator.
+	revalidationPeriod = 5 * time.Minute
+	// autoLength is the largest body for which net/http adds Content-Length itself.
+	autoLength = 2048
+)
+
+// A draft is a handler's whole response, on its way to becoming an entry.
+type draft struct {
+	status  int
+	header  http.Header
+	body    []byte
+	verdict rules.Verdict
+}
+
+func (c *cache) judge(status int, h http.Header, asked time.Time) rules.Verdict {
+	p := &c.policy
+	return rules.Judge(status, h, rules.Defaults{
+		TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError,
+	}, asked, time.Now())
+}
+
+// wants reports whether a response is of use to followers, or to a later revalidation.
+func (c *cache) wants(v rules.Verdict, h http.Header) bool {
+	return v.Unshareable == "" || v.Unshareable == rules.NoCache && c.stores && hasValidator(h)
+}
+
+func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last-Modified"]) > 0 }
+
+// compose gives a response to r its lifetime, tags and headers, or says why it cannot be shared.
+func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rules.Reason) {
+	v := d.verdict
+	n.tag(appendNamed(nil, v.Groups))
+	tags, private := n.read()
+	named := 0
+	for _, tag := range tags {
+		if tag.IsNamed() {
+			named++
+		}
+	}
+	switch {
+	case private && c.audience.public:
+		return store.Response{}, rules.Private
+	case named > c.node.config.MaxTags:
+		return store.Response{}, rules.TooManyTags
+	}
+	tags = append(tags, inval.URL(r.URL.Path, r.URL.RawQuery))
+	if received := receivedURL(r); received != nil {
+		tags = append(tags, inval.URL(received.Path, received.RawQuery))
+	}
+
+	res := store.Response{Status: d.status, Body: d.body, Born: time.Now().Add(-v.Age), Vary: v.Vary, Tags: tags}
+	if cap(res.Body) > len(res.Body)+len(res.Body)/4 {
+		res.Body = bytes.Clone(res.Body)
+	}
+	res.Variant = string(rules.AppendVariant(nil, v.Vary, r.Header))
+	if c.stores && (v.Declared || v.Fresh > v.Age) {
+		res.Lifetime = v.Lifetime
+		if !v.Declared {
+			res.Fresh -= time.Duration(rand.Float64() * c.policy.Jitter * float64(res.Fresh))
+		}
+		res.Keep = res.Usable()
+		if hasValidator(d.header) {
+			res.Keep = max(res.Keep, v.Age) + revalidationPeriod
+		}
+	}
+	c.setFields(&res, d, named > 0)
+	return res, ""
+}
+
+func (c *cache) setFields(res *store.Response, d draft, tagged bool) {
+	h, stored := d.header, res.Keep > 0
+	res.Fields = make([]store.Field, 0, len(h)+4)
+	for name, values := range h {
+		if name != "Vary" && (name != "Age" || !stored) && rules.Storable(name, h) {
+			res.Fields = append(res.Fields, store.Field{Name: name, Values: values})
+		}
+	}
+	res.Own = len(res.Fields)
+
+	added := make([]string, 0, 4)
+	add := func(name, value string) {
+		added = append(added, value)
+		res.Fields = append(res.Fields, store.Field{Name: name, Values: added[len(added)-1 : len(added) : len(added)]})
+	}
+	lacks := func(name string) bool { _, ok := h[name]; return !ok }
+
+	if len(res.Body) > 0 && lacks("Content-Type") && lacks("Content-Encoding") {
+		add("Content-Type", http.DetectContentType(res.Body)) // once, and not on every hit
+	}
+	if len(res.Body) > autoLength && lacks("Content-Length") {
+		add("Content-Length", strconv.Itoa(len(res.Body)))
+	}
+	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 {
+		add("Etag", etag.Make(res.Body))
+	}
+	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from
+		add("Date", res.Born.UTC().Format(http.TimeFormat))
+	}
+	// A cache downstream must tell apart what we tell apart.
+	vary := slices.Concat(res.Vary, c.policy.KeyHeaders)
+	// A public response with Expires has told those caches enough already.
+	if stored && d.verdict.Unshareable == "" && len(h["Cache-Control"]) == 0 && (lacks("Expires") || tagged || !c.audience.public) {
+		add("Cache-Control", c.defaultControl(d.verdict.Lifetime, tagged))
+		if c.audience.public && len(vary) == 0 {
+			add("Vary", "Authorization, Cookie")
+		} else if c.audience.public {
+			vary = append(vary, "Authorization", "Cookie")
+		}
+	}
+	if len(vary) > 0 {
+		add("Vary", rules.MergeVary(vary, nil))
+	}
+}
+
+func (c *cache) defaultControl(l rules.Lifetime, tagged bool) string {
+	switch {
+	case !c.audience.public:
+		return cmp.Or(c.policy.CacheControl, store.PrivateControl)
+	case c.policy.CacheControl != "":
+		return c.policy.CacheControl
+	case tagged:
+		return "no-cache" // an invalidation cannot reach a browser
+	}
+	var b strings.Builder
+	b.Grow(80)
+	directive := func(name string, d time.Duration) {
+		b.WriteString(name)
+		b.WriteString(strconv.FormatInt(int64(d/time.Second), 10))
+	}
+	directive("public, max-age=", l.Fresh)
+	if l.WhileRevalidate >= time.Second {
+		directive(", stale-while-revalidate=", l.WhileRevalidate)
+	}
+	if l.IfError >= time.Second {
+		directive(", stale-if-error=", l.IfError)
+	}
+	return b.String()
+}

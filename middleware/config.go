@@ -1,0 +1,122 @@
+package middleware
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/rules"
+)
+
+// Off switches off a default, in the settings whose comments allow it.
+const Off = -1
+
+// Shared joins nodes into a fleet. Get one from redisstore.New; it is not for
+// other packages to implement.
+type Shared interface {
+	Connect(fleet.Host) (fleet.Conn, error)
+}
+
+// Config holds the settings of one node. A zero field means its default.
+type Config struct {
+	// Shared joins this node to a fleet. With nil, memory serves alone.
+	Shared Shared
+
+	// Logger hears of failures that no response can report. It is silent on the
+	// normal path, and is given no credentials or query strings. The default is
+	// [slog.Default].
+	Logger *slog.Logger
+
+	// Refuse writes the response for a request that a layer turns away. It must
+	// send the refusal's status. Retry-After is set already. The default writes
+	// RFC 9457 problem details.
+	Refuse func(http.ResponseWriter, *http.Request, Refusal)
+
+	// CredentialHeaders names more request headers that identify a caller. Under
+	// [Public], a request that has one is neither cached nor coalesced. If your
+	// service reads its user from a header of its own, name it here, or one
+	// user's response will reach another.
+	CredentialHeaders []string
+
+	// MaxMemory bounds the stored responses in bytes, keys and headers counted.
+	// The default is 64 MiB.
+	MaxMemory int64
+	// MaxBody is the largest response body that is stored or shared. The default is 1 MiB.
+	MaxBody int
+	// MaxKey is the longest cache key, in bytes, below 64 KiB. The default is 8 KiB.
+	MaxKey int
+	// MaxVariants bounds the stored variants of one URL. The default is 32.
+	MaxVariants int
+	// MaxTags bounds the tags of a stored response. The default is 256.
+	MaxTags int
+	// MaxRefreshes bounds the background refreshes in progress. The default is 64.
+	MaxRefreshes int
+}
+
+func (c Config) withDefaults() (Config, error) {
+	err := errors.Join(
+		orDefault("Config.MaxMemory", &c.MaxMemory, 64<<20),
+		orDefault("Config.MaxBody", &c.MaxBody, 1<<20),
+		orDefault("Config.MaxKey", &c.MaxKey, 8<<10),
+		require(c.MaxKey < 1<<16, "Config.MaxKey is too large; give less than 64 KiB"),
+		orDefault("Config.MaxVariants", &c.MaxVariants, 32),
+		orDefault("Config.MaxTags", &c.MaxTags, 256),
+		orDefault("Config.MaxRefreshes", &c.MaxRefreshes, 64),
+		canonicalNames("Config.CredentialHeaders", &c.CredentialHeaders),
+	)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Refuse == nil {
+		c.Refuse = writeProblem
+	}
+	return c, err
+}
+
+// orDefault replaces a zero setting, and rejects a negative one.
+func orDefault[T int | int64 | time.Duration](field string, value *T, fallback T) error {
+	if *value < 0 {
+		return fmt.Errorf("doorstep: %s is %v; make it positive, or 0 for the default", field, *value)
+	}
+	*value = cmp.Or(*value, fallback)
+	return nil
+}
+
+// orOff is orDefault for a setting that [Off] turns into zero.
+func orOff(field string, value *time.Duration, fallback time.Duration) error {
+	if *value == Off {
+		*value = 0
+		return nil
+	}
+	return orDefault(field, value, fallback)
+}
+
+// canonicalNames replaces a list of header names by a copy in canonical form.
+func canonicalNames(field string, names *[]string) error {
+	canonical := make([]string, len(*names))
+	for i, name := range *names {
+		if !rules.IsToken(name) {
+			return fmt.Errorf("doorstep: %s holds %q; give one header name an element, such as \"X-Tenant\"", field, name)
+		}
+		canonical[i] = http.CanonicalHeaderKey(name)
+	}
+	*names = canonical
+	return nil
+}
+
+// require returns an error with the given message unless ok.
+func require(ok bool, message string) error {
+	if ok {
+		return nil
+	}
+	return errors.New("doorstep: " + message)
+}
+
+// must stops a program with bad settings at start-up.
+func must(errs ...error) {
+	if err := errors.Join(errs...); err != nil {
+		panic(err.Error())
+	}
+}

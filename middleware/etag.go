@@ -1,0 +1,41 @@
+package middleware
+
+import (
+	"net/http"
+
+	"github.com/doorstep/doorstep/etag"
+	"github.com/doorstep/doorstep/internal/rules"
+)
+
+// maxETagBody is the largest body that [ETag] holds back in order to hash it.
+const maxETagBody = 1 << 20
+
+// ETag is middleware for routes that are not cached. It gives a GET's 200 an
+// ETag, unless the handler did, and answers 304 to a client that has it. The
+// handler always runs: this saves bandwidth, not work. A body over 1 MiB, or one
+// that is flushed, passes through without a new ETag.
+func ETag(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			next.ServeHTTP(w, r)
+			return
+		}
+		t := &tap{client: w, hold: maxETagBody, watcher: watcherFunc(func(t *tap) { validate(t, r) })}
+		next.ServeHTTP(t, r)
+		t.finish()
+	})
+}
+
+func validate(t *tap, r *http.Request) {
+	h := t.Header()
+	if t.status != http.StatusOK || t.conflict || rules.IsStream(t.status, h) || r.Context().Err() != nil {
+		return
+	}
+	if t.finished && len(t.held) > 0 && h.Get("Etag") == "" {
+		h.Set("Etag", etag.Make(t.held))
+	}
+	if rules.NotModified(r.Header, t.status, h.Get("Etag"), h["Last-Modified"]) {
+		rules.StripForNotModified(h)
+		t.status, t.muted = http.StatusNotModified, true
+	}
+}

@@ -1,0 +1,420 @@
+package middleware_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/kit"
+)
+
+// lenient is fresh for a minute, refreshed for another, and a fallback for ten.
+var lenient = doorstep.Policy{TTL: time.Minute, Jitter: doorstep.Off, StaleWhileRevalidate: time.Minute, StaleIfError: 10 * time.Minute}
+
+func TestHowLongAResponseIsFresh(t *testing.T) {
+	const start = "Sat, 01 Jan 2000 00:00:00 GMT" // a bubble's first instant
+	none, noNegative := doorstep.Policy{}, kit.Minute
+	noNegative.NotFoundTTL = doorstep.Off
+	for _, c := range []struct {
+		policy  doorstep.Policy
+		status  int
+		headers string
+		seconds time.Duration
+	}{
+		{kit.Minute, 200, "", 60}, {kit.Minute, 203, "", 60}, {kit.Minute, 204, "", 60}, {kit.Minute, 301, "", 60}, {kit.Minute, 308, "", 60},
+		{kit.Minute, 404, "", 5}, {kit.Minute, 410, "", 5}, {noNegative, 404, "", 0}, {none, 404, "", 0},
+		{kit.Minute, 201, "", 0}, {kit.Minute, 302, "", 0}, {kit.Minute, 403, "", 0}, {kit.Minute, 500, "", 0},
+		{kit.Minute, 200, "Cache-Control: public", 60},
+		{kit.Minute, 200, "Cache-Control: max-age=7", 7},
+		{kit.Minute, 503, "Cache-Control: max-age=7", 7},
+		{none, 200, "Cache-Control: max-age=7, s-maxage=90", 90},
+		{none, 200, "Cache-Control: max-age=30|Age: 20", 10},
+		{none, 200, "Expires: Sat, 01 Jan 2000 00:00:09 GMT|Date: " + start, 9},
+		{none, 200, "Last-Modified: Fri, 01 Jan 1999 00:00:00 GMT", 0},
+	} {
+		kit.Bubble(t, fmt.Sprint(c.status, c.headers, c.seconds), func(t *testing.T, door *doorstep.Door) {
+			origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, _ int) {
+				kit.Add(w.Header(), strings.FieldsFunc(c.headers, func(r rune) bool { return r == '|' })...)
+				w.WriteHeader(c.status)
+			})
+			h := kit.Public(door, c.policy).Handler(origin)
+			kit.Get(h, "/")
+			if c.seconds > 0 {
+				kit.Pass(c.seconds*time.Second - 1)
+				kit.Get(h, "/").WantStatus(t, c.status, "Cache-Status: doorstep; hit")
+				kit.Pass(1)
+			}
+			kit.Get(h, "/").WantStatus(t, c.status)
+			origin.WantRuns(t, 2)
+		})
+	}
+}
+
+func TestKeysWarmedTogetherExpireApart(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		origin := kit.Numbered(0)
+		h := kit.Public(door, doorstep.Policy{TTL: 100 * time.Second}).Handler(origin)
+		sweep := func() (runs int) {
+			before := origin.Runs()
+			var sink kit.Sink
+			r := get("/")
+			for i := range 10_000 {
+				r.URL.RawQuery = fmt.Sprint(i)
+				sink.Serve(h, r)
+			}
+			return origin.Runs() - before
+		}
+		sweep()
+		if kit.Pass(90 * time.Second); sweep() != 0 {
+			t.Error("entries expired before the jitter window")
+		}
+		total := 0
+		for range 5 {
+			kit.Pass(2 * time.Second)
+			n := sweep()
+			if total += n; n < 1700 || n > 2300 { // over seven standard deviations
+				t.Errorf("%d keys expired in a fifth of the window", n)
+			}
+		}
+		if total != 10_000 {
+			t.Errorf("%d keys had expired at the TTL", total)
+		}
+	})
+}
+
+func TestWhatCachesDownstreamAreTold(t *testing.T) {
+	custom := kit.Minute
+	custom.CacheControl = "public, max-age=5"
+	for name, c := range map[string]struct {
+		policy        doorstep.Policy
+		perUser       bool
+		origin        *kit.Origin
+		outer         []string
+		control, vary string
+	}{
+		"public":       {kit.Minute, false, kit.Numbered(0), nil, "public, max-age=60", "Authorization, Cookie"},
+		"windows":      {lenient, false, kit.Numbered(0), nil, "public, max-age=60, stale-while-revalidate=60, stale-if-error=600", "Authorization, Cookie"},
+		"tagged":       {lenient, false, tagged("t"), nil, "no-cache", "Authorization, Cookie"},
+		"grouped":      {lenient, false, kit.Numbered(0, `Cache-Groups: "t"`), nil, "no-cache", "Authorization, Cookie"},
+		"per user":     {lenient, true, kit.Numbered(0), nil, "private, no-cache", ""},
+		"outer cookie": {custom, false, kit.Numbered(0), []string{"Set-Cookie: a=1"}, "private, no-cache", "Authorization, Cookie"},
+		"outer's own":  {lenient, false, kit.Numbered(0), []string{"Cache-Control: no-store"}, "no-store", "Authorization, Cookie"},
+		"handler's":    {custom, false, kit.Numbered(0, "Cache-Control: max-age=99"), nil, "max-age=99", ""},
+		"policy's":     {custom, false, tagged("t"), nil, "public, max-age=5", "Authorization, Cookie"},
+	} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			chain := kit.Public(door, c.policy)
+			if c.perUser {
+				chain = chain.For(doorstep.PerUser(func(*http.Request) string { return "a" }))
+			}
+			h := around(chain.Handler(c.origin), func(w http.ResponseWriter, _ *http.Request) { kit.Add(w.Header(), c.outer...) })
+			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: "+c.control, "Vary: "+c.vary, "Age: 0", "Cache-Status: doorstep; fwd=uri-miss; stored")
+			kit.Pass(7 * time.Second)
+			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: "+c.control, "Vary: "+c.vary, "Age: 7", "Cache-Status: doorstep; hit")
+		})
+	}
+	kit.Bubble(t, "an upstream cache comes first", func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Handler(kit.Numbered(0, "Cache-Status: origin; hit"))
+		kit.Get(h, "/")
+		kit.Get(h, "/").WantStatus(t, 200, "Cache-Status: origin; hit | doorstep; hit")
+		kit.Get(h, "/", "Cookie: a=1").WantStatus(t, 200, "Cache-Status: origin; hit | doorstep; fwd=bypass; detail=credentials")
+	})
+}
+
+func TestStaleWhileRevalidate(t *testing.T) {
+	kit.Bubble(t, "the old body at once, then the new", func(t *testing.T, door *doorstep.Door) {
+		origin := heedful(time.Second)
+		h := kit.Public(door, lenient).Handler(origin)
+		kit.Get(h, "/")
+		kit.Pass(65 * time.Second)
+		kit.StartGet(h, "/").Wait() // whose context has ended by now
+		for _, reply := range herd(100, h, "/") {
+			reply.Want(t, 200, "v1", "Age: 65", "Cache-Status: doorstep; hit; ttl=-5; detail=stale-while-revalidate")
+			wantTook(t, reply, 0)
+		}
+		kit.Pass(time.Second)
+		kit.Get(h, "/").Want(t, 200, "v2", "Cache-Status: doorstep; hit")
+		origin.WantRuns(t, 2)
+		kit.Pass(2 * time.Minute)
+		kit.Get(h, "/").Want(t, 200, "v3", "Cache-Status: doorstep; fwd=stale; stored")
+	})
+	for control, want := range map[string]string{
+		"max-age=60":                           "v1",
+		"max-age=60, stale-while-revalidate=0": "v2",
+		"max-age=60, must-revalidate":          "v2",
+		"max-age=60, proxy-revalidate":         "v2",
+		"s-maxage=60":                          "v2",
+	} {
+		kit.Bubble(t, control, func(t *testing.T, door *doorstep.Door) {
+			h := kit.Public(door, lenient).Handler(kit.Numbered(0, "Cache-Control: "+control))
+			kit.Get(h, "/")
+			kit.Pass(61 * time.Second)
+			kit.Get(h, "/").Want(t, 200, want)
+		})
+	}
+	kit.Bubble(t, "declared by the handler", func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{}).Handler(kit.Numbered(0, "Cache-Control: max-age=0, stale-while-revalidate=9"))
+		kit.Get(h, "/")
+		kit.Get(h, "/").Want(t, 200, "v1")
+	})
+}
+
+func TestARefreshSeesItsOwnRouteParameters(t *testing.T) {
+	for _, use := range []bool{true, false} {
+		kit.Bubble(t, fmt.Sprint("Use ", use), func(t *testing.T, door *doorstep.Door) {
+			origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
+				time.Sleep(time.Second)
+				kit.Say(w, chi.URLParam(r, "name")+r.PathValue("name"), run)
+			})
+			r, chain := chi.NewRouter(), kit.Public(door, lenient)
+			if use {
+				r.Use(chain.Handler)
+				r.Handle("/u/{name}", origin)
+			} else {
+				r.With(chain.Handler).Handle("/u/{name}", origin)
+			}
+			kit.Get(r, "/u/alice")
+			kit.Pass(time.Minute)
+			kit.Get(r, "/u/alice").Want(t, 200, "alicealice1")
+			synctest.Wait()
+			kit.Get(r, "/u/bob").Want(t, 200, "bobbob3")
+			synctest.Wait()
+			kit.Get(r, "/u/alice").Want(t, 200, "alicealice2")
+		})
+	}
+}
+
+// thenBad answers "good" once, and then as bad says.
+func thenBad(bad http.HandlerFunc) *kit.Origin {
+	return kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
+		if run > 1 {
+			bad(w, r)
+		} else {
+			kit.Say(w, "good")
+		}
+	})
+}
+
+func hangs(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+
+func TestARefreshIsBounded(t *testing.T) {
+	stale := func(chain doorstep.Chain, origin http.Handler, targets ...string) http.Handler {
+		h := chain.Handler(origin)
+		for _, target := range targets {
+			kit.Get(h, target)
+		}
+		kit.Pass(time.Minute)
+		return h
+	}
+	t.Run("it recovers, logs and backs off", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			var log kit.Log
+			origin := thenBad(func(http.ResponseWriter, *http.Request) { panic("boom") })
+			h := stale(kit.Public(kit.Door(t, doorstep.Config{Logger: log.Logger()}), lenient), origin, "/?secret")
+			for range 100 {
+				kit.Get(h, "/?secret").Want(t, 200, "good")
+				kit.Pass(100 * time.Millisecond)
+			}
+			origin.WantRuns(t, 1+4) // at 0, 1, 3 and 7 s
+			if !strings.Contains(log.String(), "boom") || strings.Contains(log.String(), "secret") {
+				t.Errorf("the log is %s", &log)
+			}
+		})
+	})
+	kit.Bubble(t, "it times out, and ends on Close", func(t *testing.T, door *doorstep.Door) {
+		origin := thenBad(hangs)
+		h := stale(kit.Public(door, lenient).Ceiling(1), origin, "/")
+		kit.Get(h, "/")
+		kit.Pass(29 * time.Second)
+		kit.Get(h, "/other").WantStatus(t, 503) // the refresh holds the slot
+		kit.Pass(3 * time.Second)
+		kit.Get(h, "/").Want(t, 200, "good")
+		synctest.Wait()
+		origin.WantRuns(t, 3)
+		start := time.Now()
+		if err := door.Close(); err != nil || time.Since(start) != 0 {
+			t.Errorf("Close took %v, with error %v", time.Since(start), err)
+		}
+		kit.Pass(5 * time.Second)
+		kit.Get(h, "/").Want(t, 200, "good")
+		synctest.Wait()
+		origin.WantRuns(t, 3)
+	})
+	kit.Bubble(t, "it meets the bucket", func(t *testing.T, door *doorstep.Door) {
+		origin := kit.Numbered(0)
+		h := stale(kit.Public(door, lenient).Limit(doorstep.Rate{PerSecond: 1e-3}), origin, "/")
+		kit.Get(h, "/").Want(t, 200, "v1")
+		synctest.Wait()
+		origin.WantRuns(t, 1)
+	})
+	t.Run("MaxRefreshes", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			origin := kit.Numbered(time.Second)
+			h := stale(kit.Public(kit.Door(t, doorstep.Config{MaxRefreshes: 2}), lenient), origin, "/1", "/2", "/3")
+			for i := 1; i <= 3; i++ {
+				kit.Get(h, fmt.Sprint("/", i)).Want(t, 200, fmt.Sprint("v", i))
+			}
+			synctest.Wait()
+			origin.WantRuns(t, 3+2)
+		})
+	})
+	kit.Bubble(t, "a response that has turned private retires the entry", func(t *testing.T, door *doorstep.Door) {
+		h := stale(kit.Public(door, lenient), thenBad(kit.Numbered(0, "Cache-Control: private").ServeHTTP), "/")
+		kit.Get(h, "/").Want(t, 200, "good")
+		synctest.Wait()
+		kit.Get(h, "/").Want(t, 200, "v2")
+	})
+}
+
+func TestStaleIfError(t *testing.T) {
+	slowly := func(status int, headers ...string) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(time.Second)
+			kit.Add(w.Header(), headers...)
+			w.WriteHeader(status)
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(time.Second)
+		}
+	}
+	expired := func(chain doorstep.Chain, origin http.Handler) http.Handler {
+		h := chain.Handler(origin)
+		kit.Get(h, "/")
+		kit.Pass(3 * time.Minute)
+		return h
+	}
+	kit.Bubble(t, "5xx", func(t *testing.T, door *doorstep.Door) {
+		origin := thenBad(slowly(503, "Cache-Control: max-age=600", "X-Error: 1"))
+		h := expired(kit.Public(door, lenient), origin)
+		for _, reply := range herd(50, h, "/") {
+			reply.Want(t, 200, "good", "X-Error:")
+		}
+		origin.WantRuns(t, 2)
+		kit.Get(h, "/").Want(t, 200, "good", "Cache-Status: doorstep; fwd=stale; fwd-status=503; ttl=-124; detail=stale-if-error")
+		kit.Get(h, "/", "Range: bytes=0-1").Want(t, 206, "go")
+		kit.Do(h, kit.Request("HEAD", "/")).Want(t, 200, "")
+		kit.Pass(8 * time.Minute)
+		kit.Get(h, "/").WantStatus(t, 503)
+	})
+	kit.Bubble(t, "panic", func(t *testing.T, door *doorstep.Door) {
+		origin := thenBad(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second); panic("boom") })
+		h := expired(kit.Public(door, lenient), origin)
+		leader := kit.StartGet(h, "/")
+		wantCount(t, herd(50, h, "/"), 200, 50)
+		if origin.WantRuns(t, 2); leader.Wait().Panic != "boom" {
+			t.Error("the panic did not reach the leader's recoverer")
+		}
+	})
+	kit.Bubble(t, "our 429", func(t *testing.T, door *doorstep.Door) {
+		h := expired(kit.Public(door, lenient).Limit(doorstep.Rate{PerSecond: 1e-3}), kit.Numbered(0))
+		for _, reply := range herd(50, h, "/") {
+			reply.Want(t, 200, "v1", "Retry-After:")
+		}
+	})
+	kit.Bubble(t, "our 503", func(t *testing.T, door *doorstep.Door) {
+		h := expired(kit.Public(door, lenient).Ceiling(1), kit.Numbered(time.Second))
+		busy := kit.StartGet(h, "/busy")
+		kit.Get(h, "/").Want(t, 200, "v1")
+		busy.Wait()
+	})
+	kit.Bubble(t, "not a 4xx", func(t *testing.T, door *doorstep.Door) {
+		kit.Get(expired(kit.Public(door, lenient), thenBad(slowly(403))), "/").WantStatus(t, 403)
+	})
+	kit.Bubble(t, "not unless asked for", func(t *testing.T, door *doorstep.Door) {
+		kit.Get(expired(kit.Public(door, kit.Minute), thenBad(slowly(500))), "/").WantStatus(t, 500)
+	})
+}
+
+func TestRevalidation(t *testing.T) {
+	validating := func(validator, condition string, confirmed ...string) *kit.Origin {
+		return kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
+			time.Sleep(time.Second)
+			kit.Add(w.Header(), fmt.Sprint("X-Run: ", run), validator)
+			if _, value, _ := strings.Cut(validator, ": "); r.Header.Get(condition) == value {
+				kit.Add(w.Header(), confirmed...)
+				w.WriteHeader(304)
+				return
+			}
+			doorstep.Tag(r.Context(), "t")
+			kit.Add(w.Header(), "X-First: kept", "Cache-Control: "+r.URL.RawQuery)
+			kit.Say(w, "v", run)
+		})
+	}
+	for validator, condition := range map[string]string{`ETag: W/"x"`: "If-None-Match", "Last-Modified: Fri, 31 Dec 1999 00:00:00 GMT": "If-Modified-Since"} {
+		kit.Bubble(t, condition, func(t *testing.T, door *doorstep.Door) {
+			h := kit.Public(door, kit.Minute).Handler(validating(validator, condition))
+			kit.Get(h, "/")
+			kit.Pass(2 * time.Minute)
+			leader, follower := kit.StartGet(h, "/"), kit.StartGet(h, "/")
+			leader.Wait().Want(t, 200, "v1", "X-Run: 2", "X-First: kept", "Age: 0", "Cache-Status: doorstep; fwd=stale; fwd-status=304; stored")
+			follower.Wait().Want(t, 200, "v1", "X-Run: 2")
+			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Status: doorstep; hit")
+			mustInvalidate(t, door, "t") // which only the first run set
+			kit.Get(h, "/").Want(t, 200, "v3")
+		})
+	}
+	kit.Bubble(t, "no-cache asks every time", func(t *testing.T, door *doorstep.Door) {
+		origin := validating(`ETag: "x"`, "If-None-Match")
+		h := kit.Public(door, lenient).Handler(origin)
+		for _, reply := range append(herd(1, h, "/?no-cache"), herd(5, h, "/?no-cache")...) {
+			reply.Want(t, 200, "v1")
+		}
+		origin.WantRuns(t, 6)
+	})
+	kit.Bubble(t, "a 304's cookie is the leader's", func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Handler(validating(`ETag: "x"`, "If-None-Match", "Set-Cookie: a=1"))
+		kit.Get(h, "/")
+		kit.Pass(2 * time.Minute)
+		leader, follower := kit.StartGet(h, "/"), kit.StartGet(h, "/")
+		leader.Wait().Want(t, 200, "v1", "Set-Cookie: a=1")
+		follower.Wait().Want(t, 200, "v3", "Set-Cookie:")
+	})
+	kit.Bubble(t, "our own ETag is not the handler's to judge", func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Handler(echo("If-None-Match"))
+		kit.Get(h, "/")
+		kit.Pass(time.Minute)
+		kit.Get(h, "/").Want(t, 200, "")
+	})
+}
+
+func TestAClientsNoCache(t *testing.T) {
+	for _, header := range []string{"Cache-Control: No-Cache", "Cache-Control: max-age=0", "Pragma: no-cache"} {
+		for allow, want := range map[bool]string{false: "v1", true: "v2"} {
+			kit.Bubble(t, fmt.Sprint(header, allow), func(t *testing.T, door *doorstep.Door) {
+				h := kit.Public(door, doorstep.Policy{TTL: time.Minute, AllowReload: allow}).Handler(kit.Numbered(0))
+				kit.Get(h, "/")
+				kit.Get(h, "/", header).Want(t, 200, want)
+				kit.Get(h, "/").Want(t, 200, want)
+			})
+		}
+	}
+}
+
+func TestHeadAndRangeUseTheCacheButNeverFillIt(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
+			w.Header().Set("ETag", `"x"`)
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader("0123456789"))
+		})
+		h := kit.Public(door, kit.Minute).Handler(origin)
+		kit.Do(h, kit.Request("HEAD", "/")).Want(t, 200, "", "Cache-Status: doorstep; fwd=bypass; detail=head")
+		kit.Get(h, "/", "Range: bytes=0-1").Want(t, 206, "01", "Cache-Status: doorstep; fwd=bypass; detail=range")
+		kit.Get(h, "/").Want(t, 200, "0123456789")
+
+		kit.Do(h, kit.Request("HEAD", "/")).Want(t, 200, "", "Content-Length: 10", `ETag: "x"`)
+		kit.Get(h, "/", "Range: Bytes=-3").Want(t, 206, "789", "Content-Range: bytes 7-9/10", "Content-Length: 3")
+		kit.Get(h, "/", "Range: bytes=2-3", `If-Range: "x"`).Want(t, 206, "23")
+		kit.Get(h, "/", "Range: bytes=2-3", `If-Range: "y"`).Want(t, 200, "0123456789")
+		kit.Get(h, "/", "Range: bytes=2-3", `If-None-Match: "x"`).Want(t, 304, "")
+		kit.Get(h, "/", "Range: bytes=50-").WantStatus(t, 416, "Cache-Control:")
+		kit.Get(h, "/", "Range: lines=1-2").Want(t, 200, "0123456789")
+		kit.Get(h, "/", "Range: bytes=0-0"+strings.Repeat(",0-0", 1000)).Want(t, 200, "0123456789")
+		origin.WantRuns(t, 3)
+		kit.Get(h, "/", `If-Match: "y"`).WantStatus(t, 412)
+	})
+}

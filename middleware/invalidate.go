@@ -1,0 +1,141 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/rules"
+)
+
+// Invalidate outdates every response that has one of the tags. Once it returns,
+// no later request on this node gets such a response. An error means that the
+// fleet has not heard yet; it will when Redis is back.
+func (n *Node) Invalidate(ctx context.Context, tags ...string) error {
+	return n.invalidate(ctx, appendNamed(nil, tags))
+}
+
+// InvalidateURL is [Node.Invalidate] for the responses to one path and query,
+// such as "/products?page=2", and to that path alone. It covers all hosts,
+// users and variants.
+func (n *Node) InvalidateURL(ctx context.Context, target string) error {
+	u, err := url.Parse(target)
+	if err != nil || u.Host == "" && !strings.HasPrefix(u.Path, "/") {
+		return errors.New(`doorstep: InvalidateURL needs a URL or a path, such as "/products/42"`)
+	}
+	return n.invalidate(ctx, appendWritten(nil, u))
+}
+
+// InvalidateAll is [Node.Invalidate] for every response.
+func (n *Node) InvalidateAll(ctx context.Context) error {
+	return n.invalidate(ctx, []inval.Tag{inval.All})
+}
+
+func (n *Node) invalidate(ctx context.Context, tags []inval.Tag) error {
+	switch {
+	case len(tags) == 0:
+	case n.fleet != nil:
+		return n.fleet.Invalidate(ctx, tags)
+	default:
+		n.apply(tags...)
+	}
+	return nil
+}
+
+// Invalidate returns middleware under which an unsafe request, such as a PUT,
+// invalidates its own URL, the Location of its response, and the groups in its
+// response's Cache-Group-Invalidation. [Cache] and [Coalesce] include it.
+func Invalidate(node *Node) func(http.Handler) http.Handler {
+	must(require(node != nil, "Invalidate needs a Node; get one from NewNode"))
+	return wrapper(node, func(x exchange) {
+		if rules.IsSafe(x.r.Method) {
+			x.pass()
+		} else {
+			x.write(nil, func(*tap) {})
+		}
+	})
+}
+
+// writeHold lets a usual answer to a write wait for its handler's return, so
+// that one invalidation does. net/http would buffer about as much itself.
+const writeHold = 4 << 10
+
+// write runs an unsafe request, and invalidates its URLs and the given tags.
+func (x exchange) write(tags []inval.Tag, leaving func(*tap)) {
+	ctx := x.r.Context()
+	tags = appendWritten(tags, x.r.URL) // now, since a handler may rewrite the URL
+	if received := receivedURL(x.r); received != nil {
+		tags = appendWritten(tags, received)
+	}
+	// The store logs an outage once, and the write stands either way.
+	invalidate := func(tags []inval.Tag) { _ = x.node.invalidate(context.WithoutCancel(ctx), tags) }
+
+	done := false
+	t := &tap{client: x.w, hold: writeHold, watcher: watcherFunc(func(t *tap) {
+		leaving(t)
+		tags = appendAnnounced(tags, x.r, t.Header())
+		// A write that was cancelled or timed out may have been committed all the same.
+		if t.status < 400 || t.status == http.StatusGatewayTimeout || ctx.Err() != nil {
+			invalidate(tags)
+			done = t.finished
+		} else {
+			invalidate(appendGroups(nil, t.Header()))
+		}
+	})}
+	defer func() {
+		// The handler panicked, or answered before it had finished.
+		if !done && (!t.finished || t.status < 400 || t.status == http.StatusGatewayTimeout || ctx.Err() != nil) {
+			invalidate(tags)
+		}
+	}()
+	x.call(t, x.r)
+	t.finish()
+}
+
+// receivedURL returns the request's target as it arrived, if outer middleware has rewritten it.
+func receivedURL(r *http.Request) *url.URL {
+	if !isRewritten(r) {
+		return nil
+	}
+	u, _ := url.ParseRequestURI(r.RequestURI) // nil if it is no URL
+	return u
+}
+
+// appendWritten covers the bare path too: PUT /p/1?force=1 changes /p/1.
+func appendWritten(tags []inval.Tag, u *url.URL) []inval.Tag {
+	if u.RawQuery != "" {
+		tags = append(tags, inval.URL(u.Path, u.RawQuery))
+	}
+	return append(tags, inval.URL(u.Path, ""))
+}
+
+// appendAnnounced adds what the response to a write says that it changed.
+func appendAnnounced(tags []inval.Tag, r *http.Request, h http.Header) []inval.Tag {
+	for _, name := range [...]string{"Location", "Content-Location"} {
+		if ref := h.Get(name); ref != "" {
+			if u, err := r.URL.Parse(ref); err == nil && (u.Host == "" || strings.EqualFold(u.Host, r.Host)) {
+				tags = append(tags, inval.URL(u.Path, u.RawQuery))
+			}
+		}
+	}
+	return appendGroups(tags, h)
+}
+
+func appendGroups(tags []inval.Tag, h http.Header) []inval.Tag {
+	groups, ok := rules.Groups(h["Cache-Group-Invalidation"])
+	if !ok {
+		// Something changed, and there is no telling what.
+		return append(tags, inval.All)
+	}
+	return appendNamed(tags, groups)
+}
+
+func appendNamed(tags []inval.Tag, names []string) []inval.Tag {
+	for _, name := range names {
+		tags = append(tags, inval.Named(name))
+	}
+	return tags
+}

@@ -1,0 +1,85 @@
+package middleware
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/tally"
+)
+
+// A Node holds what the layers of one process share. It is safe for concurrent use.
+type Node struct {
+	config  Config
+	memory  *store.Memory // nil in the stand-in for a nil Node
+	flights flight.Group[result]
+	fleet   fleet.Conn // nil without Config.Shared
+	routes  *tally.Table
+	traits  *traitTable
+
+	ceilingUsed, ceilingSize atomic.Int64
+
+	refreshSlots *semaphore.Weighted
+	refreshes    sync.WaitGroup
+	life         context.Context // ends on Close
+	end          context.CancelFunc
+	mu           sync.Mutex // orders new refreshes against Close
+}
+
+// NewNode returns a Node, which must be closed. The error names any bad setting.
+// It does not wait for Redis, and does not need it to be there.
+func NewNode(config Config) (*Node, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		config:       config,
+		memory:       store.NewMemory(config.MaxMemory, config.MaxVariants),
+		routes:       new(tally.Table),
+		traits:       newTraitTable(config.CredentialHeaders),
+		refreshSlots: semaphore.NewWeighted(int64(config.MaxRefreshes)),
+	}
+	n.life, n.end = context.WithCancel(context.Background())
+	if config.Shared != nil {
+		host := fleet.Host{Logger: config.Logger, Ticket: n.memory.Log.Ticket, Invalidate: n.apply, Doubt: n.memory.Log.Doubt}
+		if n.fleet, err = config.Shared.Connect(host); err != nil {
+			n.memory.Close()
+			return nil, err
+		}
+	}
+	return n, nil
+}
+
+// orAlone lets a layer that stores no responses work without a Node.
+func (n *Node) orAlone() *Node {
+	if n != nil {
+		return n
+	}
+	config, _ := Config{}.withDefaults() // the zero Config is valid
+	return &Node{config: config, routes: new(tally.Table)}
+}
+
+// Close cancels the background refreshes, waits for them and ends the Node's
+// goroutines. Requests that still arrive are served, from this node alone. It
+// may be called again, and always returns nil.
+func (n *Node) Close() error {
+	n.mu.Lock()
+	n.end()
+	n.mu.Unlock()
+	n.refreshes.Wait()
+	if n.fleet != nil {
+		n.fleet.Close()
+	}
+	n.memory.Close()
+	return nil
+}
+
+// apply invalidates tags on this node.
+func (n *Node) apply(tags ...inval.Tag) { n.memory.Log.Add(tags...) }

@@ -1,0 +1,131 @@
+package middleware
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/store"
+)
+
+// publish ends the run for everyone but its own client, who may be slow. It
+// returns the entry to answer that client from, if there is one.
+func (r *run) publish(res flight.Response) (_ *store.Entry, cacheStatus string) {
+	if r.ending == refused || r.ending == throttled {
+		r.lease.End(fleet.Failed)
+		if r.seat != nil {
+			r.seat.Leave() // the next follower may have tokens of its own
+		}
+		return nil, ""
+	}
+	e := r.entry(res)
+	if e == nil {
+		if r.ending == failed {
+			r.abandon(nil)
+		}
+		return nil, ""
+	}
+
+	cacheStatus = r.forward
+	if r.merged != nil {
+		cacheStatus += statusForwarded(r.status)
+	}
+	// Store first: a request that came between the flight's end and the
+	// entry's arrival would lead a second run.
+	if r.store(e) {
+		cacheStatus += "; stored"
+	}
+	if r.ending == failed {
+		r.abandon(e)
+	} else {
+		r.finish(result{entry: e, ticket: r.ticket})
+	}
+	return e, cacheStatus
+}
+
+// entry returns the recorded response as an entry, or nil if it cannot be one.
+func (r *run) entry(res flight.Response) *store.Entry {
+	d := draft{status: res.Status, header: res.Header, body: res.Body, verdict: r.verdict}
+	if r.merged != nil {
+		old := r.prior.Entry
+		d.status, d.header, d.body = old.Status, r.merged, old.Body
+		r.notes.tag(old.Tags) // the handler may have answered before it tagged
+	}
+	whole := !res.Broken && !res.Passed && res.Status != 0 && r.ctx.Err() == nil
+	if !whole || r.bypass != "" || !r.cache.wants(d.verdict, d.header) || r.ending == failed && d.verdict.Unshareable != "" {
+		return nil
+	}
+	stored, why := r.cache.compose(d, r.shared, &r.notes)
+	if res.Trailers {
+		why = rules.Trailers
+	}
+	if why != "" {
+		if r.ending == answered {
+			r.release(why)
+		}
+		return nil
+	}
+	return store.NewEntry(stored, r.ticket, r.x.node.routes.Route(r.x.pattern))
+}
+
+func (r *run) store(e *store.Entry) bool {
+	change := store.Change{Request: r.shared.Header, Solo: r.withheld.Load() != nil}
+	if e.Keep > 0 {
+		change.Entry = e
+	}
+	if r.ending == failed {
+		// A time-out's bare 504 carries the headers that were meant for a success.
+		timedOut := e.Status == http.StatusGatewayTimeout && len(e.Body) == 0
+		if change.Entry == nil || timedOut || r.find().Fallback() {
+			return false
+		}
+	}
+	if !r.x.node.memory.Apply(r.key, change) {
+		if change.Entry == nil {
+			r.lease.End(fleet.Unstored)
+		} else {
+			r.lease.End(fleet.Failed)
+		}
+		return false
+	}
+	if r.usesFleet() {
+		// Under the bare key, a node that knows nothing of this URL learns its Vary.
+		r.lease.Publish(&e.Response, r.key, variantKey(r.key, e.Vary, r.shared.Header))
+	}
+	return true
+}
+
+// deliver answers the leader's own client.
+func (r *run) deliver(rec *flight.Recorder, res flight.Response, e *store.Entry, cacheStatus string) {
+	if res.Started {
+		rec.Send()
+		return
+	}
+	rec.Wait()
+	if r.ending == failed || r.ending == refused {
+		if found := r.find(); found.Fallback() && found.Entry != e {
+			if r.ending == refused {
+				r.status = 0 // the handler gave none
+			}
+			r.answerFallback(found, r.status)
+			return
+		}
+	}
+	switch {
+	case e != nil:
+		for name, values := range res.Header {
+			if rules.IsQuota(name) { // true for this client, though never stored
+				rules.Merge(r.x.w.Header(), name, slices.Clone(values))
+			}
+		}
+		r.answer(e, cacheStatus)
+	case r.merged != nil: // the client did not ask for the handler's 304
+		if r.SendHeader(r.prior.Entry.Status, r.merged) {
+			_, _ = r.x.w.Write(r.prior.Entry.Body) // nothing can be done for a client that has gone
+		}
+	default:
+		rec.Send()
+	}
+}

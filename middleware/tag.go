@@ -1,0 +1,64 @@
+package middleware
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/doorstep/doorstep/internal/inval"
+)
+
+// Tag labels the response that a handler is making, so that [Node.Invalidate]
+// can outdate it. ctx must come from the request. Tag may be called at any time
+// before the handler returns, and does nothing for a response that is not shared.
+func Tag(ctx context.Context, tags ...string) {
+	if n := scopeOf(ctx).notes; n != nil {
+		var buf [8]inval.Tag
+		n.tag(appendNamed(buf[:0], tags))
+	}
+}
+
+// notes are what a handler, or a chain nested in it, says about a shared run.
+// What holds for a run holds for those around it. A nil *notes ignores everything.
+type notes struct {
+	scope scope
+	outer *notes
+	depth int // how many shared runs this one is inside of, itself included
+
+	mu      sync.Mutex // guards the fields below
+	tags    []inval.Tag
+	private bool
+}
+
+// attach returns a context through which the handler reaches n.
+func (n *notes) attach(ctx context.Context, depth int) context.Context {
+	around := scopeOf(ctx)
+	n.scope, n.outer, n.depth = scope{visit: around.visit, notes: n}, around.notes, depth
+	return context.WithValue(ctx, scopeKey{}, &n.scope)
+}
+
+func (n *notes) tag(tags []inval.Tag) {
+	for ; n != nil; n = n.outer {
+		n.mu.Lock()
+		n.tags = append(n.tags, tags...)
+		n.mu.Unlock()
+	}
+}
+
+// keepPrivate stops a public chain from sharing what a per-user chain inside it answers.
+func (n *notes) keepPrivate() {
+	for ; n != nil; n = n.outer {
+		n.mu.Lock()
+		n.private = true
+		n.mu.Unlock()
+	}
+}
+
+// read returns the distinct tags.
+func (n *notes) read() (tags []inval.Tag, private bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	slices.Sort(n.tags)
+	n.tags = slices.Compact(n.tags)
+	return append(make([]inval.Tag, 0, len(n.tags)+1), n.tags...), n.private
+}

@@ -1,0 +1,135 @@
+package middleware
+
+import (
+	"context"
+	"sync"
+
+	"github.com/doorstep/doorstep/internal/tally"
+)
+
+// An Outcome is how a request ended at the door. Each request has exactly one.
+type Outcome string
+
+const (
+	// Hit is a fresh stored response. The reason is its tier: "memory" or "redis".
+	Hit Outcome = "hit"
+	// Stale is an expired one. The reason is "stale-while-revalidate" or "stale-if-error".
+	Stale Outcome = "stale"
+	// Miss ran the handler, for itself and any followers.
+	Miss Outcome = "miss"
+	// Follower waited for another request's handler run.
+	Follower Outcome = "follower"
+	// Bypass ran the handler without the cache. The reason says why.
+	Bypass Outcome = "bypass"
+	// Refused was turned away. The reason is the [Refusal]'s layer.
+	Refused Outcome = "refused"
+)
+
+const (
+	tierMemory      = "memory"
+	tierRedis       = "redis"
+	whileRefreshing = "stale-while-revalidate"
+	insteadOfError  = "stale-if-error"
+)
+
+// A scope is what the layers around a handler keep in its context.
+type scope struct {
+	visit *visit
+	notes *notes // of the innermost shared run, if there is one
+}
+
+type scopeKey struct{}
+
+func scopeOf(ctx context.Context) scope {
+	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		return *s
+	}
+	return scope{}
+}
+
+// A visit is the story of one request through all the layers. Inner layers
+// amend it, and the outermost counts it.
+type visit struct {
+	scope scope
+
+	// mu guards the fields below: a time-out handler, or a handler that calls
+	// its own router, shares one visit between goroutines.
+	mu          sync.Mutex
+	claimed     bool // a layer will count it, or has
+	route       *tally.Route
+	outcome     Outcome
+	reason      string
+	ran         bool // the innermost layer called the handler
+	notModified bool
+}
+
+func newVisit(ctx context.Context) (*visit, context.Context) {
+	v := new(visit)
+	v.scope.visit = v
+	return v, context.WithValue(ctx, scopeKey{}, &v.scope)
+}
+
+// enter reports whether the calling layer is the outermost.
+func (v *visit) enter(route *tally.Route) (outermost bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.route == nil || route.Pattern != "" {
+		v.route = route
+	}
+	outermost = !v.claimed
+	if outermost {
+		v.outcome, v.reason = Bypass, bypassUncached
+	}
+	v.claimed, v.ran = true, false
+	return outermost
+}
+
+func (v *visit) proceed() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.ran = true
+}
+
+func (v *visit) settle(outcome Outcome, reason string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.outcome, v.reason = outcome, reason
+}
+
+func (v *visit) sentNotModified() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.notModified = true
+}
+
+func (v *visit) refused() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.outcome == Refused
+}
+
+func (v *visit) count() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.outcome == Hit && v.reason == tierMemory {
+		v.route.Hits.Add(1)
+	} else {
+		v.route.Add(tally.Label{Outcome: string(v.outcome), Reason: v.reason})
+	}
+	if v.ran {
+		v.route.Runs.Add(1)
+	}
+	if v.notModified {
+		v.route.NotModified.Add(1)
+	}
+}
+
+// countRefresh counts a background run, which is no client's request.
+func (v *visit) countRefresh() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.ran {
+		v.route.Runs.Add(1)
+		v.route.Refreshes.Add(1)
+	}
+}

@@ -1,0 +1,59 @@
+package doorstep
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/doorstep/doorstep/middleware"
+)
+
+// These aliases spare a program the import of our package middleware, whose name chi's has too.
+
+// Config holds a door's settings. The zero value serves from 64 MiB of memory.
+// Shared joins a fleet, Logger and Refuse replace the defaults, CredentialHeaders
+// names your own identity headers, and the Max fields set limits.
+// See [middleware.Config].
+type Config = middleware.Config
+
+// A Policy says how long a route's responses are kept (TTL, StaleWhileRevalidate,
+// StaleIfError, NotFoundTTL) and what tells them apart (Version, KeyHeaders,
+// IgnoreQuery, IgnoreCookies). See [middleware.Policy].
+type Policy = middleware.Policy
+
+// Flight bounds how requests wait for a shared handler run: Stall, MaxWait and
+// MaxFollowers. The zero value suits most routes. See [middleware.Flight].
+type Flight = middleware.Flight
+
+// A Rate describes a route's token bucket: PerSecond, which is required, and
+// Burst. Tenant gives each tenant its own, and Fleet shares it between nodes.
+// See [middleware.Rate].
+type Rate = middleware.Rate
+
+// A Refusal is what Config.Refuse is told of a request that was turned away: its
+// Status, Layer, Detail and RetryAfter. See [middleware.Refusal].
+type Refusal = middleware.Refusal
+
+// An Audience says who may be given the same response: [Public] or [PerUser].
+type Audience = middleware.Audience
+
+// Off switches off a default, in the settings whose comments allow it.
+const Off = middleware.Off
+
+// Public shares a response among anonymous requests. One that carries
+// Authorization, a cookie, a client certificate or an API key is neither cached
+// nor coalesced, but still meets the bucket and the ceiling.
+var Public = middleware.Public
+
+// PerUser shares a response only among requests for which user returns the same
+// value. It must return an identity that was verified further out, and "" for a
+// request that has none, which is then neither cached nor coalesced.
+func PerUser(user func(*http.Request) string) Audience { return middleware.PerUser(user) }
+
+// Tag labels the response that a handler is making, so that [Door.Invalidate] can
+// outdate it. ctx must come from the request. Tag may be called at any time before
+// the handler returns, and does nothing for a response that is not shared.
+func Tag(ctx context.Context, tags ...string) { middleware.Tag(ctx, tags...) }
+
+// ETag is middleware for routes that are not cached. It gives a GET's 200 an
+// ETag, and answers 304 to a client that has it. The handler always runs.
+func ETag(next http.Handler) http.Handler { return middleware.ETag(next) }
