@@ -1,0 +1,95 @@
+// Command catalog is a small shop behind doorstep, made to be copied. Start with
+// routes.go, which gives each route its chain.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/doorstep/doorstep"
+)
+
+type options struct {
+	listen, sqlite string
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
+	flag.StringVar(&o.sqlite, "sqlite", ":memory:", "the SQLite `file`")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, o, slog.Default())
+	stop()
+	if err != nil {
+		slog.Error("stopped", "error", err)
+		os.Exit(1)
+	}
+}
+
+// run serves until ctx ends, and then lets the requests in progress finish.
+func run(ctx context.Context, o options, log *slog.Logger) error {
+	db, err := openSQLite(ctx, o.sqlite)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+
+	door, err := doorstep.New(doorstep.Config{Logger: log})
+	if err != nil {
+		return err
+	}
+	defer door.Close() // before the database, which its refreshes use
+
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler:           (&shop{db: db, door: door, log: log}).routes(),
+		ReadHeaderTimeout: 5 * time.Second,
+		ReadTimeout:       10 * time.Second,
+		WriteTimeout:      30 * time.Second,
+		IdleTimeout:       time.Minute,
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	fmt.Print(strings.ReplaceAll(tour, "URL", "http://"+listener.Addr().String()))
+
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	return server.Shutdown(grace)
+}
+
+const tour = `Listening on URL. Each database query is logged here. Try:
+
+  # 1,000 requests for a cold product are one query
+  curl -sZ --parallel-immediate --parallel-max 300 -o /dev/null -w '%header{cache-status}\n' 'URL/products/7#[1-1000]' 2>/dev/null | sort | uniq -c
+
+  # a write invalidates the product and the listing
+  curl -i 'URL/products?page=1'
+  curl -i -X PUT -d '{"name":"Teapot","price":1250}' URL/products/7
+
+  # cached for each user; and a bucket for each tenant, which five in a row empty
+  curl -i -H 'Authorization: Bearer alice' URL/me
+  curl -H 'Authorization: Bearer alice' 'URL/report#[1-5]'
+
+  # never cached
+  curl -i URL/cards/1
+
+`
