@@ -68,6 +68,10 @@ func (c Chain) Ceiling(n int) Chain {
 
 // Handler puts the chain in front of next, which may be one route's handler or a
 // whole router. It panics on a bad setting, and names the field.
+//
+// If a router has its own logger and recoverer, add the chain after them with Use
+// and do not wrap it. From outside, a handler that panicked half-way through its
+// body under those two cannot be told from one that finished.
 func (c Chain) Handler(next http.Handler) http.Handler {
 	if c.node == nil {
 		panic("doorstep: the Chain has no Door; start it with door.Chain()")

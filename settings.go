@@ -50,7 +50,7 @@ var Public = middleware.Public
 func PerUser(user func(*http.Request) string) Audience { return middleware.PerUser(user) }
 
 // Tag labels the response that a handler is making, so that [Door.Invalidate] can
-// outdate it. ctx must come from the request. Tag may be called at any time before
+// outdate it. ctx must be the request's, inside the chain. Tag may be called at any time before
 // the handler returns, and does nothing for a response that is not shared.
 func Tag(ctx context.Context, tags ...string) { middleware.Tag(ctx, tags...) }
 

@@ -3,7 +3,6 @@ package middleware
 import (
 	"net/http"
 
-	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/rules"
 	"github.com/doorstep/doorstep/internal/store"
 )
@@ -34,6 +33,7 @@ func newCache(node *Node, audience Audience, policy Policy, flight Flight, store
 	policy, badPolicy := policy.withDefaults(audience)
 	flight, badFlight := flight.withDefaults()
 	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), badPolicy, badFlight)
+	node.learnIgnored(policy.IgnoreQuery)
 	return func(next http.Handler) http.Handler {
 		return &cache{newLayer(node, next, nil), audience, policy, flight, stores, keySuffix(policy)}
 	}
@@ -47,7 +47,7 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if around.notes != nil {
 		depth += around.notes.depth
 		if !c.audience.public {
-			around.notes.keepPrivate()
+			around.notes.withhold(rules.Private)
 		}
 	}
 
@@ -70,9 +70,7 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	e := found.Entry
 	notModified := e.Serve(w, r, t.delivery(found.Age, statusHit))
 	around.hit(e, notModified)
-	if r.Pattern == "" && e.Route.Pattern != "" {
-		r.Pattern = e.Route.Pattern // the router inside would have told outer middleware
-	}
+	showPattern(r, e.Route.Pattern)
 }
 
 // hit counts a memory hit, and tells the layers further out, if there are any.
@@ -99,13 +97,12 @@ func (s scope) hit(e *store.Entry, notModified bool) {
 func (c *cache) bypass(x exchange, reason string) {
 	x.visit.settle(Bypass, reason)
 	label := func(t *tap) {
-		if !x.visit.refused() && t.status != http.StatusSwitchingProtocols {
+		if !x.visit.refused(t.status) && t.status != http.StatusSwitchingProtocols {
 			t.Header().Add("Cache-Status", statusBypass(reason))
 		}
 	}
 	if !rules.IsSafe(x.r.Method) {
-		// The entries of this URL are tagged without its ignored parameters.
-		x.write([]inval.Tag{inval.URL(x.r.URL.Path, c.shareable(x.r).URL.RawQuery)}, label)
+		x.write(label)
 		return
 	}
 	t := &tap{client: x.w, watcher: watcherFunc(label)}

@@ -155,8 +155,8 @@ func TestAStalledFlightAdmitsOneRunnerAtATime(t *testing.T) {
 			}
 			kit.Say(w, "v", run)
 		})
-		quick := 0
-		for _, reply := range herd(100, kit.Public(door, kit.Minute).Handler(origin), "/") {
+		quick, h := 0, kit.Public(door, doorstep.Policy{TTL: time.Hour}).Handler(origin)
+		for _, reply := range herd(100, h, "/") {
 			if reply.Body.String() == "v3" && reply.Took == 10*time.Second {
 				quick++
 			}
@@ -164,6 +164,7 @@ func TestAStalledFlightAdmitsOneRunnerAtATime(t *testing.T) {
 		if origin.WantRuns(t, 3); quick != 98 {
 			t.Errorf("%d requests got the third run's answer after 10 s, want 98", quick)
 		}
+		kit.Get(h, "/").Want(t, 200, "v3") // the older runs ended later, and replaced nothing
 	})
 }
 

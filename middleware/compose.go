@@ -38,9 +38,10 @@ func (c *cache) judge(status int, h http.Header, asked time.Time) rules.Verdict 
 	}, asked, time.Now())
 }
 
-// wants reports whether a response is of use to followers, or to a later revalidation.
+// wants reports whether a response is of use to followers, to a later
+// revalidation, or in place of a later error.
 func (c *cache) wants(v rules.Verdict, h http.Header) bool {
-	return v.Unshareable == "" || v.Unshareable == rules.NoCache && c.stores && hasValidator(h)
+	return v.Unshareable == "" || v.Unshareable == rules.NoCache && c.stores && (hasValidator(h) || v.Usable() > v.Age)
 }
 
 func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last-Modified"]) > 0 }
@@ -49,7 +50,7 @@ func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last
 func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rules.Reason) {
 	v := d.verdict
 	n.tag(appendNamed(nil, v.Groups))
-	tags, private := n.read()
+	tags, withheld := n.read()
 	named := 0
 	for _, tag := range tags {
 		if tag.IsNamed() {
@@ -57,8 +58,8 @@ func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rul
 		}
 	}
 	switch {
-	case private && c.audience.public:
-		return store.Response{}, rules.Private
+	case withheld != "":
+		return store.Response{}, withheld
 	case named > c.node.config.MaxTags:
 		return store.Response{}, rules.TooManyTags
 	}
@@ -72,7 +73,7 @@ func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rul
 		res.Body = bytes.Clone(res.Body)
 	}
 	res.Variant = string(rules.AppendVariant(nil, v.Vary, r.Header))
-	if c.stores && (v.Declared || v.Fresh > v.Age) {
+	if c.storable(v) {
 		res.Lifetime = v.Lifetime
 		if !v.Declared {
 			res.Fresh -= time.Duration(rand.Float64() * c.policy.Jitter * float64(res.Fresh))
@@ -115,20 +116,33 @@ func (c *cache) setFields(res *store.Response, d draft, tagged bool) {
 	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from
 		add("Date", res.Born.UTC().Format(http.TimeFormat))
 	}
-	// A cache downstream must tell apart what we tell apart.
-	vary := slices.Concat(res.Vary, c.policy.KeyHeaders)
+	control, vary := c.downstream(h, d.verdict, tagged)
+	if control != "" {
+		add("Cache-Control", control)
+	}
+	if vary != "" {
+		add("Vary", vary)
+	}
+}
+
+// storable reports whether a response that is shared or wanted is also to be kept.
+func (c *cache) storable(v rules.Verdict) bool { return c.stores && (v.Declared || v.Fresh > v.Age) }
+
+// downstream returns the Cache-Control to add and the whole Vary, either of
+// which may be empty, so that caches further on tell apart what we tell apart.
+func (c *cache) downstream(h http.Header, v rules.Verdict, tagged bool) (control, vary string) {
+	names := slices.Concat(v.Vary, c.policy.KeyHeaders)
 	// A public response with Expires has told those caches enough already.
-	if stored && d.verdict.Unshareable == "" && len(h["Cache-Control"]) == 0 && (lacks("Expires") || tagged || !c.audience.public) {
-		add("Cache-Control", c.defaultControl(d.verdict.Lifetime, tagged))
-		if c.audience.public && len(vary) == 0 {
-			add("Vary", "Authorization, Cookie")
+	silent := len(h["Cache-Control"]) == 0 && (len(h["Expires"]) == 0 || tagged || !c.audience.public)
+	if silent && v.Unshareable == "" && c.storable(v) {
+		control = c.defaultControl(v.Lifetime, tagged)
+		if c.audience.public && len(names) == 0 {
+			return control, "Authorization, Cookie"
 		} else if c.audience.public {
-			vary = append(vary, "Authorization", "Cookie")
+			names = append(names, "Authorization", "Cookie")
 		}
 	}
-	if len(vary) > 0 {
-		add("Vary", rules.MergeVary(vary, nil))
-	}
+	return control, rules.MergeVary(names, nil)
 }
 
 func (c *cache) defaultControl(l rules.Lifetime, tagged bool) string {

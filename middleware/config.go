@@ -31,9 +31,9 @@ type Config struct {
 	// [slog.Default].
 	Logger *slog.Logger
 
-	// Refuse writes the response for a request that a layer turns away. It must
-	// send the refusal's status. Retry-After is set already. The default writes
-	// RFC 9457 problem details.
+	// Refuse writes the response for a request that a layer turns away. Retry-After
+	// is set already, and the status is the refusal's unless it writes another
+	// error status. The default writes RFC 9457 problem details.
 	Refuse func(http.ResponseWriter, *http.Request, Refusal)
 
 	// CredentialHeaders names more request headers that identify a caller. Under

@@ -12,8 +12,8 @@ const maxETagBody = 1 << 20
 
 // ETag is middleware for routes that are not cached. It gives a GET's 200 an
 // ETag, unless the handler did, and answers 304 to a client that has it. The
-// handler always runs: this saves bandwidth, not work. A body over 1 MiB, or one
-// that is flushed, passes through without a new ETag.
+// handler always runs: this saves bandwidth, not work. A body that is empty, over
+// 1 MiB or flushed passes through without a new ETag.
 func ETag(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
@@ -28,7 +28,7 @@ func ETag(next http.Handler) http.Handler {
 
 func validate(t *tap, r *http.Request) {
 	h := t.Header()
-	if t.status != http.StatusOK || t.conflict || rules.IsStream(t.status, h) || r.Context().Err() != nil {
+	if t.status != http.StatusOK || t.second != 0 || rules.IsStream(t.status, h) || r.Context().Err() != nil {
 		return
 	}
 	if t.finished && len(t.held) > 0 && h.Get("Etag") == "" {

@@ -119,6 +119,12 @@ func TestWhatCachesDownstreamAreTold(t *testing.T) {
 			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: "+c.control, "Vary: "+c.vary, "Age: 7", "Cache-Status: doorstep; hit")
 		})
 	}
+	kit.Bubble(t, "a response that leaves before it is whole", func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, KeyHeaders: []string{"X-Lang"}}).
+			For(doorstep.PerUser(func(*http.Request) string { return "a" })).
+			Handler(around(kit.Numbered(time.Second), func(w http.ResponseWriter, _ *http.Request) { w.(http.Flusher).Flush() }))
+		kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: private, no-cache", "Vary: X-Lang", "Age: 0")
+	})
 	kit.Bubble(t, "an upstream cache comes first", func(t *testing.T, door *doorstep.Door) {
 		h := kit.Public(door, kit.Minute).Handler(kit.Numbered(0, "Cache-Status: origin; hit"))
 		kit.Get(h, "/")
@@ -321,6 +327,12 @@ func TestStaleIfError(t *testing.T) {
 		busy := kit.StartGet(h, "/busy")
 		kit.Get(h, "/").Want(t, 200, "v1")
 		busy.Wait()
+	})
+	kit.Bubble(t, "declared by the handler", func(t *testing.T, door *doorstep.Door) {
+		origin := around(thenBad(slowly(500)), func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Cache-Control", "max-age=0, stale-if-error=600")
+		})
+		kit.Get(expired(kit.Public(door, kit.Minute), origin), "/").Want(t, 200, "good")
 	})
 	kit.Bubble(t, "not a 4xx", func(t *testing.T, door *doorstep.Door) {
 		kit.Get(expired(kit.Public(door, lenient), thenBad(slowly(403))), "/").WantStatus(t, 403)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/doorstep/doorstep/internal/inval"
@@ -26,7 +27,7 @@ func (n *Node) InvalidateURL(ctx context.Context, target string) error {
 	if err != nil || u.Host == "" && !strings.HasPrefix(u.Path, "/") {
 		return errors.New(`doorstep: InvalidateURL needs a URL or a path, such as "/products/42"`)
 	}
-	return n.invalidate(ctx, appendWritten(nil, u))
+	return n.invalidate(ctx, n.appendWritten(nil, u))
 }
 
 // InvalidateAll is [Node.Invalidate] for every response.
@@ -54,7 +55,7 @@ func Invalidate(node *Node) func(http.Handler) http.Handler {
 		if rules.IsSafe(x.r.Method) {
 			x.pass()
 		} else {
-			x.write(nil, func(*tap) {})
+			x.write(func(*tap) {})
 		}
 	})
 }
@@ -63,12 +64,12 @@ func Invalidate(node *Node) func(http.Handler) http.Handler {
 // that one invalidation does. net/http would buffer about as much itself.
 const writeHold = 4 << 10
 
-// write runs an unsafe request, and invalidates its URLs and the given tags.
-func (x exchange) write(tags []inval.Tag, leaving func(*tap)) {
+// write runs an unsafe request, and invalidates its URLs.
+func (x exchange) write(leaving func(*tap)) {
 	ctx := x.r.Context()
-	tags = appendWritten(tags, x.r.URL) // now, since a handler may rewrite the URL
+	tags := x.node.appendWritten(nil, x.r.URL) // now, since a handler may rewrite the URL
 	if received := receivedURL(x.r); received != nil {
-		tags = appendWritten(tags, received)
+		tags = x.node.appendWritten(tags, received)
 	}
 	// The store logs an outage once, and the write stands either way.
 	invalidate := func(tags []inval.Tag) { _ = x.node.invalidate(context.WithoutCancel(ctx), tags) }
@@ -104,10 +105,26 @@ func receivedURL(r *http.Request) *url.URL {
 	return u
 }
 
+// learnIgnored tells the node of a policy's IgnoreQuery. That policy's entries
+// are tagged without those parameters, and a write may come through any chain.
+func (n *Node) learnIgnored(patterns []string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(patterns) > 0 && !slices.ContainsFunc(n.ignored, func(p []string) bool { return slices.Equal(p, patterns) }) {
+		n.ignored = append(n.ignored, patterns)
+	}
+}
+
 // appendWritten covers the bare path too: PUT /p/1?force=1 changes /p/1.
-func appendWritten(tags []inval.Tag, u *url.URL) []inval.Tag {
+func (n *Node) appendWritten(tags []inval.Tag, u *url.URL) []inval.Tag {
 	if u.RawQuery != "" {
 		tags = append(tags, inval.URL(u.Path, u.RawQuery))
+		n.mu.Lock()
+		ignored := n.ignored
+		n.mu.Unlock()
+		for _, patterns := range ignored {
+			tags = append(tags, inval.URL(u.Path, string(appendKept(nil, u.RawQuery, "&", patterns))))
+		}
 	}
 	return append(tags, inval.URL(u.Path, ""))
 }

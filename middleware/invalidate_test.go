@@ -80,6 +80,16 @@ func TestWhatOutdatesAnEntry(t *testing.T) {
 			origin.WantRuns(t, map[bool]int{false: 6, true: 12}[c.outdated])
 		})
 	}
+	kit.Bubble(t, "a write with a parameter that the read ignores", func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, IgnoreQuery: []string{"utm_*"}}).Handler(kit.Numbered(0))
+		kit.Get(h, "/?id=1&utm_a=x")
+		late := door.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(200)
+			w.Header().Set("X-Late", "1")
+		}))
+		kit.Do(late, kit.Request("PUT", "/?id=1&utm_a=x")).WantStatus(t, 200, "X-Late:")
+		kit.Get(h, "/?id=1").Want(t, 200, "v2")
+	})
 	kit.Bubble(t, "not a URL", func(t *testing.T, door *doorstep.Door) {
 		if door.InvalidateURL(t.Context(), "products/1") == nil {
 			t.Error("a relative path was accepted")

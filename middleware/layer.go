@@ -64,6 +64,13 @@ func copyPattern(outer, inner *http.Request) {
 	}
 }
 
+// showPattern tells outer middleware what a router inside would have, had the request reached it.
+func showPattern(r *http.Request, pattern string) {
+	if pattern != "" && (r.Pattern == "" || r.Pattern[len(r.Pattern)-1] == '*' && r.Pattern != pattern) {
+		r.Pattern = pattern
+	}
+}
+
 // An exchange is one request in one layer.
 type exchange struct {
 	*layer

@@ -207,7 +207,5 @@ func (m *miss) answer(e *store.Entry, cacheStatus string) {
 	if e.Serve(m.x.w, m.x.r, m.traits.delivery(time.Since(e.Born), cacheStatus)) {
 		m.x.visit.sentNotModified()
 	}
-	if m.x.r.Pattern == "" {
-		m.x.r.Pattern = m.x.pattern
-	}
+	showPattern(m.x.r, m.x.pattern)
 }

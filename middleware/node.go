@@ -29,7 +29,9 @@ type Node struct {
 	refreshes    sync.WaitGroup
 	life         context.Context // ends on Close
 	end          context.CancelFunc
-	mu           sync.Mutex // orders new refreshes against Close
+
+	mu      sync.Mutex // orders new refreshes against Close, and guards the fields below
+	ignored [][]string // each distinct Policy.IgnoreQuery
 }
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.

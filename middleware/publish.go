@@ -2,7 +2,6 @@ package middleware
 
 import (
 	"net/http"
-	"slices"
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/fleet"
@@ -67,11 +66,13 @@ func (r *run) entry(res flight.Response) *store.Entry {
 		}
 		return nil
 	}
-	return store.NewEntry(stored, r.ticket, r.x.node.routes.Route(r.x.pattern))
+	e := store.NewEntry(stored, r.ticket, r.x.node.routes.Route(r.x.pattern))
+	e.Began = r.asked
+	return e
 }
 
 func (r *run) store(e *store.Entry) bool {
-	change := store.Change{Request: r.shared.Header, Solo: r.withheld.Load() != nil}
+	change := store.Change{Request: r.shared.Header, Began: r.asked, Solo: r.withheld.Load() != nil}
 	if e.Keep > 0 {
 		change.Entry = e
 	}
@@ -95,37 +96,4 @@ func (r *run) store(e *store.Entry) bool {
 		r.lease.Publish(&e.Response, r.key, variantKey(r.key, e.Vary, r.shared.Header))
 	}
 	return true
-}
-
-// deliver answers the leader's own client.
-func (r *run) deliver(rec *flight.Recorder, res flight.Response, e *store.Entry, cacheStatus string) {
-	if res.Started {
-		rec.Send()
-		return
-	}
-	rec.Wait()
-	if r.ending == failed || r.ending == refused {
-		if found := r.find(); found.Fallback() && found.Entry != e {
-			if r.ending == refused {
-				r.status = 0 // the handler gave none
-			}
-			r.answerFallback(found, r.status)
-			return
-		}
-	}
-	switch {
-	case e != nil:
-		for name, values := range res.Header {
-			if rules.IsQuota(name) { // true for this client, though never stored
-				rules.Merge(r.x.w.Header(), name, slices.Clone(values))
-			}
-		}
-		r.answer(e, cacheStatus)
-	case r.merged != nil: // the client did not ask for the handler's 304
-		if r.SendHeader(r.prior.Entry.Status, r.merged) {
-			_, _ = r.x.w.Write(r.prior.Entry.Body) // nothing can be done for a client that has gone
-		}
-	default:
-		rec.Send()
-	}
 }

@@ -31,7 +31,15 @@ func (x exchange) sendRefusal(refusal Refusal) {
 	if refusal.RetryAfter > 0 {
 		h.Set("Retry-After", strconv.FormatInt(ceilSeconds(refusal.RetryAfter), 10))
 	}
-	x.node.config.Refuse(x.w, x.r, refusal)
+	t := &tap{client: x.w, watcher: watcherFunc(func(t *tap) {
+		if t.status < http.StatusBadRequest { // a refusal must never pass for a response
+			t.status = refusal.Status
+		}
+	})}
+	x.node.config.Refuse(t, x.r, refusal)
+	if t.status == 0 {
+		t.WriteHeader(refusal.Status)
+	}
 }
 
 // overloaded returns a 503 whose Retry-After is jittered, so that clients who

@@ -38,6 +38,9 @@ type run struct {
 	withheld atomic.Pointer[rules.Reason]
 }
 
+// streamAfter is how long a response may keep being flushed before it counts as a stream.
+const streamAfter = 30 * time.Second
+
 type ending uint8
 
 const (
@@ -54,7 +57,7 @@ func (r *run) do(ctx context.Context) {
 	} else {
 		r.x.visit.settle(Miss, "")
 	}
-	rec := flight.NewRecorder(r.x.w, r, r.x.node.config.MaxBody, r.cache.flight.Stall)
+	rec := flight.NewRecorder(r.x.w, r, r.x.node.config.MaxBody, max(r.cache.flight.Stall, streamAfter))
 	returned := false
 	defer func() {
 		// No recover: the panic goes on, with its stack, to the leader's recoverer.
@@ -70,7 +73,8 @@ func (r *run) do(ctx context.Context) {
 	returned = true
 
 	res := rec.Seal()
-	if r.ending == answered && (res.Broken || res.Status == 0 || ctx.Err() != nil) {
+	_, inside := r.notes.read()
+	if r.ending == answered && (res.Broken || res.Status == 0 || ctx.Err() != nil || inside == rules.Broken) {
 		r.ending = failed
 	}
 	e, cacheStatus := r.publish(res)
@@ -86,11 +90,15 @@ func (r *run) request() *http.Request {
 	req := r.shared.WithContext(r.notes.attach(r.ctx, r.depth))
 	req.URL = new(*req.URL) // the key and the tags must not follow a rewrite inside
 	req.Header = maps.Clone(req.Header)
+	// These are one client's too. With "Connection: Upgrade", chi's Recoverer would not even write its 500.
+	delete(req.Header, "Connection")
+	delete(req.Header, "Upgrade")
 	if r.traits&hasCondition != 0 {
 		delete(req.Header, "If-None-Match")
 		delete(req.Header, "If-Modified-Since")
 	}
-	if e := r.prior.Entry; e != nil {
+	// A validator can be too coarse to notice the write behind a lost invalidation.
+	if e := r.prior.Entry; e != nil && e.Mark.Reached(r.ticket) {
 		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
 			if values := e.Get(validator); len(values) > 0 {
 				if req.Header == nil {
@@ -108,7 +116,7 @@ func (r *run) request() *http.Request {
 func (r *run) Choose(status int, h http.Header) flight.Mode {
 	r.status = status
 	switch {
-	case r.x.visit.refused():
+	case r.x.visit.refused(status):
 		r.ending = refused
 	case status == http.StatusTooManyRequests:
 		r.ending = throttled
@@ -176,7 +184,7 @@ func (r *run) release(why rules.Reason) {
 	if r.bypass != "" || !r.withheld.CompareAndSwap(nil, &why) {
 		return
 	}
-	r.x.node.memory.Apply(r.key, store.Change{Request: r.shared.Header, Solo: true})
+	r.x.node.memory.Apply(r.key, store.Change{Request: r.shared.Header, Began: r.asked, Solo: true})
 	r.lease.End(fleet.Unshareable)
 	r.finish(result{})
 }
@@ -193,38 +201,4 @@ func (r *run) finish(res result) {
 	if r.seat != nil {
 		r.seat.Finish(res)
 	}
-}
-
-// SendHeader implements [flight.Owner], for a response that is not served from an entry.
-func (r *run) SendHeader(status int, inner http.Header) bool {
-	h := r.x.w.Header()
-	for name, values := range inner {
-		values = append([]string(nil), values...)
-		if name == "Cache-Control" && restricts(values) {
-			h[name] = values // or an outer default would make a private response public
-		} else {
-			rules.Merge(h, name, values)
-		}
-	}
-	if !r.x.visit.refused() {
-		cacheStatus := r.forward
-		if why := r.withheld.Load(); why != nil {
-			cacheStatus += "; detail=" + string(*why)
-		}
-		h.Add("Cache-Status", cacheStatus)
-	}
-	unchanged := r.traits&hasCondition != 0 && !rules.IsStream(status, inner) &&
-		rules.NotModified(r.x.r.Header, status, inner.Get("Etag"), inner["Last-Modified"])
-	if unchanged {
-		rules.StripForNotModified(h)
-		r.x.visit.sentNotModified()
-		status = http.StatusNotModified
-	}
-	r.x.w.WriteHeader(status)
-	return !unchanged
-}
-
-func restricts(cacheControl []string) bool {
-	c := rules.ParseControl(cacheControl)
-	return c.Private || c.NoStore || c.NoCache || c.MaxAge == 0 || c.Malformed
 }

@@ -287,6 +287,11 @@ func TestOuterMiddlewareKeepsItsHeaders(t *testing.T) {
 			})
 		kit.Get(h, "/").WantStatus(t, 200, "Cache-Control: private", "Set-Cookie: a=1 | b=2")
 	})
+	kit.Bubble(t, "nor one that must be revalidated", func(t *testing.T, door *doorstep.Door) {
+		h := around(kit.Public(door, kit.Minute).Handler(kit.Numbered(0, "Cache-Control: no-cache", `ETag: "x"`)),
+			func(w http.ResponseWriter, _ *http.Request) { kit.Add(w.Header(), "Cache-Control: public, max-age=9") })
+		kit.Get(h, "/").WantStatus(t, 200, "Cache-Control: no-cache")
+	})
 }
 
 func TestHalfAResponseIsNotShared(t *testing.T) {
@@ -311,13 +316,16 @@ func TestHalfAResponseIsNotShared(t *testing.T) {
 		})
 	}
 	for _, target := range []string{"/", "/?silent"} {
-		for name, inner := range map[string]func() http.Handler{
-			"panic":           func() http.Handler { return half(panics) },
-			"inner Recoverer": func() http.Handler { return recoverer(half(panics)) },
-			"inner Timeout":   func() http.Handler { return chimw.Timeout(time.Second)(half(waits)) },
+		for name, inner := range map[string]func(doorstep.Chain) http.Handler{
+			"panic":           func(doorstep.Chain) http.Handler { return half(panics) },
+			"inner Recoverer": func(doorstep.Chain) http.Handler { return recoverer(half(panics)) },
+			"inner Timeout":   func(doorstep.Chain) http.Handler { return chimw.Timeout(time.Second)(half(waits)) },
+			"behind ETag":     func(doorstep.Chain) http.Handler { return doorstep.ETag(recoverer(half(panics))) },
+			"nested":          func(c doorstep.Chain) http.Handler { return c.Handler(recoverer(half(panics))) },
 		} {
 			bothWays(t, name+target, func(t *testing.T, door *doorstep.Door, serve pair) {
-				_, b := serve(kit.Public(door, kit.Minute).Ceiling(1).Handler(inner()), get(target), get(target))
+				chain := kit.Public(door, kit.Minute)
+				_, b := serve(chain.Ceiling(1).Handler(inner(chain)), get(target, "Connection: Upgrade"), get(target))
 				b.Want(t, 200, "whole")
 			})
 		}
@@ -360,13 +368,24 @@ func TestNestedChains(t *testing.T) {
 		mustInvalidate(t, door, "t")
 		kit.Get(h, "/").Want(t, 200, "v2")
 	})
-	bothWays(t, "per user inside public", func(t *testing.T, door *doorstep.Door, serve pair) {
-		r := chi.NewRouter()
-		r.Use(kit.Public(door, kit.Minute).Handler)
-		r.With(door.Chain().For(doorstep.PerUser(byHeader("X-Who"))).Cache(kit.Minute).Handler).
-			Get("/", echo("X-Who", "Cache-Control: max-age=60").ServeHTTP)
-		_, b := serve(r, get("/", "X-Who: a"), get("/", "X-Who: b"))
-		b.Want(t, 200, "b")
+	tenant := doorstep.PerUser(func(*http.Request) string { return "one tenant" })
+	for name, outer := range map[string]doorstep.Audience{"public": doorstep.Public, "per tenant": tenant} {
+		bothWays(t, "per user inside "+name, func(t *testing.T, door *doorstep.Door, serve pair) {
+			r := chi.NewRouter()
+			r.Use(door.Chain().For(outer).Cache(kit.Minute).Handler)
+			r.With(door.Chain().For(doorstep.PerUser(byHeader("X-Who"))).Cache(kit.Minute).Handler).
+				Get("/", echo("X-Who", "Cache-Control: max-age=60").ServeHTTP)
+			_, b := serve(r, get("/", "X-Who: a"), get("/", "X-Who: b"))
+			b.Want(t, 200, "b")
+		})
+	}
+	kit.Bubble(t, "a refused request within a request", func(t *testing.T, door *doorstep.Door) {
+		part := door.Chain().Limit(doorstep.Rate{PerSecond: 1e-3}).Handler(kit.Numbered(0))
+		kit.Get(part, "/part")
+		h := kit.Public(door, kit.Minute).Handler(around(kit.Numbered(0), func(_ http.ResponseWriter, r *http.Request) {
+			kit.Do(part, get("/part").WithContext(r.Context())).WantStatus(t, 429)
+		}))
+		kit.Get(h, "/").Want(t, 200, "v1", "Cache-Status: doorstep; fwd=uri-miss; stored")
 	})
 }
 

@@ -160,7 +160,7 @@ func TestRefusalsCanBeReplacedAndAreNeverStored(t *testing.T) {
 		}})
 		h := kit.Public(door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1}).Handler(kit.Numbered(0))
 		kit.Get(h, "/a")
-		kit.Get(h, "/b").Want(t, 200, "bucket429", "Retry-After: 1")
+		kit.Get(h, "/b").Want(t, 429, "bucket429", "Retry-After: 1")
 		kit.Pass(time.Second)
 		kit.Get(h, "/b").Want(t, 200, "v2")
 	})

@@ -6,10 +6,11 @@ import (
 	"sync"
 
 	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/rules"
 )
 
 // Tag labels the response that a handler is making, so that [Node.Invalidate]
-// can outdate it. ctx must come from the request. Tag may be called at any time
+// can outdate it. ctx must be the request's, inside the chain. Tag may be called at any time
 // before the handler returns, and does nothing for a response that is not shared.
 func Tag(ctx context.Context, tags ...string) {
 	if n := scopeOf(ctx).notes; n != nil {
@@ -25,9 +26,9 @@ type notes struct {
 	outer *notes
 	depth int // how many shared runs this one is inside of, itself included
 
-	mu      sync.Mutex // guards the fields below
-	tags    []inval.Tag
-	private bool
+	mu       sync.Mutex // guards the fields below
+	tags     []inval.Tag
+	withheld rules.Reason // set if a chain inside gave an answer that is not to be shared
 }
 
 // attach returns a context through which the handler reaches n.
@@ -45,20 +46,20 @@ func (n *notes) tag(tags []inval.Tag) {
 	}
 }
 
-// keepPrivate stops a public chain from sharing what a per-user chain inside it answers.
-func (n *notes) keepPrivate() {
+// withhold keeps the runs from sharing their response.
+func (n *notes) withhold(why rules.Reason) {
 	for ; n != nil; n = n.outer {
 		n.mu.Lock()
-		n.private = true
+		n.withheld = why
 		n.mu.Unlock()
 	}
 }
 
 // read returns the distinct tags.
-func (n *notes) read() (tags []inval.Tag, private bool) {
+func (n *notes) read() (tags []inval.Tag, withheld rules.Reason) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	slices.Sort(n.tags)
 	n.tags = slices.Compact(n.tags)
-	return append(make([]inval.Tag, 0, len(n.tags)+1), n.tags...), n.private
+	return append(make([]inval.Tag, 0, len(n.tags)+1), n.tags...), n.withheld
 }

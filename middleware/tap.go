@@ -2,8 +2,10 @@ package middleware
 
 import (
 	"bufio"
+	"maps"
 	"net"
 	"net/http"
+	"strings"
 )
 
 // A tap is a ResponseWriter that gives a layer its say just before a response
@@ -16,8 +18,9 @@ type tap struct {
 	// that holds any must be ended with finish.
 	hold int
 
-	status   int  // the first final status; 101 after a hijack
-	conflict bool // a second and different status followed
+	status   int         // the first final status; 101 after a hijack
+	second   int         // a different one that followed
+	header   http.Header // as it stood when a held status was written
 	held     []byte
 	left     bool // the watcher has been told
 	finished bool // the handler has returned
@@ -38,7 +41,9 @@ func (t *tap) Unwrap() http.ResponseWriter { return t.client }
 func (t *tap) WriteHeader(status int) {
 	switch {
 	case t.status != 0:
-		t.conflict = t.conflict || status != t.status
+		if status != t.status {
+			t.second = status
+		}
 		if t.left {
 			t.client.WriteHeader(status) // a recorder further out must learn of it too
 		}
@@ -46,9 +51,12 @@ func (t *tap) WriteHeader(status int) {
 		t.client.WriteHeader(status)
 	default:
 		t.status = status
-		// Trailers are set after the body, and must not be taken for headers.
-		if t.hold == 0 || status == http.StatusSwitchingProtocols || len(t.Header()["Trailer"]) > 0 {
+		// Trailers are set after the body, and must not be taken for headers. A
+		// recoverer's 500 must reach a recorder while the panic can still be seen.
+		if t.hold == 0 || status == http.StatusSwitchingProtocols || status >= http.StatusInternalServerError || len(t.Header()["Trailer"]) > 0 {
 			_ = t.leave() // nothing is held, so nothing can fail
+		} else {
+			t.header = t.Header().Clone()
 		}
 	}
 }
@@ -75,12 +83,18 @@ func (t *tap) leave() (err error) {
 		return nil
 	}
 	t.left = true
+	if t.header != nil { // what the handler has set since then came too late, unless it is a trailer
+		maps.DeleteFunc(t.Header(), func(name string, _ []string) bool { return !strings.HasPrefix(name, http.TrailerPrefix) })
+		maps.Copy(t.Header(), t.header)
+	}
 	t.watcher.leaving(t)
 	t.client.WriteHeader(t.status)
 	if len(t.held) > 0 && !t.muted {
 		_, err = t.client.Write(t.held)
 	}
-	t.held = nil
+	if t.held = nil; t.second != 0 {
+		t.client.WriteHeader(t.second)
+	}
 	return err
 }
 

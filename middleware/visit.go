@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"context"
+	"net/http"
 	"sync"
 
 	"github.com/doorstep/doorstep/internal/tally"
@@ -102,10 +103,12 @@ func (v *visit) sentNotModified() {
 	v.notModified = true
 }
 
-func (v *visit) refused() bool {
+// refused reports whether a response with this status is our own refusal. A
+// handler may call its router, be refused there, and still succeed.
+func (v *visit) refused(status int) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.outcome == Refused
+	return v.outcome == Refused && status >= http.StatusBadRequest
 }
 
 func (v *visit) count() {

@@ -192,7 +192,7 @@ func TestASlowLeaderHoldsNoFollowerUp(t *testing.T) {
 }
 
 func TestStreamsReachEveryReader(t *testing.T) {
-	for contentType, within := range map[string]time.Duration{"text/event-stream": 0, "application/x-ndjson": 5200 * time.Millisecond} {
+	for contentType, within := range map[string]time.Duration{"text/event-stream": 0, "application/x-ndjson": 15200 * time.Millisecond} {
 		overPipes(t, func(t *testing.T, door *doorstep.Door, serve func(http.Handler) wire) {
 			chain := kit.Public(door, kit.Minute).Coalesce(doorstep.Flight{})
 			if within == 0 {

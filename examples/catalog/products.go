@@ -78,11 +78,11 @@ func (s *shop) putProduct(w http.ResponseWriter, r *http.Request) error {
 	if strings.TrimSpace(p.Name) == "" || p.Price < 0 {
 		return problem{http.StatusUnprocessableEntity, "A product needs a name, and a price of 0 or more cents."}
 	}
-	// Invalidate whatever the database says: an error can follow a commit.
-	defer s.invalidate(r.Context(), productTag(id), listingTag)
 	s.log.Info("query", "for", "saving a product", "id", id)
 	err = s.db.QueryRowContext(r.Context(),
 		`UPDATE products SET name = $1, price = $2 WHERE id = $3 RETURNING id`, p.Name, p.Price, id).Scan(&p.ID)
+	// Before answering, and whatever the database said: an error can follow a commit.
+	s.invalidate(r.Context(), productTag(id), listingTag)
 	if err != nil {
 		return err
 	}

@@ -38,6 +38,10 @@ func (m *Mark) Start(ticket uint64) {
 	m.phase = rand.N(DoubtPeriod / 2)
 }
 
+// Reached reports whether the response is known to reflect every invalidation up
+// to ticket. After a check that passed, only a doubt keeps it from that.
+func (m *Mark) Reached(ticket uint64) bool { return m.checked.Load() >= ticket }
+
 // A Log remembers the latest invalidation of recent tags. The zero value is
 // ready, and it is safe for concurrent use.
 type Log struct {

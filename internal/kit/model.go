@@ -160,8 +160,8 @@ func (m *Model) check(t *testing.T) {
 		for _, write := range m.writes[:read.writesBefore] {
 			if write.key == read.key && write.version > read.version &&
 				(write.node == read.node || read.at.After(m.Binding(write.at))) {
-				t.Errorf("seed %d: node %d read version %d of key %d, %v after node %d had invalidated it for version %d",
-					m.Seed, read.node, read.version, read.key, read.at.Sub(write.at), write.node, write.version)
+				t.Errorf("seed %d: node %d read version %d of key %d at %v, %v after node %d had invalidated it for version %d",
+					m.Seed, read.node, read.version, read.key, read.at, read.at.Sub(write.at), write.node, write.version)
 				return
 			}
 		}

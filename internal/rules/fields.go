@@ -44,12 +44,18 @@ func Update(stored, notModified http.Header) {
 
 // Merge adds a header that was set inside the chain to h, which holds what
 // outer middleware set for this request. Outer values stand, except that lists
-// are joined and only the handler can describe its own body.
+// are joined, only the handler can describe its own body, and an outer default
+// cannot make a private response public.
 func Merge(h http.Header, name string, values []string) {
 	outer, taken := h[name]
 	switch {
 	case !taken, strings.HasPrefix(name, "Content-"), name == "Etag", name == "Last-Modified", name == "Location":
 		h[name] = values
+	case name == "Cache-Control":
+		c := ParseControl(values)
+		if (c.Private || c.NoStore || c.NoCache || c.MaxAge == 0 || c.Malformed) && !ParseControl(outer).NoStore {
+			h[name] = values
+		}
 	case name == "Vary":
 		h[name] = []string{MergeVary(outer, values)}
 	case name == "Set-Cookie", name == "Link", name == "Server-Timing", name == "Cache-Status":

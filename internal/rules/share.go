@@ -21,6 +21,7 @@ const (
 	Malformed   Reason = "malformed-header"
 	TooLarge    Reason = "body-limit"
 	TooManyTags Reason = "tag-limit"
+	Broken      Reason = "broken" // the exception: a failure, though its status hides that
 )
 
 // unshareable is the one rule for both storing a response and handing it to

@@ -46,6 +46,8 @@ type Entry struct {
 	Response
 	Mark    inval.Mark
 	Backoff Backoff
+	// Began is when the run that made it began, as far as this node knows.
+	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
 	Route *tally.Route
 	// Asked holds, in a dry run, a hash of each header of the request that made it.
@@ -58,7 +60,7 @@ type Entry struct {
 
 // NewEntry returns an entry for res, which a run with the given ticket made.
 func NewEntry(res Response, ticket uint64, route *tally.Route) *Entry {
-	e := &Entry{Response: res, Route: route, plain: true}
+	e := &Entry{Response: res, Began: res.Born, Route: route, plain: true}
 	e.Mark.Start(ticket)
 	for _, f := range res.Fields {
 		e.lines += len(f.Values)
@@ -103,7 +105,7 @@ func (r *Response) Header() http.Header {
 
 // Sizes of the structures around an entry's bytes, allocator rounding included.
 const (
-	entryOverhead = 352
+	entryOverhead = 384
 	fieldOverhead = 56
 	valueOverhead = 24
 )

@@ -92,10 +92,14 @@ func (x *index) update(key string, change func(old *slot) *slot) {
 		if !found || old.key != key {
 			old = nil
 		}
-		if s := change(old); s != nil {
+		switch s := change(old); s {
+		case old:
+			return nil, otter.CancelOp
+		case nil:
+			return nil, otter.InvalidateOp
+		default:
 			return s, otter.WriteOp
 		}
-		return nil, otter.InvalidateOp
 	})
 }
 

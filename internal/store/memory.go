@@ -91,6 +91,8 @@ type Change struct {
 	// Request is the header of the request that was answered. The entries that
 	// it selects are outdated. With nil, only Entry's own variant is.
 	Request http.Header
+	// Began is when its run began. The entry of a run that began later stays, and nothing changes.
+	Began time.Time
 	// Entry is to be stored, unless it is nil.
 	Entry *Entry
 	// Solo starts a [SoloPeriod] for the key; otherwise it ends one.
@@ -104,6 +106,9 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		return false // and it outdates nothing: what is there may be newer
 	}
 	m.index.update(key, func(old *slot) *slot {
+		if old != nil && m.overtaken(old.entries, c) {
+			return old
+		}
 		s := &slot{key: key}
 		if old != nil {
 			s.entries = m.survivors(old.entries, c)
@@ -122,6 +127,12 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		return s
 	})
 	return stored
+}
+
+func (m *Memory) overtaken(entries []*Entry, c Change) bool {
+	return !c.Began.IsZero() && slices.ContainsFunc(entries, func(e *Entry) bool {
+		return e.Began.After(c.Began) && e.Matches(c.Request) && m.Log.Check(&e.Mark, e.Tags) == inval.Valid
+	})
 }
 
 func (m *Memory) survivors(entries []*Entry, c Change) []*Entry {

@@ -82,7 +82,7 @@ func (e *Entry) mergeHeader(h http.Header, values, status []string) {
 	encodedOutside := len(h["Content-Encoding"]) > 0
 	for i, f := range e.Fields {
 		n := copy(values, f.Values)
-		if own := values[:n:n]; i < e.Own || fitsOuter(h, f.Name, own, encodedOutside) {
+		if own := values[:n:n]; i < e.Own || FitsOuter(h, f.Name, own, encodedOutside) {
 			rules.Merge(h, f.Name, own)
 		}
 		values = values[n:]
@@ -90,9 +90,9 @@ func (e *Entry) mergeHeader(h http.Header, values, status []string) {
 	rules.Merge(h, "Cache-Status", status)
 }
 
-// fitsOuter adapts a header that we added to what outer middleware has set in
+// FitsOuter adapts a header that we added to what outer middleware has set in
 // h, and reports whether it still applies.
-func fitsOuter(h http.Header, name string, values []string, encodedOutside bool) bool {
+func FitsOuter(h http.Header, name string, values []string, encodedOutside bool) bool {
 	switch name {
 	case "Content-Type": // only sniffed
 		_, set := h[name]
@@ -103,6 +103,7 @@ func fitsOuter(h http.Header, name string, values []string, encodedOutside bool)
 		if len(h["Set-Cookie"]) > 0 && len(values) > 0 {
 			values[0] = PrivateControl
 		}
+		return len(h[name]) == 0
 	}
 	return true
 }
