@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -15,17 +16,22 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/redisstore"
 )
 
 type options struct {
-	listen, sqlite string
+	listen, sqlite, redis string
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
 	flag.StringVar(&o.sqlite, "sqlite", ":memory:", "the SQLite `file`")
+	flag.StringVar(&o.redis, "redis", "", "join a fleet through this Redis `URL`; the nodes must share their database too")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -45,7 +51,18 @@ func run(ctx context.Context, o options, log *slog.Logger) error {
 	}
 	defer db.Close()
 
-	door, err := doorstep.New(doorstep.Config{Logger: log})
+	config := doorstep.Config{Logger: log}
+	if o.redis != "" {
+		redisOptions, err := redis.ParseURL(o.redis)
+		if err != nil {
+			return errors.New("-redis needs a URL such as redis://127.0.0.1:6379") // err may quote a password
+		}
+		logging.Disable() // go-redis would log each failed dial; doorstep logs an outage once
+		client := redis.NewClient(redisOptions)
+		defer client.Close()
+		config.Shared = redisstore.New(client, "catalog")
+	}
+	door, err := doorstep.New(config)
 	if err != nil {
 		return err
 	}

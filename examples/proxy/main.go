@@ -18,7 +18,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/redisstore"
 )
 
 type options struct {
@@ -27,6 +31,7 @@ type options struct {
 	policy      doorstep.Policy
 	rate        doorstep.Rate
 	maxInFlight int
+	redis       *redis.Options
 }
 
 func main() {
@@ -46,8 +51,15 @@ func parse(args []string) (o options, err error) {
 	flags.Float64Var(&o.rate.PerSecond, "rate", 0, "requests a second to the origin (default: no limit)")
 	flags.IntVar(&o.rate.Burst, "burst", 0, "the burst that -rate allows (default: one second's worth)")
 	flags.IntVar(&o.maxInFlight, "max-in-flight", 0, "requests at the origin at once (default: no limit)")
+	redisURL := flags.String("redis", "", "join the other proxies of this origin through this Redis `URL`, and share -rate with them")
 	_ = flags.Parse(args) // exits on an error
 
+	if *redisURL != "" {
+		if o.redis, err = redis.ParseURL(*redisURL); err != nil {
+			return o, errors.New("-redis needs a URL such as redis://127.0.0.1:6379") // err may quote a password
+		}
+		o.rate.Fleet = true
+	}
 	o.origin, err = url.Parse(*origin)
 	switch {
 	case err != nil || o.origin.Host == "" || o.origin.Scheme != "http" && o.origin.Scheme != "https":
@@ -67,7 +79,15 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	door, err := doorstep.New(doorstep.Config{})
+	var config doorstep.Config
+	if o.redis != nil {
+		logging.Disable() // go-redis would log each failed dial; doorstep logs an outage once
+		client := redis.NewClient(o.redis)
+		defer client.Close()
+		// The origin is in the namespace, so that proxies of different origins can share one Redis.
+		config.Shared = redisstore.New(client, "proxy:"+o.origin.Scheme+"://"+o.origin.Host+o.origin.EscapedPath())
+	}
+	door, err := doorstep.New(config)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func TestFlagsBuildTheChain(t *testing.T) {
 }
 
 func TestABadFlagIsNamed(t *testing.T) {
-	for _, flags := range []string{"-origin localhost:3000", "-burst 5", "-ttl -1s", "-max-in-flight -1"} {
+	for _, flags := range []string{"-origin localhost:3000", "-burst 5", "-ttl -1s", "-max-in-flight -1", "-redis localhost"} {
 		args := strings.Fields(flags)
 		if _, err := parse(append([]string{"-origin", "http://127.0.0.1:1"}, args...)); err == nil || !strings.Contains(err.Error(), args[0]) {
 			t.Errorf("%s: got error %v", flags, err)

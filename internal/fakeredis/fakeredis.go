@@ -1,0 +1,184 @@
+// Package fakeredis is a Redis in memory that can be made to fail. It uses no
+// socket, so it runs on a synctest bubble's clock.
+package fakeredis
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	liveDB = iota
+	snapshotDB
+)
+
+// A Server is miniredis, with a run_id that changes on each restart.
+type Server struct {
+	tb   testing.TB
+	mini *miniredis.Miniredis
+
+	mu      sync.Mutex // guards the fields below
+	conns   []net.Conn
+	cut     bool
+	killed  bool
+	muted   bool
+	thawed  chan struct{} // non-nil while frozen
+	restart int
+}
+
+// New returns a Server that ends with the test.
+func New(tb testing.TB) *Server {
+	s := &Server{tb: tb, mini: miniredis.NewMiniRedis()}
+	s.mini.ClockTTL(true)
+	if _, err := s.dial(context.Background(), "", ""); err != nil { // which starts it
+		tb.Fatal(err)
+	}
+	s.mini.Server().SetPreHook(s.intercept)
+	tb.Cleanup(func() {
+		s.Kill()
+		s.mini.Close()
+		if inBubble() {
+			time.Sleep(2 * time.Second) // a client that failed to dial sleeps once more before it gives up
+		}
+	})
+	return s
+}
+
+// inBubble relies on synctest's clock starting in 2000.
+func inBubble() bool { return time.Now().Year() < 2020 }
+
+// Client returns a client with go-redis's defaults, which is closed with the test.
+func (s *Server) Client() redis.UniversalClient {
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: s.dial})
+	s.tb.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (s *Server) dial(context.Context, string, string) (net.Conn, error) {
+	s.mu.Lock()
+	cut := s.cut
+	s.mu.Unlock()
+	if cut {
+		return nil, &net.OpError{Op: "dial", Net: "pipe", Err: syscall.ECONNREFUSED}
+	}
+	conn, err := s.mini.Dial()
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conns = append(s.conns, conn); s.cut {
+		_ = conn.Close()
+	}
+	return conn, nil
+}
+
+func (s *Server) intercept(peer *server.Peer, command string, _ ...string) (answered bool) {
+	s.mu.Lock()
+	thawed, muted, restart := s.thawed, s.muted, s.restart
+	s.mu.Unlock()
+	switch command {
+	case "INFO":
+		peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%040x\r\n", restart))
+		return true
+	case "PUBLISH":
+		if muted {
+			peer.WriteInt(0)
+		}
+		return muted
+	case "EVAL", "EVALSHA", "HELLO", "PING", "SUBSCRIBE": // never from inside a script, which must not stop half-way
+		if thawed != nil {
+			<-thawed
+		}
+	}
+	return false
+}
+
+// Freeze makes commands wait, as SIGSTOP does. They run on Mend.
+func (s *Server) Freeze() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.thawed == nil {
+		s.thawed = make(chan struct{})
+	}
+}
+
+// Cut closes all connections and refuses new ones. The data stays.
+func (s *Server) Cut() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cut = true
+	for _, conn := range s.conns {
+		_ = conn.Close()
+	}
+	s.conns = nil
+	s.thaw()
+}
+
+// Kill is Cut, but Mend will restart from the last Save, or empty.
+func (s *Server) Kill() {
+	s.Cut()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.killed = true
+}
+
+// Save takes a snapshot.
+func (s *Server) Save() { s.copyAll(liveDB, snapshotDB) }
+
+// Mute drops every pub/sub message from now on.
+func (s *Server) Mute() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.muted = true
+}
+
+// Mend undoes Freeze, Cut and Kill.
+func (s *Server) Mend() {
+	s.mu.Lock()
+	killed := s.killed
+	s.mu.Unlock()
+	if killed {
+		s.copyAll(snapshotDB, liveDB)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if killed {
+		s.restart++
+	}
+	s.cut, s.killed = false, false
+	s.thaw()
+}
+
+func (s *Server) thaw() {
+	if s.thawed != nil {
+		close(s.thawed)
+		s.thawed = nil
+	}
+}
+
+// copyAll is a script so that it is atomic, and so that it copies and does not alias.
+func (s *Server) copyAll(from, to int) {
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: func(context.Context, string, string) (net.Conn, error) { return s.mini.Dial() }})
+	defer client.Close()
+	err := client.Eval(context.Background(), `
+		redis.call('SELECT', ARGV[2])
+		redis.call('FLUSHDB')
+		redis.call('SELECT', ARGV[1])
+		for _, key in ipairs(redis.call('KEYS', '*')) do
+			redis.call('COPY', key, key, 'DB', ARGV[2])
+		end
+		return 1`, nil, from, to).Err()
+	if err != nil {
+		s.tb.Error(err)
+	}
+}

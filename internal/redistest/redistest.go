@@ -1,0 +1,153 @@
+// Package redistest runs one test against both a Redis in memory and real
+// servers, which it starts on loopback if redis-server is on PATH.
+package redistest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/doorstep/doorstep/internal/fakeredis"
+)
+
+// RequireVariable names the environment variable that turns a skip for want of a server into a failure.
+const RequireVariable = "DOORSTEP_REQUIRE_SERVERS"
+
+// A Server is a Redis that can be made to fail, as [fakeredis.Server] describes.
+type Server interface {
+	Client() redis.UniversalClient
+	Freeze()
+	Kill()
+	Save()
+	Mend()
+}
+
+// An Env is a test's Redis.
+type Env struct {
+	Server
+	// Real reports a real server, on the real clock.
+	Real bool
+	tb   testing.TB
+}
+
+// Fake runs test in a bubble, against a Redis in memory.
+func Fake(t *testing.T, test func(*testing.T, Env)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { test(t, Env{Server: fakeredis.New(t), tb: t}) })
+}
+
+// Each runs test against a Redis in memory and against one real server.
+func Each(t *testing.T, test func(*testing.T, Env)) {
+	t.Run("miniredis", func(t *testing.T) { Fake(t, test) })
+	t.Run("redis-server", func(t *testing.T) { test(t, Single(t)) })
+}
+
+// Within fails the test unless ok comes to hold within d. On the real clock it
+// waits far longer, since a busy machine must not fail a test.
+func (e Env) Within(d time.Duration, what string, ok func() bool) {
+	e.tb.Helper()
+	if e.Real {
+		d += 30 * time.Second
+	}
+	for deadline := time.Now().Add(d); !ok(); time.Sleep(10 * time.Millisecond) {
+		if !time.Now().Before(deadline) {
+			e.tb.Fatalf("not within %v: %s", d, what)
+		}
+	}
+}
+
+type deployment struct {
+	tb      testing.TB
+	victim  *Process // the one that faults hit
+	connect func() redis.UniversalClient
+}
+
+func (d deployment) env() Env { return Env{Server: d, Real: true, tb: d.tb} }
+
+func (d deployment) Client() redis.UniversalClient {
+	client := d.connect()
+	d.tb.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (d deployment) Freeze() { check(d.tb, d.victim.Freeze()) }
+func (d deployment) Kill()   { d.victim.Kill() }
+func (d deployment) Mend()   { check(d.tb, d.victim.Mend()) }
+func (d deployment) Save()   { do(d.tb, d.victim, "SAVE") }
+
+func check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func do(tb testing.TB, p *Process, command string) string {
+	tb.Helper()
+	reply, err := p.Do(command)
+	check(tb, err)
+	return reply
+}
+
+func start(tb testing.TB, config ...string) *Process {
+	tb.Helper()
+	if _, err := exec.LookPath("redis-server"); err != nil {
+		if os.Getenv(RequireVariable) != "" {
+			tb.Fatal(err)
+		}
+		tb.Skip(err)
+	}
+	p, err := Start(tb.TempDir(), config...)
+	check(tb, err)
+	tb.Cleanup(p.Kill)
+	return p
+}
+
+// Single starts one server.
+func Single(tb testing.TB) Env {
+	p := start(tb)
+	return deployment{tb, p, func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: p.Addr()}) }}.env()
+}
+
+// Sentinel starts a master, a replica and a Sentinel. Kill causes a failover.
+func Sentinel(tb testing.TB) Env {
+	master := start(tb, "repl-diskless-sync-delay 0")
+	replica := start(tb, fmt.Sprint("replicaof 127.0.0.1 ", master.Port))
+	env := Env{Real: true, tb: tb}
+	env.Within(0, "the replica is in sync", func() bool { return strings.Contains(do(tb, replica, "INFO"), "master_link_status:up") })
+	sentinel := start(tb, fmt.Sprint("sentinel monitor m 127.0.0.1 ", master.Port, " 1"),
+		"sentinel down-after-milliseconds m 1000", "sentinel failover-timeout m 3000")
+	env.Within(0, "the Sentinel knows the replica", func() bool {
+		return strings.Contains(do(tb, sentinel, "SENTINEL REPLICAS m"), "master-link-status:ok")
+	})
+	return deployment{tb, master, func() redis.UniversalClient {
+		return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: []string{sentinel.Addr()}})
+	}}.env()
+}
+
+// Cluster starts three masters. Faults hit the first.
+func Cluster(tb testing.TB) Env {
+	var masters []*Process
+	var addrs []string
+	for _, slots := range []string{"0 5460", "5461 10922", "10923 16383"} {
+		bus, err := FreePort()
+		check(tb, err)
+		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus), "cluster-announce-ip 127.0.0.1")
+		do(tb, p, "CLUSTER ADDSLOTSRANGE "+slots)
+		for _, other := range masters {
+			do(tb, other, fmt.Sprint("CLUSTER MEET 127.0.0.1 ", p.Port, " ", bus))
+		}
+		masters, addrs = append(masters, p), append(addrs, p.Addr())
+	}
+	env := deployment{tb, masters[0], func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}) }}.env()
+	for _, p := range masters {
+		env.Within(0, "the cluster forms", func() bool { return strings.Contains(do(tb, p, "CLUSTER INFO"), "cluster_state:ok") })
+	}
+	return env
+}

@@ -1,0 +1,11 @@
+//go:build !unix
+
+package redistest
+
+import "syscall"
+
+// There are no such signals here, so sending them fails.
+const (
+	stopSignal     = syscall.Signal(0)
+	continueSignal = syscall.Signal(0)
+)

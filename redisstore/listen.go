@@ -1,0 +1,54 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+)
+
+const (
+	// quietPeriod is how long the subscription may be silent before it is
+	// pinged, and how long the ping may go unanswered.
+	quietPeriod = 2 * time.Second
+	// resubscribeDelay is the pause after a subscription has failed.
+	resubscribeDelay = 500 * time.Millisecond
+)
+
+func (c *conn) channel() string { return c.prefix + "wake" }
+
+// listen wakes the log whenever a node has added to it. Messages carry nothing,
+// and losing one costs only time.
+func (c *conn) listen() {
+	for {
+		if !c.BreakerOpen() {
+			c.subscribe()
+		}
+		select {
+		case <-c.life.Done():
+			return
+		case <-time.After(resubscribeDelay):
+		}
+	}
+}
+
+// subscribe returns when the subscription has failed. go-redis's own loop would
+// hide that, and never notice a server that has frozen.
+func (c *conn) subscribe() {
+	sub := c.client.Subscribe(c.life, c.channel())
+	defer sub.Close()
+	// A context does not interrupt receiving.
+	defer context.AfterFunc(c.life, func() { _ = sub.Close() })()
+	for pinged := false; ; {
+		_, err := sub.ReceiveTimeout(c.life, quietPeriod)
+		switch {
+		case err == nil:
+			c.log.wake()
+			pinged = false
+		case pinged || !errors.Is(err, os.ErrDeadlineExceeded) || sub.Ping(c.life) != nil:
+			return
+		default:
+			pinged = true
+		}
+	}
+}

@@ -1,0 +1,48 @@
+-- Appends a node's invalidations to the log, and returns those that it has not seen.
+--
+-- The log is one sorted set, so it is evicted or restored only as a whole:
+--   score -1   "epoch:<epoch>:<run_id of the server that began it>"
+--   score f    "floor": numbers up to f have been forgotten
+--   score > f  a tag, with the number of its latest invalidation
+local log = KEYS[1]
+local known, cursor, unused, channel = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local capacity, page, lifetime = tonumber(ARGV[5]), ARGV[6], tonumber(ARGV[7])
+
+local info = redis.pcall('INFO', 'server')
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+
+local first = redis.pcall('ZRANGE', log, 0, 0)
+local epoch, began = string.match(type(first) == 'table' and first[1] or '', '^epoch:(%x+):(%x*)$')
+local floor = epoch and redis.call('ZSCORE', log, 'floor')
+local latest = floor and tonumber(redis.call('ZREVRANGE', log, 0, 0, 'WITHSCORES')[2])
+
+-- A restart or a failover may have undone invalidations, and brought back their entries.
+if not latest or began ~= server or (epoch == known and latest < cursor) then
+  epoch, floor, latest = unused, '0', 0
+  redis.call('DEL', log)
+  redis.call('ZADD', log, -1, 'epoch:' .. epoch .. ':' .. server, 0, 'floor')
+end
+if redis.call('PTTL', log) < lifetime / 2 then
+  redis.call('PEXPIRE', log, ARGV[7])
+end
+
+if #ARGV > 7 then
+  for i = 8, #ARGV do
+    latest = latest + 1
+    redis.call('ZADD', log, string.format('%.0f', latest), ARGV[i])
+  end
+  local excess = redis.call('ZCARD', log) - 2 - capacity
+  if excess > 0 then
+    floor = redis.call('ZRANGE', log, excess + 1, excess + 1, 'WITHSCORES')[2]
+    redis.call('ZREMRANGEBYRANK', log, 2, excess + 1)
+    redis.call('ZADD', log, floor, 'floor')
+  end
+  redis.pcall('PUBLISH', channel, '') -- only a hint: nodes poll as well
+end
+
+local from = math.max(epoch == known and cursor or 0, tonumber(floor))
+local reply = redis.call('ZRANGEBYSCORE', log, string.format('(%.0f', from), '+inf', 'WITHSCORES', 'LIMIT', 0, page)
+table.insert(reply, epoch)
+table.insert(reply, floor)
+table.insert(reply, string.format('%.0f', latest))
+return reply

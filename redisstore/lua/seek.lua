@@ -1,0 +1,18 @@
+-- Returns the entry, unless it is the one that the node has rejected. Then it
+-- takes the lease, or says who has it.
+local entry, lease = KEYS[1], KEYS[2]
+local rejected, last, token, lifetime = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+
+local id = redis.pcall('GETRANGE', entry, 0, last)
+if type(id) == 'string' and id ~= '' and id ~= rejected then
+  return {'entry', redis.call('GET', entry), string.format('%.0f', redis.call('PTTL', entry))}
+end
+if token == '' then
+  return {'none'}
+end
+local holder = redis.call('GET', lease)
+if holder then
+  return {'held', holder}
+end
+redis.call('SET', lease, token, 'PX', lifetime)
+return {'granted'}

@@ -1,0 +1,400 @@
+package redisstore_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/fakeredis"
+	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/redistest"
+)
+
+const defaultTimeout = 150 * time.Millisecond
+
+func (n *node) logged(text string) int { return strings.Count(n.log.String(), text) }
+
+func awaitBreakers(env redistest.Env, d time.Duration, state string, nodes ...*node) {
+	env.Within(d, "the breakers are "+state, func() bool {
+		for _, n := range nodes {
+			if n.logged("breaker is "+state) == 0 {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// A load is clients that read warm keys, read cold keys and write, until it is stopped.
+type load struct {
+	t             *testing.T
+	env           redistest.Env
+	inFlight      [3]atomic.Int64
+	warmRuns      atomic.Int64
+	cold          atomic.Int64
+	open, stopped atomic.Bool // the breakers are open; the test is over
+	recovered     atomic.Bool
+	whileOpen     atomic.Int64
+}
+
+const (
+	warmKeys = 20
+	ceiling  = 4
+	work     = 5 * time.Millisecond
+)
+
+func (l *load) origin(node int) http.HandlerFunc {
+	return func(_ http.ResponseWriter, r *http.Request) {
+		if l.inFlight[node].Add(1) > ceiling {
+			l.t.Error("the ceiling was exceeded")
+		}
+		defer l.inFlight[node].Add(-1)
+		if strings.HasPrefix(r.URL.Path, "/warm") {
+			l.warmRuns.Add(1)
+		}
+		time.Sleep(work)
+	}
+}
+
+func (l *load) client(h http.Handler, rng *rand.Rand) {
+	for ; !l.stopped.Load(); time.Sleep(time.Duration(5+rng.IntN(20)) * time.Millisecond) {
+		warm := kit.Get(h, fmt.Sprint("/warm", rng.IntN(warmKeys)))
+		if warm.Code != 200 || !l.env.Real && warm.Took != 0 {
+			l.t.Errorf("a warm key got %d after %v", warm.Code, warm.Took)
+			return
+		}
+		if l.recovered.Load() && rng.IntN(20) > 0 {
+			continue // miniredis is slow to run scripts
+		}
+		var calls atomic.Int64
+		r := kit.Request([]string{"GET", "PUT"}[rng.IntN(2)], fmt.Sprint("/cold", l.cold.Add(1)))
+		open := l.open.Load()
+		reply := kit.Do(h, r.WithContext(context.WithValue(r.Context(), counterKey{}, &calls)))
+		limit := work + defaultTimeout
+		if open = open && l.open.Load(); open {
+			limit = work
+			l.whileOpen.Add(1)
+		}
+		if reply.Code != 200 && reply.Code != 503 || open && calls.Load() > 0 || !l.env.Real && reply.Took > limit {
+			l.t.Errorf("%s got %d after %v and %d calls; breaker open: %v", r.Method, reply.Code, reply.Took, calls.Load(), open)
+			return
+		}
+	}
+}
+
+func TestLosingRedisUnderLoad(t *testing.T) {
+	for name, fault := range map[string]func(redistest.Server){"frozen": redistest.Server.Freeze, "killed, then empty": redistest.Server.Kill} {
+		t.Run(name, func(t *testing.T) {
+			redistest.Each(t, func(t *testing.T, env redistest.Env) {
+				l := &load{t: t, env: env}
+				var nodes []*node
+				var wg sync.WaitGroup
+				defer wg.Wait()
+				defer l.stopped.Store(true)
+				var h []http.Handler
+				for i := range 3 {
+					nodes = append(nodes, join(t, env, "shop"))
+					h = append(h, cached(nodes[i].Door).Limit(doorstep.Rate{PerSecond: 1e5, Fleet: true}).Ceiling(ceiling).Handler(l.origin(i)))
+					for key := range warmKeys {
+						kit.Get(h[i], fmt.Sprint("/warm", key)).WantStatus(t, 200)
+					}
+				}
+				for i := range uint64(3 * (ceiling - 1)) { // leaving room for refreshes
+					wg.Go(func() { l.client(h[i%3], rand.New(rand.NewPCG(1, i))) })
+				}
+				time.Sleep(300 * time.Millisecond)
+
+				fault(env)
+				awaitBreakers(env, time.Second, "open", nodes...)
+				l.open.Store(true)
+				env.Within(time.Minute, "requests are served alone", func() bool { return l.whileOpen.Load() > 500 })
+				l.open.Store(false)
+				env.Mend()
+				awaitBreakers(env, 3*time.Second, "closed", nodes...)
+				l.recovered.Store(true)
+
+				// A new epoch refreshes each warm key: spread over seconds, and about once for the fleet.
+				time.Sleep(500 * time.Millisecond)
+				if runs := l.warmRuns.Load() - warmKeys; runs > warmKeys*3/4 && !env.Real {
+					t.Errorf("recovery ran %d of %d warm keys at once", runs, warmKeys)
+				}
+				if !env.Real {
+					time.Sleep(inval.DoubtPeriod)
+				}
+				if runs := l.warmRuns.Load() - warmKeys; runs > warmKeys*3/2 && !env.Real || runs > 3*warmKeys {
+					t.Errorf("recovery cost %d runs for %d warm keys", runs, warmKeys)
+				}
+				for _, n := range nodes {
+					if n.logged("\n") != 2 {
+						t.Errorf("want one line for the opening and one for the closing, got:\n%s", &n.log)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestStartUpNeedsNoRedis(t *testing.T) {
+	for _, fault := range []func(redistest.Server){redistest.Server.Kill, redistest.Server.Freeze} {
+		redistest.Each(t, func(t *testing.T, env redistest.Env) {
+			fault(env)
+			origin := newSource()
+			nodes, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
+				return cached(d).Limit(doorstep.Rate{PerSecond: 99, Fleet: true})
+			}, origin)
+			for _, h := range h {
+				if reply := kit.Get(h, "/"); reply.Code != 200 || !env.Real && reply.Took > defaultTimeout {
+					t.Errorf("got %d after %v", reply.Code, reply.Took)
+				}
+			}
+			origin.version.Add(1)
+			if nodes[0].Invalidate(t.Context(), "t") == nil {
+				t.Error("Invalidate reported no error")
+			}
+			kit.Get(h[0], "/").Want(t, 200, "v1")
+			env.Mend()
+			origin.reaches(env, 3*time.Second, h[:]...)
+		})
+	}
+}
+
+func TestAnInvalidationSurvives(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, after func(*testing.T, redistest.Env)
+	}{
+		"a freeze": {
+			func(_ *testing.T, env redistest.Env) { env.Freeze() },
+			func(_ *testing.T, env redistest.Env) { time.Sleep(time.Second); env.Mend() },
+		},
+		"an outage that ends in an old snapshot": {
+			func(_ *testing.T, env redistest.Env) { env.Save(); env.Kill() },
+			func(_ *testing.T, env redistest.Env) { time.Sleep(time.Second); env.Mend() },
+		},
+		"a restart from an old snapshot": {
+			func(_ *testing.T, env redistest.Env) { env.Save() },
+			func(_ *testing.T, env redistest.Env) { env.Kill(); env.Mend() },
+		},
+		"FLUSHALL": {
+			func(*testing.T, redistest.Env) {},
+			func(t *testing.T, env redistest.Env) { env.Client().FlushAll(t.Context()) },
+		},
+		"eviction of the log": {
+			func(*testing.T, redistest.Env) {},
+			func(t *testing.T, env redistest.Env) { env.Client().Del(t.Context(), "shop:1:log") },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			redistest.Each(t, func(t *testing.T, env redistest.Env) {
+				loseMessages(t, env)
+				origin := newSource()
+				nodes, h := fleet(t, env, cached, origin)
+				origin.reaches(env, 0, h[:]...)
+				awaitEntry(t, env)
+				c.before(t, env)
+				origin.version.Add(1)
+				_ = nodes[0].Invalidate(t.Context(), "t") // which fails in an outage
+				c.after(t, env)
+				kit.Get(h[0], "/").Want(t, 200, "v1")
+				origin.reaches(env, 3*time.Second, h[:]...)
+				kit.Get(cached(join(t, env, "shop").Door).Handler(origin), "/").Want(t, 200, "v1")
+			})
+		})
+	}
+}
+
+// loseMessages leaves the nodes only their polling.
+func loseMessages(t *testing.T, env redistest.Env) {
+	if fake, ok := env.Server.(*fakeredis.Server); ok {
+		fake.Mute()
+	} else if err := env.Client().Do(t.Context(), "ACL", "SETUSER", "default", "-publish").Err(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestALostMessageCostsAtMostASecond(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		loseMessages(t, env)
+		origin := newSource()
+		nodes, h := fleet(t, env, cached, origin)
+		origin.reaches(env, 0, h[:]...)
+		origin.version.Add(1)
+		kit.Do(nodes[0].Chain().Handler(origin), kit.Request("PUT", "/")).WantStatus(t, 200)
+		origin.reaches(env, time.Second, h[:]...)
+	})
+}
+
+// Here nobody is left to send the invalidation again, so only the new epoch helps.
+func TestAnOldSnapshotBringsNoEntryBack(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		loseMessages(t, env)
+		origin := newSource()
+		nodes, h := fleet(t, env, cached, origin)
+		origin.reaches(env, 0, h[:]...)
+		awaitEntry(t, env)
+		env.Save()
+		origin.version.Add(1)
+		if err := nodes[0].Invalidate(t.Context(), "t"); err != nil {
+			t.Fatal(err)
+		}
+		_ = nodes[0].Close()
+		env.Kill()
+		env.Mend()
+		kit.Get(cached(join(t, env, "shop").Door).Handler(origin), "/").Want(t, 200, "v1")
+		origin.reaches(env, inval.DoubtPeriod, h[1:]...)
+	})
+}
+
+func TestMoreInvalidationsThanTheLogHolds(t *testing.T) {
+	env := redistest.Single(t) // miniredis sorts the whole set on every call
+	origin := newSource()
+	nodes, h := fleet(t, env, cached, origin)
+	origin.reaches(env, 0, h[:]...)
+	origin.version.Add(1)
+	_ = nodes[0].Invalidate(t.Context(), "t")
+	for _, n := range nodes {
+		_ = n.Close()
+	}
+	writer := join(t, env, "shop")
+	for batch := range inval.Capacity/1000 + 5 {
+		var tags []string
+		for i := range 1000 {
+			tags = append(tags, fmt.Sprint(batch, "/", i))
+		}
+		if err := writer.Invalidate(t.Context(), tags...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if size := env.Client().ZCard(t.Context(), "shop:1:log").Val(); size != inval.Capacity+2 {
+		t.Errorf("the log has %d members", size)
+	}
+	late := join(t, env, "shop")
+	env.Within(0, "the new node has read the log", func() bool { return late.Invalidate(t.Context(), "other") == nil })
+	kit.Get(cached(late.Door).Handler(origin), "/").Want(t, 200, "v1")
+}
+
+func TestAClientThatLeavesIsNoFailure(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		n := join(t, env, "shop")
+		h := cached(n.Door).Limit(doorstep.Rate{PerSecond: 1000, Fleet: true}).Handler(kit.Numbered(0))
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		for i := range 20 {
+			kit.Do(h, kit.Request([]string{"GET", "PUT"}[i%2], fmt.Sprint("/", i)).WithContext(ctx))
+		}
+		if err := n.Invalidate(ctx, "t"); err != nil || n.log.String() != "" || n.calls.Load() < 20 {
+			t.Errorf("error %v after %d calls, log %q", err, n.calls.Load(), &n.log)
+		}
+	})
+}
+
+func TestWritingToRedisDelaysNoResponse(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		h := cached(join(t, env, "shop").Door).Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { env.Freeze() }))
+		if reply := kit.Get(h, "/"); reply.Took != 0 {
+			t.Errorf("took %v", reply.Took)
+		}
+		env.Mend()
+	})
+}
+
+func TestASentinelFailover(t *testing.T) {
+	env := redistest.Sentinel(t)
+	origin := newSource()
+	nodes, h := fleet(t, env, cached, origin)
+	origin.reaches(env, 0, h[:]...)
+	env.Kill()
+	origin.version.Add(1)
+	_ = nodes[0].Invalidate(t.Context(), "t") // there is no master
+	origin.reaches(env, 0, h[:]...)
+	for _, n := range nodes {
+		env.Within(0, "the node finds the new master", func() bool { return n.Invalidate(t.Context(), "other") == nil })
+	}
+	before := origin.Runs()
+	kit.Herd(300, func(i int) kit.Reply { return kit.Get(h[i%3], "/cold") })
+	origin.WantRuns(t, before+1)
+}
+
+// An outage is when invalidations cannot cross between nodes.
+type outage struct{ from, to time.Time }
+
+func TestModelOfInvalidationInAFleet(t *testing.T) {
+	run := func(t *testing.T, env redistest.Env, seed uint64, steps int) {
+		var outages []outage
+		model := &kit.Model{Seed: seed, Steps: steps}
+		for range 3 {
+			model.Doors = append(model.Doors, join(t, env, "shop").Door)
+		}
+		over, calm := make(chan struct{}), make(chan struct{})
+		go func() {
+			defer close(calm)
+			outages = causeFaults(t, env, rand.New(rand.NewPCG(seed, 99)), over)
+		}()
+		stop := sync.OnceFunc(func() { close(over); <-calm })
+		defer stop()
+		model.Binding = func(finished time.Time) time.Time {
+			stop()
+			lag, recovery := time.Second, 3*time.Second
+			if env.Real {
+				lag, recovery = 3*lag, 3*recovery
+			}
+			binding := finished.Add(lag)
+			for _, o := range outages {
+				if o.from.Before(binding) && o.to.Add(recovery).After(binding) {
+					binding = o.to.Add(recovery)
+				}
+			}
+			return binding
+		}
+		if model.Run(t); t.Failed() {
+			for _, o := range outages {
+				t.Log("an outage from", o.from, "to", o.to)
+			}
+		}
+	}
+	for seed := range uint64(12) {
+		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+			if seed%2 == 0 {
+				loseMessages(t, env)
+			}
+			run(t, env, seed, 120)
+		})
+	}
+	t.Run("redis-server", func(t *testing.T) { run(t, redistest.Single(t), 1, 20) })
+}
+
+func causeFaults(t *testing.T, env redistest.Env, rng *rand.Rand, over <-chan struct{}) (outages []outage) {
+	client := env.Client()
+	upTo := func(d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }
+	for {
+		env.Save()
+		select {
+		case <-over:
+			return outages
+		case <-time.After(3*time.Second + upTo(5*time.Second)):
+		}
+		o := outage{from: time.Now()}
+		switch rng.IntN(4) {
+		case 0:
+			env.Freeze()
+			time.Sleep(upTo(4 * time.Second))
+		case 1:
+			env.Kill()
+			time.Sleep(upTo(4 * time.Second))
+		case 2:
+			client.FlushAll(t.Context())
+		case 3:
+			client.Del(t.Context(), "shop:1:log")
+		}
+		env.Mend()
+		o.to = time.Now()
+		outages = append(outages, o)
+	}
+}

@@ -1,0 +1,128 @@
+// Package redisstore joins doorstep nodes into a fleet through Redis.
+//
+//	door, err := doorstep.New(doorstep.Config{Shared: redisstore.New(rdb, "shop")})
+//
+// Redis becomes a second cache tier behind each node's memory. A cold key costs
+// the whole fleet one handler run, and an invalidation reaches every node.
+//
+// Losing Redis is not an emergency. A memory hit never touches it, every call
+// is bounded whatever the client's own settings, and after five failures a
+// breaker stops the calls until Redis answers again.
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/doorstep/doorstep/internal/fleet"
+)
+
+// keyVersion is in the name of every key and channel. It changes with the
+// meaning of anything stored under them, other than an entry, which has its own.
+const keyVersion = "1"
+
+// A Store is a value for doorstep's Config.Shared. Set its fields before then.
+// A zero field means its default.
+type Store struct {
+	// Timeout bounds each call to Redis. The default is 150 ms.
+	Timeout time.Duration
+	// Failures is how many calls in a row must fail to open the breaker. The default is 5.
+	Failures int
+	// Retry is how often an open breaker tries Redis again. The default is 1 s.
+	Retry time.Duration
+
+	client    redis.UniversalClient
+	namespace string
+}
+
+// New returns a Store on client, which may be for one server, Sentinel or Cluster.
+// The caller closes the client, after the door.
+//
+// The namespace begins every key. Nodes with the same one form a fleet, and share
+// their responses, so give each service its own.
+func New(client redis.UniversalClient, namespace string) *Store {
+	return &Store{client: client, namespace: namespace}
+}
+
+// Connect is for doorstep.New to call.
+func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
+	switch {
+	case s == nil || s.client == nil:
+		return nil, errors.New("doorstep: Config.Shared has no Redis client; make it with redisstore.New(client, namespace)")
+	case s.namespace == "" || strings.ContainsAny(s.namespace, "{}"):
+		return nil, fmt.Errorf("doorstep: the Redis namespace is %q; give your service's name, without braces", s.namespace)
+	case s.Timeout < 0 || s.Failures < 0 || s.Retry < 0:
+		return nil, errors.New("doorstep: Store.Timeout, Store.Failures and Store.Retry cannot be negative; leave them 0 for the defaults")
+	}
+	c := &conn{
+		client:  s.client,
+		prefix:  s.namespace + ":" + keyVersion + ":",
+		timeout: cmp.Or(s.Timeout, 150*time.Millisecond),
+		host:    host,
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.breaker = newBreaker(host.Logger, cmp.Or(s.Failures, 5), cmp.Or(s.Retry, time.Second))
+	c.log = newSharedLog(c)
+	c.spawn(c.log.run)
+	listening := make(chan struct{})
+	c.listening = listening
+	go func() {
+		defer close(listening)
+		c.listen()
+	}()
+	return c, nil
+}
+
+// A conn is one node's link to Redis.
+type conn struct {
+	client  redis.UniversalClient
+	prefix  string
+	timeout time.Duration
+	host    fleet.Host
+	breaker *breaker
+	log     *sharedLog
+
+	life      context.Context // ends on Close
+	end       context.CancelFunc
+	listening <-chan struct{} // closed when the subscriber has ended
+	mu        sync.Mutex      // orders spawn against Close
+	tasks     sync.WaitGroup
+}
+
+// spawn runs a task that Close will wait for, unless it is too late for that.
+func (c *conn) spawn(task func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() == nil {
+		c.tasks.Go(task)
+	}
+}
+
+func (c *conn) Close() {
+	c.mu.Lock()
+	c.end()
+	c.mu.Unlock()
+	c.tasks.Wait()
+	select {
+	case <-c.listening:
+	case <-time.After(c.timeout): // it is inside the client, waiting for a frozen server
+	}
+}
+
+func (c *conn) BreakerOpen() bool { return c.breaker.open.Load() }
+
+// key names something by the first size bytes of its SHA-256, so that users'
+// text stays out of Redis. Keys of one name share a Cluster slot, whatever their kind.
+func (c *conn) key(kind, name string, size int) string {
+	sum := sha256.Sum256([]byte(name))
+	return c.prefix + kind + ":{" + base64.RawURLEncoding.EncodeToString(sum[:size]) + "}"
+}
