@@ -21,6 +21,9 @@
 //	mux.Handle("GET /products/{id}", catalog.Handler(getProduct))
 //	mux.Handle("PUT /products/{id}", origin.Handler(saveProduct)) // invalidates its URL
 //
+// For writes there are [Door.SkipUnchanged], [Door.Lock] and [Door.Quota]. Package
+// redisstore joins nodes into a fleet.
+//
 // The settings are aliases of types in package [middleware], where each field is
 // documented: go doc github.com/doorstep/doorstep/middleware.Policy.
 package doorstep

@@ -55,6 +55,9 @@ type Config struct {
 	MaxTags int
 	// MaxRefreshes bounds the background refreshes in progress. The default is 64.
 	MaxRefreshes int
+	// MaxFingerprints bounds those that a node in no fleet keeps for its
+	// [Skipper]s. Evicting one costs a write. The default is 100,000.
+	MaxFingerprints int
 }
 
 func (c Config) withDefaults() (Config, error) {
@@ -66,6 +69,7 @@ func (c Config) withDefaults() (Config, error) {
 		orDefault("Config.MaxVariants", &c.MaxVariants, 32),
 		orDefault("Config.MaxTags", &c.MaxTags, 256),
 		orDefault("Config.MaxRefreshes", &c.MaxRefreshes, 64),
+		orDefault("Config.MaxFingerprints", &c.MaxFingerprints, 100_000),
 		canonicalNames("Config.CredentialHeaders", &c.CredentialHeaders),
 	)
 	c.Logger = cmp.Or(c.Logger, slog.Default())

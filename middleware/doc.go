@@ -6,9 +6,11 @@
 //
 //	[Cache] or [Coalesce] → [Limit] → [Ceiling] → handler
 //
+// [Skipper], [Locker] and [Enforce] go outside those.
+//
 // A layer takes the [Node] that holds what layers share: memory, statistics, the
-// logger and the link to a fleet. [Limit] and [Ceiling] also accept nil. A bad
-// setting panics in the layer's constructor, and the message names the field.
+// logger and the link to a fleet. Those that store no responses also accept nil.
+// A bad setting panics in the layer's constructor, and the message names the field.
 //
 // The package documents every setting, since the root package's are aliases of these.
 package middleware

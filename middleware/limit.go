@@ -68,15 +68,22 @@ func (l *limiter) serve(x exchange) {
 }
 
 func (l *limiter) take(ctx context.Context, node *Node, key string) bucket.Decision {
-	if l.Fleet && node.fleet != nil {
-		if d, err := node.fleet.Take(ctx, key, l.interval, l.Burst); err == nil {
-			if d.OK {
-				l.tokens.Take(key) // so that an outage does not begin with a fresh burst
-			}
-			return d
-		}
+	if !l.Fleet || node.fleet == nil {
+		return l.tokens.Take(key)
 	}
-	return l.tokens.Take(key)
+	d, err := node.fleet.Take(ctx, key, l.interval, l.Burst)
+	return orLocal(d, err, l.tokens, key)
+}
+
+// orLocal returns the fleet's decision, or the node's own if the fleet made none.
+func orLocal(d bucket.Decision, err error, local interface{ Take(string) bucket.Decision }, key string) bucket.Decision {
+	if err != nil {
+		return local.Take(key)
+	}
+	if d.OK {
+		local.Take(key) // so that an outage does not begin with a fresh allowance
+	}
+	return d
 }
 
 func (l *limiter) key(x exchange) string {

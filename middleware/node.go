@@ -9,6 +9,7 @@ import (
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/guard"
 	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/store"
 	"github.com/doorstep/doorstep/internal/tally"
@@ -21,6 +22,7 @@ type Node struct {
 	flights flight.Group[result]
 	fleet   fleet.Conn // nil without Config.Shared
 	routes  *tally.Table
+	guard   *guard.Guard
 	traits  *traitTable
 
 	ceilingUsed, ceilingSize atomic.Int64
@@ -30,8 +32,9 @@ type Node struct {
 	life         context.Context // ends on Close
 	end          context.CancelFunc
 
-	mu      sync.Mutex // orders new refreshes against Close, and guards the fields below
-	ignored [][]string // each distinct Policy.IgnoreQuery
+	mu      sync.Mutex     // orders new refreshes against Close, and guards the fields below
+	ignored [][]string     // each distinct Policy.IgnoreQuery
+	quotas  map[string]int // how many there are with each setting
 }
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.
@@ -56,6 +59,7 @@ func NewNode(config Config) (*Node, error) {
 			return nil, err
 		}
 	}
+	n.guard = guard.New(n.fleet, config.MaxFingerprints)
 	return n, nil
 }
 
@@ -65,7 +69,7 @@ func (n *Node) orAlone() *Node {
 		return n
 	}
 	config, _ := Config{}.withDefaults() // the zero Config is valid
-	return &Node{config: config, routes: new(tally.Table)}
+	return &Node{config: config, routes: new(tally.Table), guard: guard.New(nil, config.MaxFingerprints)}
 }
 
 // Close cancels the background refreshes, waits for them and ends the Node's

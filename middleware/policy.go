@@ -85,6 +85,9 @@ type Flight struct {
 	MaxFollowers int
 }
 
+// longest keeps sums of durations from overflowing, even for "forever".
+const longest = 50 * 365 * 24 * time.Hour
+
 func (a Audience) check() error {
 	return require(a.public || a.user != nil,
 		"Cache and Coalesce need an Audience; call For(doorstep.Public), or For(doorstep.PerUser(f)) with a non-nil f")
@@ -105,8 +108,6 @@ func (p Policy) withDefaults(a Audience) (Policy, error) {
 		checkControl(p.CacheControl, a),
 	)
 	p.Jitter = max(cmp.Or(p.Jitter, 0.1), 0)
-	// Sums of lifetimes must not overflow, even for "forever".
-	const longest = 50 * 365 * 24 * time.Hour
 	for _, d := range []*time.Duration{&p.TTL, &p.NotFoundTTL, &p.StaleWhileRevalidate, &p.StaleIfError} {
 		*d = min(*d, longest)
 	}

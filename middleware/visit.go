@@ -22,6 +22,8 @@ const (
 	Follower Outcome = "follower"
 	// Bypass ran the handler without the cache. The reason says why.
 	Bypass Outcome = "bypass"
+	// Skipped was a write that would have changed nothing.
+	Skipped Outcome = "skipped"
 	// Refused was turned away. The reason is the [Refusal]'s layer.
 	Refused Outcome = "refused"
 )

@@ -135,7 +135,9 @@ func (l *sharedLog) run() {
 			l.finish()
 			return
 		}
-		err = l.round(c.attempt)
+		if err = l.round(c.attempt); err == nil {
+			c.catchUp()
+		}
 	}
 }
 

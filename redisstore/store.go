@@ -90,6 +90,7 @@ type conn struct {
 	host    fleet.Host
 	breaker *breaker
 	log     *sharedLog
+	chores  chores
 
 	life      context.Context // ends on Close
 	end       context.CancelFunc

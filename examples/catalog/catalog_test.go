@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -116,5 +117,50 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		s.want("PUT /products/1", "", `{"price":5}`, 422, "name")
 		s.want("PUT /products/9999", "", `{"name":"x","price":5}`, 404, "no such")
 		s.want("PUT /products/1", "", strings.Repeat(" ", maxBody+1), 413, "64 KiB")
+	})
+}
+
+func TestRedemptionsNeverOverdraw(t *testing.T) {
+	inShop(t, func(t *testing.T, s testShop) {
+		var wg sync.WaitGroup
+		var redeemed atomic.Int64
+		for range 50 {
+			wg.Go(func() {
+				w := httptest.NewRecorder()
+				s.ServeHTTP(w, httptest.NewRequest("POST", "/cards/1/redeem", strings.NewReader(`{"amount":7}`)))
+				if w.Code == 200 {
+					redeemed.Add(7)
+				} else if w.Code != 409 && w.Code != 422 {
+					t.Errorf("got %d %s", w.Code, w.Body)
+				}
+			})
+		}
+		wg.Wait()
+		var booked int64
+		if err := s.db.QueryRow(`SELECT sum(amount) FROM ledger`).Scan(&booked); err != nil || booked != 98 || redeemed.Load() != 98 {
+			t.Errorf("redeemed %d and booked %d, error %v", redeemed.Load(), booked, err)
+		}
+		s.want("GET /cards/1", "", "", 200, `{"balance":2}`)
+		s.want("POST /cards/1/redeem", "", `{"amount":-5}`, 400, "amount")
+		s.want("POST /cards/999/redeem", "", `{"amount":5}`, 404, "no such")
+	})
+}
+
+func TestTelemetryIsWrittenOnlyWhenItChanges(t *testing.T) {
+	inShop(t, func(_ *testing.T, s testShop) {
+		s.want("POST /telemetry", "", `{"device":"d1","state":"on","firmware":"1.2","at":"1"}`, 200, "on")
+		s.want("POST /telemetry", "", `{"firmware":"1.2","state":"on","device":"d1","at":"2"}`, 204, "")
+		s.want("POST /telemetry", "", `{"device":"d1","state":"off","firmware":"1.2","at":"3"}`, 200, "off")
+		s.want("POST /telemetry", "", `{"state":"off"}`, 400, "device")
+	})
+}
+
+func TestTheDealHasAQuota(t *testing.T) {
+	inShop(t, func(_ *testing.T, s testShop) {
+		for range 20 {
+			s.want("GET /deal", "", "", 200, "Product")
+		}
+		s.want("GET /deal", "", "", 429, "quota")
+		s.want("GET /products/1", "", "", 200, "Product")
 	})
 }

@@ -106,7 +106,14 @@ const tour = `Listening on URL. Each database query is logged here. Try:
   curl -i -H 'Authorization: Bearer alice' URL/me
   curl -H 'Authorization: Bearer alice' 'URL/report#[1-5]'
 
-  # never cached
+  # never cached; and one redemption at a time
   curl -i URL/cards/1
+  curl -d '{"amount":10}' URL/cards/1/redeem
+
+  # a write, and then a skip (204)
+  curl -i -d '{"device":"d1","state":"on","firmware":"1.2","at":"12:00"}' 'URL/telemetry#[1-2]'
+
+  # a quota of 20 a minute, cache hits included
+  curl 'URL/deal#[1-21]'
 
 `

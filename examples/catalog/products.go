@@ -66,6 +66,18 @@ func (s *shop) getProduct(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, p)
 }
 
+// getDeal answers with the cheapest product.
+func (s *shop) getDeal(w http.ResponseWriter, r *http.Request) error {
+	doorstep.Tag(r.Context(), listingTag)
+	s.log.Info("query", "for", "deal")
+	var p product
+	err := s.db.QueryRowContext(r.Context(), `SELECT id, name, price FROM products ORDER BY price, id LIMIT 1`).Scan(&p.ID, &p.Name, &p.Price)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, p)
+}
+
 func (s *shop) putProduct(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathID(r)
 	if err != nil {

@@ -37,16 +37,24 @@ func (s *shop) routes() http.Handler {
 	report := origin.For(doorstep.PerUser(tenantID)).Coalesce(doorstep.Flight{}).
 		Limit(doorstep.Rate{PerSecond: 0.5, Burst: 3, Tenant: tenantID})
 
+	// These three go outside the chain, so that what they turn away spends no token.
+	unchanged := s.door.SkipUnchanged(doorstep.Unchanged{Name: "devices", Key: "device", Fields: []string{"state", "firmware"}})
+	oneAtATime := s.door.Lock(doorstep.Lock{Key: func(r *http.Request) string { return "card:" + chi.URLParam(r, "id") }})
+	quota := s.door.Quota(doorstep.Quota{Requests: 20, Window: time.Minute, Key: doorstep.ByPeer})
+
 	r := chi.NewRouter()
 	r.Use(middleware.Recoverer)
 
 	r.With(listing.Handler).Get("/products", s.handle(s.listProducts))
 	r.With(product.Handler).Get("/products/{id}", s.handle(s.getProduct))
+	r.With(quota, product.Handler).Get("/deal", s.handle(s.getDeal))
 	r.With(authenticate, account.Handler).Get("/me", s.handle(s.me))
 	r.With(authenticate, report.Handler).Get("/report", s.handle(s.report))
 
 	// A real shop authenticates these too.
 	r.With(origin.Handler).Put("/products/{id}", s.handle(s.putProduct))
+	r.With(unchanged.Handler, origin.Handler).Post("/telemetry", s.handle(s.postTelemetry))
+	r.With(oneAtATime.Handler, origin.Handler).Post("/cards/{id}/redeem", s.handle(s.redeem))
 	// A balance is never cached or coalesced.
 	r.With(origin.Handler).Get("/cards/{id}", s.handle(s.getCard))
 	return r

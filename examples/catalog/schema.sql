@@ -16,6 +16,18 @@ CREATE TABLE IF NOT EXISTS cards (
     balance BIGINT NOT NULL CHECK (balance >= 0)
 );
 
+CREATE TABLE IF NOT EXISTS ledger (
+    card_id BIGINT NOT NULL,
+    amount  BIGINT NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS devices (
+    id         TEXT PRIMARY KEY,
+    state      TEXT NOT NULL, -- these three hold JSON, as the device sent it
+    firmware   TEXT NOT NULL,
+    changed_at TEXT NOT NULL
+);
+
 -- The seed. SQLite needs a WHERE before ON CONFLICT.
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)
 INSERT INTO products

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/doorstep/doorstep/bucket"
@@ -41,11 +40,39 @@ type Conn interface {
 
 	// Take is [bucket.Tokens.Take] for the whole fleet.
 	Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error)
+	// Count is [bucket.Windows.Take] for the whole fleet.
+	Count(ctx context.Context, key string, requests int, window time.Duration) (bucket.Decision, error)
+
+	// Acquire tries once for a lock. Granting it clears the key's fingerprint.
+	Acquire(ctx context.Context, claim Claim) (Grant, error)
+	// Renew prolongs a lock, if it is still the claim's.
+	Renew(claim Claim) (held bool, _ error)
+	// Release frees a lock. With the grant's receipt it also sets the fingerprint,
+	// unless the lock was lost meanwhile. After a failure it keeps trying.
+	Release(ctx context.Context, claim Claim, receipt string)
+	// Forget clears a fingerprint, and keeps the lock's holder from setting one.
+	// After an error it keeps trying.
+	Forget(ctx context.Context, key string) error
 
 	// BreakerOpen reports whether calls are failing without being tried.
 	BreakerOpen() bool
 	// Close ends the Conn's goroutines.
 	Close()
+}
+
+// A Claim is one holder's bid for a lock.
+type Claim struct {
+	Key, Token string
+	TTL        time.Duration
+	// Fingerprint may be empty. If it is set, it is kept for Keep.
+	Fingerprint string
+	Keep        time.Duration
+}
+
+// A Grant answers a [Claim]. Unless Busy or Unchanged, the lock is the claimant's.
+type Grant struct {
+	Busy, Unchanged bool
+	Receipt         string
 }
 
 // A Search describes one call of [Conn.Seek].
@@ -93,39 +120,3 @@ const (
 	// Unshareable lets every request run.
 	Unshareable
 )
-
-// A Budget lets one request wait out a dead store once, however many layers it meets.
-type Budget struct{ spent atomic.Pointer[time.Time] }
-
-// budgetPeriod is long enough for the breaker to open, and lets a request that
-// lives for hours use the store again.
-const budgetPeriod = 3 * time.Second
-
-type budgetKey struct{}
-
-// WithBudget returns a context with an unspent budget.
-func WithBudget(ctx context.Context) context.Context {
-	return context.WithValue(ctx, budgetKey{}, new(Budget))
-}
-
-// BudgetOf returns the context's budget. A nil one is never spent.
-func BudgetOf(ctx context.Context) *Budget {
-	b, _ := ctx.Value(budgetKey{}).(*Budget)
-	return b
-}
-
-// Spend records that the store failed this request.
-func (b *Budget) Spend() {
-	if b != nil {
-		b.spent.Store(new(time.Now()))
-	}
-}
-
-// Spent reports whether the request should leave the store alone.
-func (b *Budget) Spent() bool {
-	if b == nil {
-		return false
-	}
-	at := b.spent.Load()
-	return at != nil && time.Since(*at) < budgetPeriod
-}

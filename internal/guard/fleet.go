@@ -1,0 +1,76 @@
+package guard
+
+import (
+	"context"
+	"crypto/rand"
+	mathrand "math/rand/v2"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/fleet"
+)
+
+// pollInterval is the mean pause between tries for a lock that another node holds.
+const pollInterval = 10 * time.Millisecond
+
+func (g *Guard) doInFleet(ctx context.Context, job Job, q *queue, deadline time.Time, work func(context.Context) bool) (ran bool, _ error) {
+	claim := fleet.Claim{Key: job.Key, Token: rand.Text(), TTL: job.TTL, Fingerprint: job.Fingerprint, Keep: job.Keep}
+	for {
+		asked := time.Now()
+		grant, err := g.fleet.Acquire(ctx, claim)
+		if err != nil || grant.Unchanged {
+			return false, err
+		}
+		if q.held.Store(true); !grant.Busy {
+			g.hold(ctx, claim, grant, asked, work)
+			return true, nil
+		}
+		if time.Until(deadline) <= 0 {
+			return false, ErrLocked
+		}
+		select {
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-time.After(min(pollInterval/2+mathrand.N(pollInterval), time.Until(deadline))):
+		}
+	}
+}
+
+func (g *Guard) hold(ctx context.Context, claim fleet.Claim, grant fleet.Grant, asked time.Time, work func(context.Context) bool) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	// The lock's life is counted from before it was asked for, and a little
+	// short, so that the work is told before another holder can begin.
+	safe := claim.TTL - claim.TTL/10
+	expiry := time.AfterFunc(safe-time.Since(asked), func() { cancel(ErrLockLost) })
+	done := make(chan struct{})
+	go func() {
+		defer expiry.Stop()
+		for pause := claim.TTL / 3; ; {
+			select {
+			case <-done:
+				return
+			case <-time.After(pause):
+			}
+			asked := time.Now()
+			switch held, err := g.fleet.Renew(claim); {
+			case err != nil:
+				pause = claim.TTL / 20
+			case held:
+				pause = claim.TTL / 3
+				expiry.Reset(safe - time.Since(asked))
+			default:
+				cancel(ErrLockLost)
+				return
+			}
+		}
+	}()
+
+	var receipt string
+	defer func() {
+		close(done)
+		cancel(nil)
+		g.fleet.Release(ctx, claim, receipt)
+	}()
+	if work(ctx) {
+		receipt = grant.Receipt
+	}
+}

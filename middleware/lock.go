@@ -1,0 +1,116 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/guard"
+)
+
+var (
+	// ErrLocked means that another holder kept the lock for the whole wait.
+	ErrLocked = guard.ErrLocked
+	// ErrLockLost is the [context.Cause] of a holder's cancellation when its lock is gone.
+	ErrLockLost = guard.ErrLockLost
+	// ErrUnavailable is wrapped by every error that means Redis did not answer.
+	ErrUnavailable = fleet.ErrUnavailable
+)
+
+// A Lock describes a [Locker]. A zero field means its default.
+type Lock struct {
+	// Key names the resource that a request is about, such as "card:7". All the
+	// Lockers of a node, or of a fleet, share one set of names. A request for
+	// which it returns "" gets 400. [Locker.Do] does not need it.
+	Key func(*http.Request) string
+	// Wait is how long a request waits for its turn before it gets 409. The
+	// default is 2 s. With [Off] it does not wait.
+	Wait time.Duration
+	// TTL is how long a lock in Redis outlives a holder that has died. A living
+	// one renews it. The default is 10 s.
+	TTL time.Duration
+}
+
+// A Locker lets one request at a time run for each key.
+//
+// It serialises, and no more. A holder can lose its lock while its write is on
+// the way, so atomicity must still come from the database's transaction.
+type Locker struct {
+	node *Node
+	lock Lock
+}
+
+// NewLocker returns a Locker. node may be nil.
+func NewLocker(node *Node, lock Lock) *Locker {
+	must(orOff("Lock.Wait", &lock.Wait, 2*time.Second), checkLockTTL("Lock.TTL", &lock.TTL))
+	return &Locker{node: node.orAlone(), lock: lock}
+}
+
+func checkLockTTL(field string, ttl *time.Duration) error {
+	err := orDefault(field, ttl, 10*time.Second)
+	return errors.Join(err, require(*ttl >= 100*time.Millisecond, field+" is too short to renew; give 100ms or more"))
+}
+
+func (l *Locker) job(key string) guard.Job {
+	return guard.Job{Key: "lock " + bounded(key), Wait: l.lock.Wait, TTL: l.lock.TTL}
+}
+
+// Handler runs next under the lock for each request's key. It answers 409 if the
+// lock stays held, and 503 if Redis cannot say. If the lock is lost, the
+// request's context is cancelled.
+func (l *Locker) Handler(next http.Handler) http.Handler {
+	must(require(l.lock.Key != nil, "Lock.Key is nil; give a function that names a request's resource"))
+	return newLayer(l.node, next, func(x exchange) {
+		if key := l.lock.Key(x.r); key != "" {
+			x.guard("lock", l.job(key), x.r)
+		} else {
+			x.refuse(Refusal{Status: http.StatusBadRequest, Layer: "lock", Detail: "The request names no resource to lock."})
+		}
+	})
+}
+
+// Do runs work under the key's lock, and returns its error. If work did not run,
+// the error is [ErrLocked], [ErrUnavailable] or the context's. The lock is not re-entrant.
+func (l *Locker) Do(ctx context.Context, key string, work func(context.Context) error) error {
+	if key == "" {
+		return errors.New("doorstep: the key to lock is empty")
+	}
+	_, err := l.node.guarded(ctx, l.job(key), work)
+	return err
+}
+
+// guarded does a job without HTTP.
+func (n *Node) guarded(ctx context.Context, job guard.Job, work func(context.Context) error) (ran bool, _ error) {
+	var failure error
+	ran, err := n.guard.Do(ctx, job, func(ctx context.Context) bool {
+		if failure = work(ctx); failure != nil && errors.Is(context.Cause(ctx), ErrLockLost) {
+			failure = errors.Join(failure, ErrLockLost)
+		}
+		return failure == nil && ctx.Err() == nil
+	})
+	return ran, errors.Join(err, failure)
+}
+
+// guard hands r on as the job's work, and reports whether the job was unchanged and left out.
+func (x exchange) guard(layer string, job guard.Job, r *http.Request) (skipped bool) {
+	ran, err := x.node.guard.Do(r.Context(), job, func(ctx context.Context) bool {
+		t := &tap{client: x.w, watcher: watcherFunc(func(*tap) {})}
+		x.call(t, r.WithContext(ctx))
+		if t.status == 0 && errors.Is(context.Cause(ctx), ErrLockLost) { // silence would be a 200
+			x.sendRefusal(overloaded(layer, "The lock was lost while the request ran."))
+		}
+		return (t.status == 0 || t.status/100 == 2) && t.second == 0 && ctx.Err() == nil
+	})
+	switch {
+	case errors.Is(err, ErrLocked):
+		x.refuse(Refusal{Status: http.StatusConflict, Layer: layer, RetryAfter: time.Second,
+			Detail: "Another request for this resource is in progress."})
+	case errors.Is(err, ErrUnavailable):
+		x.refuse(overloaded(layer, "The resource cannot be locked at the moment."))
+	case err != nil:
+		x.refuse(overloaded(layer, "The request ended while it waited for its turn."))
+	}
+	return err == nil && !ran
+}

@@ -1,0 +1,117 @@
+package middleware_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/middleware"
+)
+
+var twenty = doorstep.Quota{Requests: 20, Window: time.Minute, Key: doorstep.ByHeader("x-client")}
+
+func TestRequest21Gets429(t *testing.T) {
+	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, exact bool) {
+		origin := kit.Numbered(0)
+		var h [2]http.Handler
+		for i, door := range doors {
+			if h[i] = door.Quota(twenty)(kit.Public(door, doorstep.Policy{TTL: time.Hour}).Handler(origin)); doors[0] == doors[1] {
+				h[i] = h[0]
+			}
+		}
+		remaining := map[string]bool{}
+		replies := kit.Herd(50, func(i int) kit.Reply { return kit.Get(h[i%2], "/", "X-Client: a") })
+		for _, reply := range replies {
+			remaining[reply.Field("X-RateLimit-Remaining")] = true
+		}
+		if wantCount(t, replies, 200, 20); len(remaining) != 20 {
+			t.Errorf("X-RateLimit-Remaining took the values %v", remaining)
+		}
+		origin.WantRuns(t, 1)
+		kit.Get(h[0], "/", "X-Client: b").Want(t, 200, "v1", "X-RateLimit-Limit: 20", "X-RateLimit-Remaining: 19")
+		kit.Get(doors[0].Quota(twenty)(origin), "/", "X-Client: a").WantStatus(t, 200) // another quota
+		if exact {
+			reset := fmt.Sprint("X-RateLimit-Reset: ", time.Now().Unix()+60)
+			time.Sleep(17500 * time.Millisecond)
+			kit.Get(h[1], "/", "X-Client:  a ").WantStatus(t, 429, "Retry-After: 43", "X-RateLimit-Remaining: 0", reset)
+			time.Sleep(42500 * time.Millisecond)
+			kit.Get(h[1], "/", "X-Client: a").WantStatus(t, 200, "X-RateLimit-Remaining: 19")
+		}
+	})
+}
+
+func TestWhoCountsAsOneClient(t *testing.T) {
+	for _, c := range []struct {
+		a, b string
+		same bool
+	}{
+		{"192.0.2.1:1", "192.0.2.1:2", true},
+		{"192.0.2.1:1", "192.0.2.1", true},
+		{"192.0.2.1:1", "[::ffff:192.0.2.1]:1", true},
+		{"192.0.2.1:1", "192.0.2.2:1", false},
+		{"[2001:db8::1]:1", "2001:DB8:0:0:ffff::2", true},
+		{"[fe80::1%eth0]:1", "[fe80::2%eth1]:1", true},
+		{"[2001:db8::1]:1", "[2001:db8:0:1::1]:1", false},
+		{"", "", true},
+	} {
+		h := middleware.Enforce(nil, doorstep.Quota{Requests: 1, Window: time.Hour, Key: twenty.Key})(kit.Numbered(0))
+		a, b := get("/", "X-Forwarded-For: a"), get("/", "X-Forwarded-For: b")
+		a.RemoteAddr, b.RemoteAddr = c.a, c.b
+		kit.Get(h, "/", "X-Client: 192.0.2.1").WantStatus(t, 200) // a key is not an address
+		if kit.Do(h, a).WantStatus(t, 200); (kit.Do(h, b).Code == 429) != c.same {
+			t.Errorf("%s and %s: want same = %v", c.a, c.b, c.same)
+		}
+	}
+}
+
+func TestQuotaHeadersAreNeverStored(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		misplaced := kit.Public(door, kit.Minute).Handler(door.Quota(twenty)(kit.Numbered(0)))
+		kit.Get(misplaced, "/").WantStatus(t, 200, "X-RateLimit-Remaining: 19")
+		kit.Get(misplaced, "/").Want(t, 200, "v1", "X-RateLimit-Limit:", "X-RateLimit-Remaining:", "X-RateLimit-Reset:")
+	})
+}
+
+func TestQuotaMemoryIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		quota := twenty
+		quota.MaxClients = 1
+		h := middleware.Enforce(nil, quota)(kit.Numbered(0))
+		kit.Get(h, "/", "X-Client: a").WantStatus(t, 200)
+		wantMention(t, kit.Get(h, "/", "X-Client: b"), 429, "MaxClients")
+	})
+}
+
+func TestQuotaKeysExpireHoweverRequestsStraddleAWindow(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		const window = 100 * time.Millisecond
+		h := join(t, env).Quota(doorstep.Quota{Requests: 2, Window: window})(kit.Numbered(0))
+		for start := time.Now(); time.Since(start) < 2*window; time.Sleep(time.Millisecond) {
+			kit.Get(h, "/")
+		}
+		client := env.Client()
+		env.Within(window, "the key expires", func() bool { return client.DBSize(t.Context()).Val() == 1 }) // the log
+		kit.Get(h, "/").WantStatus(t, 200, "X-RateLimit-Remaining: 1")
+	})
+}
+
+func TestWithoutRedisEachNodeCountsOnAndWaitsOnce(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		node := join(t, env)
+		h := node.Quota(twenty)(kit.Public(node.Door, kit.Minute).Limit(doorstep.Rate{PerSecond: 99, Fleet: true}).Handler(kit.Numbered(0)))
+		wantCount(t, herd(15, h, "/"), 200, 15)
+		env.Freeze()
+		defer env.Mend()
+		replies := kit.Herd(10, func(i int) kit.Reply { return kit.Get(h, fmt.Sprint("/", i)) })
+		if wantCount(t, replies, 200, 5); !env.Real {
+			for _, reply := range replies {
+				wantTook(t, reply, 150*time.Millisecond)
+			}
+		}
+	})
+}

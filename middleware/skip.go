@@ -1,0 +1,222 @@
+package middleware
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/doorstep/doorstep/internal/fingerprint"
+	"github.com/doorstep/doorstep/internal/guard"
+	"github.com/doorstep/doorstep/internal/rules"
+)
+
+// ErrBadEvent is wrapped by the error of [Skipper.Do] for a body that is over
+// the limit or whose key cannot be read. Trying it again will not help.
+var ErrBadEvent = errors.New("doorstep: the event cannot be used")
+
+// Unchanged describes a [Skipper]. A zero field means its default.
+//
+// A path is names joined by dots, such as "battery.level". On an array, a number
+// picks one element and a name applies to every element.
+type Unchanged struct {
+	// Name says what is written, such as "devices". It is required. Skippers
+	// with one name share their fingerprints, so all that write the same rows
+	// must have the same name, and all others another.
+	Name string
+
+	// Key is the path of the string or number that identifies the resource.
+	Key string
+	// KeyFunc takes the place of Key, for one that is in the URL or that includes
+	// a tenant. Its error is shown to the client. Under [Skipper.Do], r is nil.
+	KeyFunc func(r *http.Request, body []byte) (string, error)
+
+	// Fields are the paths whose values matter. A change to any other is skipped.
+	Fields []string
+	// FieldsFunc takes the place of Fields. If it fails, the write is not skipped.
+	FieldsFunc func(body []byte) ([]string, error)
+
+	// TTL is how long a fingerprint is kept, and so the longest that a resource
+	// goes unwritten. The default is 15 minutes.
+	TTL time.Duration
+	// Wait is how long a write waits for the resource's others before it gets 409. The default is 10 s.
+	Wait time.Duration
+	// LockTTL is how long the resource's lock outlives a writer that has died. The default is 10 s.
+	LockTTL time.Duration
+	// MaxBody is the largest body, in bytes; a larger one gets 413. The default is 1 MiB.
+	MaxBody int
+
+	// WriteWithoutRedis lets writes through while Redis is away, where the default
+	// is 503. This node clears their fingerprints once it is back. Until then, or
+	// for TTL if this node dies first, another node may skip a real change.
+	WriteWithoutRedis bool
+}
+
+// A Skipper leaves out writes that would change nothing. It keeps a fingerprint
+// of the fields that matter in each resource's latest successful write.
+type Skipper struct {
+	node   *Node
+	config Unchanged
+	key    fingerprint.Path
+	fields []fingerprint.Path
+	salt   []byte // the fields' names, so that other Fields never match
+}
+
+// NewSkipper returns a Skipper. node may be nil.
+func NewSkipper(node *Node, u Unchanged) *Skipper {
+	must(
+		require(u.Name != "", `Unchanged.Name is empty; say what is written, such as "devices"`),
+		require((u.Key == "") != (u.KeyFunc == nil), "set one of Unchanged.Key and Unchanged.KeyFunc"),
+		require((len(u.Fields) == 0) != (u.FieldsFunc == nil), "set one of Unchanged.Fields and Unchanged.FieldsFunc"),
+		orDefault("Unchanged.TTL", &u.TTL, 15*time.Minute),
+		orDefault("Unchanged.Wait", &u.Wait, 10*time.Second),
+		checkLockTTL("Unchanged.LockTTL", &u.LockTTL),
+		orDefault("Unchanged.MaxBody", &u.MaxBody, 1<<20),
+	)
+	u.TTL = min(u.TTL, longest)
+	s := &Skipper{node: node.orAlone(), config: u}
+	if u.Key != "" {
+		s.key = mustParsePath("Unchanged.Key", u.Key)
+	}
+	for _, field := range u.Fields {
+		s.fields = append(s.fields, mustParsePath("Unchanged.Fields", field))
+		s.salt = fingerprint.AppendText(s.salt, field)
+	}
+	return s
+}
+
+func mustParsePath(field, text string) fingerprint.Path {
+	path, err := fingerprint.ParsePath(text)
+	if err != nil {
+		must(fmt.Errorf("doorstep: %s: %w", field, err))
+	}
+	return path
+}
+
+// Handler answers 204, without running next, to a write with the same method,
+// path and fields as its resource's last. A write counts once next has answered
+// it with a 2xx. next still reads the whole body. Safe methods pass through.
+func (s *Skipper) Handler(next http.Handler) http.Handler {
+	return newLayer(s.node, next, func(x exchange) {
+		if rules.IsSafe(x.r.Method) {
+			x.pass()
+			return
+		}
+		body, err := s.read(x)
+		var job guard.Job
+		if err == nil {
+			job, err = s.job(x.r, body)
+		}
+		if err != nil {
+			x.refuse(s.refusal(err))
+			return
+		}
+		r := x.r.WithContext(x.r.Context())
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if x.guard("skip", job, r) {
+			x.visit.settle(Skipped, "")
+			x.w.WriteHeader(http.StatusNoContent)
+		}
+	})
+}
+
+func (s *Skipper) read(x exchange) ([]byte, error) {
+	limit := int64(s.config.MaxBody)
+	switch {
+	case x.r.ContentLength > limit:
+		return nil, &http.MaxBytesError{Limit: limit}
+	case x.r.Body == nil:
+		return nil, nil
+	}
+	return io.ReadAll(http.MaxBytesReader(x.w, x.r.Body, limit))
+}
+
+func (*Skipper) refusal(err error) Refusal {
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return Refusal{Status: http.StatusRequestEntityTooLarge, Layer: "skip",
+			Detail: fmt.Sprintf("The body is over the limit of %d bytes.", tooLarge.Limit)}
+	}
+	return Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body names no resource: " + err.Error() + "."}
+}
+
+// Do is Handler for a queue's consumer. It calls write unless body has the same
+// fields as its resource's last, and reports whether it did. If it could not
+// tell, the error is [ErrBadEvent], [ErrLocked], [ErrUnavailable] or the context's.
+func (s *Skipper) Do(ctx context.Context, body []byte, write func(context.Context) error) (called bool, _ error) {
+	if len(body) > s.config.MaxBody {
+		return false, fmt.Errorf("%w: it is over Unchanged.MaxBody", ErrBadEvent)
+	}
+	job, err := s.job(nil, body)
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", ErrBadEvent, err)
+	}
+	return s.node.guarded(ctx, job, write)
+}
+
+// Forget makes the resource's next write run. Call it after something else has
+// changed the resource. After an error it takes effect when Redis is back.
+func (s *Skipper) Forget(ctx context.Context, key string) error {
+	return s.node.guard.Forget(ctx, s.resource(key))
+}
+
+func (s *Skipper) resource(key string) string {
+	return "skip " + bounded(string(fingerprint.AppendText(nil, s.config.Name))+key)
+}
+
+// job reads an event. Where its fields are in doubt, the job has no fingerprint:
+// it then always runs, and clears the resource's.
+func (s *Skipper) job(r *http.Request, body []byte) (guard.Job, error) {
+	u := &s.config
+	var doc fingerprint.Document
+	var notJSON error
+	if s.key != nil || s.fields != nil {
+		doc, notJSON = fingerprint.Parse(body)
+	}
+	key, err := "", notJSON
+	if u.KeyFunc != nil {
+		if key, err = u.KeyFunc(r, body); err == nil && key == "" {
+			err = errors.New("its key is empty")
+		}
+	} else if err == nil {
+		key, err = doc.Key(s.key)
+	}
+	if err != nil {
+		return guard.Job{}, err
+	}
+
+	job := guard.Job{Key: s.resource(key), Wait: u.Wait, TTL: u.LockTTL, Keep: u.TTL, Alone: u.WriteWithoutRedis}
+	if notJSON == nil {
+		job.Fingerprint = s.fingerprint(job.Key, r, doc, body)
+	}
+	return job, nil
+}
+
+func (s *Skipper) fingerprint(resource string, r *http.Request, doc fingerprint.Document, body []byte) string {
+	var action string
+	if r != nil {
+		action = r.Method + " " + r.URL.Path // a DELETE with the same body is no repeat of a PUT
+	}
+	form := append(fingerprint.AppendText(fingerprint.AppendText(make([]byte, 0, 256), resource), action), s.salt...)
+	paths := s.fields
+	if s.key != nil {
+		paths = append([]fingerprint.Path{s.key}, paths...) // 7 and "7" share a key, but may not be one row
+	}
+	form, certain := doc.Append(form, paths)
+	if s.config.FieldsFunc != nil {
+		values, err := s.config.FieldsFunc(body)
+		for _, value := range values {
+			form = fingerprint.AppendText(form, value)
+		}
+		certain = certain && err == nil
+	}
+	if !certain {
+		return ""
+	}
+	return strconv.FormatUint(xxhash.Sum64(form), 36)
+}

@@ -1,0 +1,17 @@
+-- The owner of a lock frees it, and sets the fingerprint. Anyone else may have
+-- changed the resource behind the owner's back, so clears the fingerprint, and
+-- spoils the lock so that its owner sets none.
+local lock, last = KEYS[1], KEYS[2]
+local token, stored, lifetime = ARGV[1], ARGV[2], ARGV[3]
+
+local holder = redis.call('GET', lock)
+redis.call('DEL', last)
+if holder == token or holder == token .. '!' then
+  redis.call('DEL', lock)
+  if holder == token and stored ~= '' then
+    redis.call('SET', last, stored, 'PX', lifetime)
+  end
+elseif holder and string.sub(holder, -1) ~= '!' then
+  redis.call('SET', lock, holder .. '!', 'PX', math.max(redis.call('PTTL', lock), 1))
+end
+return {'ok'}
