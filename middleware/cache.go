@@ -82,7 +82,7 @@ func (s scope) hit(e *store.Entry, notModified bool) {
 		}
 		return
 	}
-	s.notes.tag(e.Tags)
+	s.notes.include(e)
 	outermost := s.visit.enter(e.Route)
 	s.visit.settle(Hit, tierMemory)
 	if notModified {

@@ -223,7 +223,7 @@ func TestOtherTagsCostAnEntryInUseNothing(t *testing.T) {
 func TestModelOfInvalidation(t *testing.T) {
 	for seed := range uint64(40) {
 		kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
-			(&kit.Model{Seed: seed, Doors: []*doorstep.Door{door}, Steps: 100}).Run(t)
+			(&kit.Model{Seed: seed, Doors: []*doorstep.Door{door}, Steps: 100, TTL: 3 * time.Second}).Run(t)
 		})
 	}
 }

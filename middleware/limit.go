@@ -25,8 +25,8 @@ type Rate struct {
 	// Fleet makes all nodes share the buckets, at one Redis round trip for each
 	// request that reaches them. Without Redis each node uses its own.
 	Fleet bool
-	// MaxBuckets bounds the buckets that are not full. While there are so many,
-	// a request that needs another gets 429. The default is 100,000.
+	// MaxBuckets bounds the buckets in memory that are not full. While there are
+	// so many, a request that needs another gets 429. The default is 100,000.
 	MaxBuckets int
 }
 
@@ -44,11 +44,15 @@ func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
 	)
 	l := &limiter{Rate: rate, interval: time.Duration(float64(time.Second) / rate.PerSecond)}
 	l.tokens = bucket.NewTokens(l.interval, rate.Burst, rate.MaxBuckets)
+	if rate.Fleet {
+		l.name = node.name(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
+	}
 	return wrapper(node, l.serve)
 }
 
 type limiter struct {
 	Rate
+	name     string
 	interval time.Duration
 	tokens   *bucket.Tokens
 }
@@ -71,7 +75,7 @@ func (l *limiter) take(ctx context.Context, node *Node, key string) bucket.Decis
 	if !l.Fleet || node.fleet == nil {
 		return l.tokens.Take(key)
 	}
-	d, err := node.fleet.Take(ctx, key, l.interval, l.Burst)
+	d, err := node.fleet.Take(ctx, l.name+key, l.interval, l.Burst)
 	return orLocal(d, err, l.tokens, key)
 }
 

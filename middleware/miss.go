@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/store"
 )
@@ -35,6 +36,8 @@ type result struct {
 	// tier is where the entry was found, or "" if a handler has just made it.
 	tier   string
 	failed bool
+	// waited reports that the leader has waited out Redis, and so its followers have.
+	waited bool
 }
 
 type seat = flight.Seat[result]
@@ -120,6 +123,9 @@ func (m *miss) attend(patience context.Context, s *seat, key string) (_ result, 
 // it needs another flight.
 func (m *miss) take(res result) bool {
 	e := res.entry
+	if res.waited {
+		fleet.BudgetOf(m.x.r.Context()).Spend()
+	}
 	if res.failed {
 		if found := m.find(); found.Fallback() {
 			m.answerFallback(found, 0)
@@ -203,7 +209,7 @@ func (m *miss) answerFallback(found store.Found, status int) {
 }
 
 func (m *miss) answer(e *store.Entry, cacheStatus string) {
-	scopeOf(m.x.r.Context()).notes.tag(e.Tags)
+	scopeOf(m.x.r.Context()).notes.include(e)
 	if e.Serve(m.x.w, m.x.r, m.traits.delivery(time.Since(e.Born), cacheStatus)) {
 		m.x.visit.sentNotModified()
 	}

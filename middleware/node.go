@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -34,7 +35,7 @@ type Node struct {
 
 	mu      sync.Mutex     // orders new refreshes against Close, and guards the fields below
 	ignored [][]string     // each distinct Policy.IgnoreQuery
-	quotas  map[string]int // how many there are with each setting
+	named   map[string]int // how many layers have asked for each name
 }
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.
@@ -85,6 +86,18 @@ func (n *Node) Close() error {
 	}
 	n.memory.Close()
 	return nil
+}
+
+// name gives a layer the name that it has on every node of the same program: its
+// settings, and its place among the layers with those settings.
+func (n *Node) name(settings string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.named == nil {
+		n.named = map[string]int{}
+	}
+	n.named[settings]++
+	return fmt.Sprint(settings, " #", n.named[settings], " ")
 }
 
 // apply invalidates tags on this node.

@@ -64,22 +64,9 @@ func Enforce(node *Node, quota Quota) func(http.Handler) http.Handler {
 		require(time.Millisecond <= quota.Window && quota.Window <= longest, "Quota.Window is not usable; give a duration such as time.Minute"),
 		orDefault("Quota.MaxClients", &quota.MaxClients, 100_000),
 	)
-	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests), name: node.nameQuota(quota)}
+	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests), name: node.name(fmt.Sprint("quota ", quota.Requests, " ", quota.Window))}
 	e.windows = bucket.NewWindows(quota.Requests, quota.Window, quota.MaxClients)
 	return wrapper(node, e.serve)
-}
-
-// nameQuota gives a quota the name that it has on every node of the same program:
-// its settings, and its place among the quotas with those settings.
-func (n *Node) nameQuota(q Quota) string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	settings := fmt.Sprint(q.Requests, "/", q.Window)
-	if n.quotas == nil {
-		n.quotas = map[string]int{}
-	}
-	n.quotas[settings]++
-	return fmt.Sprint(settings, "#", n.quotas[settings], " ")
 }
 
 type enforcer struct {

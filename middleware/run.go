@@ -87,7 +87,7 @@ func (r *run) request() *http.Request {
 	if r.bypass != "" {
 		return r.x.r
 	}
-	req := r.shared.WithContext(r.notes.attach(r.ctx, r.depth))
+	req := r.shared.WithContext(r.notes.attach(r.ctx, r.depth, r.ticket))
 	req.URL = new(*req.URL) // the key and the tags must not follow a rewrite inside
 	req.Header = maps.Clone(req.Header)
 	// These are one client's too. With "Connection: Upgrade", chi's Recoverer would not even write its 500.
@@ -199,6 +199,7 @@ func (r *run) abandon(e *store.Entry) {
 
 func (r *run) finish(res result) {
 	if r.seat != nil {
+		res.waited = fleet.BudgetOf(r.ctx).Spent()
 		r.seat.Finish(res)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/store"
 )
 
 // Tag labels the response that a handler is making, so that [Node.Invalidate]
@@ -22,9 +23,10 @@ func Tag(ctx context.Context, tags ...string) {
 // notes are what a handler, or a chain nested in it, says about a shared run.
 // What holds for a run holds for those around it. A nil *notes ignores everything.
 type notes struct {
-	scope scope
-	outer *notes
-	depth int // how many shared runs this one is inside of, itself included
+	scope  scope
+	outer  *notes
+	depth  int    // how many shared runs this one is inside of, itself included
+	ticket uint64 // of its run
 
 	mu       sync.Mutex // guards the fields below
 	tags     []inval.Tag
@@ -32,9 +34,9 @@ type notes struct {
 }
 
 // attach returns a context through which the handler reaches n.
-func (n *notes) attach(ctx context.Context, depth int) context.Context {
+func (n *notes) attach(ctx context.Context, depth int, ticket uint64) context.Context {
 	around := scopeOf(ctx)
-	n.scope, n.outer, n.depth = scope{visit: around.visit, notes: n}, around.notes, depth
+	n.scope, n.outer, n.depth, n.ticket = scope{visit: around.visit, notes: n}, around.notes, depth, ticket
 	return context.WithValue(ctx, scopeKey{}, &n.scope)
 }
 
@@ -43,6 +45,13 @@ func (n *notes) tag(tags []inval.Tag) {
 		n.mu.Lock()
 		n.tags = append(n.tags, tags...)
 		n.mu.Unlock()
+	}
+}
+
+// include records that a chain inside has answered from e.
+func (n *notes) include(e *store.Entry) {
+	if n.tag(e.Tags); n != nil && !e.Mark.Reached(n.ticket) {
+		n.withhold(rules.NoCache) // it is in doubt, and a copy would pass for new
 	}
 }
 

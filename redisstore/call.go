@@ -101,7 +101,7 @@ func (c *conn) call(ctx context.Context, s script, keys []string, args ...string
 }
 
 func (c *conn) worthTrying(ctx context.Context) bool {
-	return !c.BreakerOpen() && !fleet.BudgetOf(ctx).Spent()
+	return c.life.Err() == nil && !c.BreakerOpen() && !fleet.BudgetOf(ctx).Spent()
 }
 
 // attempt runs a script, and tells the breaker how it went.
@@ -113,6 +113,10 @@ func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...str
 	reply, err := c.bounded(ctx, s, keys, args)
 	if err != nil {
 		c.breaker.cause.Store(&err)
+		// A Cluster client looks for a new master only when it retries, which ours never do.
+		if cluster, ok := c.client.(interface{ ReloadState(context.Context) }); ok {
+			cluster.ReloadState(c.life)
+		}
 	}
 	done(err)
 	return reply, err

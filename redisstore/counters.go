@@ -18,8 +18,7 @@ var (
 func (c *conn) Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error) {
 	micros := strconv.FormatInt(int64((interval+time.Microsecond-1)/time.Microsecond), 10)
 	size := strconv.Itoa(burst)
-	// The rate is part of the name: one bucket cannot be read at two rates.
-	reply, err := c.call(ctx, takeScript, []string{c.key("b", micros+" "+size+" "+key, sha256.Size)}, micros, size)
+	reply, err := c.call(ctx, takeScript, []string{c.key("b", key, sha256.Size)}, micros, size)
 	if err != nil {
 		return bucket.Decision{}, err
 	}

@@ -15,6 +15,12 @@ const (
 	leaseLifetime = 2 * time.Second
 	leaseRenewal  = leaseLifetime / 4
 
+	// Entries on their way to Redis count as their body and minPublishCost. Past
+	// maxSendingBytes they wait, and past maxQueuedBytes they are dropped.
+	minPublishCost  = 4 << 10
+	maxSendingBytes = 256 << 10
+	maxQueuedBytes  = 64 << 20
+
 	// These take the place of a lease for a while after a run that stored nothing.
 	markUnstored    = "unstored"
 	markUnshareable = "unshareable"
@@ -78,7 +84,17 @@ func (l *lease) Publish(res *store.Response, also ...string) {
 	if !l.end() || l.stamp.epoch == 0 {
 		return
 	}
-	l.conn.spawn(func() {
+	c, size := l.conn, int64(len(res.Body))+minPublishCost
+	c.spawn(func() {
+		// A flood of large entries would time out the calls that requests wait for.
+		defer c.publishing.Add(-size)
+		if c.publishing.Add(size) > maxQueuedBytes {
+			l.settle(l.key, "", markUnstored, time.Second)
+			return
+		}
+		share := min(size, maxSendingBytes)
+		_ = c.sending.Acquire(context.Background(), share) // which cannot fail
+		defer c.sending.Release(share)
 		data, keys := encode(res, l.stamp), append([]string{l.key}, also...)
 		for i, key := range keys {
 			if !slices.Contains(keys[:i], key) {
@@ -98,5 +114,7 @@ func (l *lease) End(how fleet.Ending) {
 
 // settle ignores failure: the lease expires, and a missing entry is a miss.
 func (l *lease) settle(key, data, marker string, lifetime time.Duration) {
-	_, _ = l.conn.call(context.Background(), settleScript, l.conn.entryKeys(key), l.token, data, marker, millis(lifetime))
+	if c := l.conn; !c.BreakerOpen() { // and not call, so that Close lets these finish
+		_, _ = c.attempt(context.Background(), settleScript, c.entryKeys(key), l.token, data, marker, millis(lifetime))
+	}
 }

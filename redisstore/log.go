@@ -101,7 +101,7 @@ func (c *conn) Invalidate(ctx context.Context, tags []inval.Tag) error {
 	b := l.outbox.add(tags)
 	l.wake()
 	err := errNotTried
-	if c.worthTrying(ctx) && c.life.Err() == nil {
+	if c.worthTrying(ctx) {
 		select {
 		case <-b.done:
 			err = b.err
@@ -192,7 +192,11 @@ func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	l.outbox.sent(tags, news.epoch != at.epoch)
+	if news.epoch != at.epoch && l.outbox.resend(news.age) {
+		l.lapses.Add(1) // the new epoch's entries may be older than those invalidations
+		l.wake()
+	}
+	l.outbox.sent(tags)
 	l.apply(news)
 	return l.stamp().number < news.latest, nil
 }
@@ -200,12 +204,13 @@ func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
 // news is what an exchange returned.
 type news struct {
 	epoch, floor, latest uint64
+	age                  time.Duration // of the epoch, at most
 	tags                 []inval.Tag
 	numbers              []uint64
 }
 
 func parseNews(reply []string) (n news, err error) {
-	if len(reply) < 3 || len(reply)%2 == 0 {
+	if len(reply) < 4 || len(reply)%2 != 0 {
 		return n, fmt.Errorf("%w: the log's reply has %d parts", fleet.ErrUnavailable, len(reply))
 	}
 	parse := func(text string, base int) uint64 {
@@ -213,8 +218,9 @@ func parseNews(reply []string) (n news, err error) {
 		err = errors.Join(err, bad)
 		return value
 	}
-	pairs, tail := reply[:len(reply)-3], reply[len(reply)-3:]
+	pairs, tail := reply[:len(reply)-4], reply[len(reply)-4:]
 	n.epoch, n.floor, n.latest = parse(tail[0], 16), parse(tail[1], 10), parse(tail[2], 10)
+	n.age = time.Duration(parse(tail[3], 10)) * time.Second
 	for pair := range slices.Chunk(pairs, 2) {
 		// On a member that is no tag, ParseUint gives 0, which invalidates everything.
 		tag, _ := strconv.ParseUint(pair[0], 16, 64)

@@ -11,11 +11,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/fakeredis"
 	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/kit"
 	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/redisstore"
 )
 
 const defaultTimeout = 150 * time.Millisecond
@@ -322,13 +325,113 @@ func TestASentinelFailover(t *testing.T) {
 	origin.WantRuns(t, before+1)
 }
 
+func TestAClusterFailoverOfTheLogsMaster(t *testing.T) {
+	env := redistest.ClusterWithReplica(t)
+	namespace, client := "shop", env.Client()
+	for client.ClusterKeySlot(t.Context(), namespace+":1:log").Val() > redistest.VictimSlots {
+		namespace += "x"
+	}
+	origin, a, b := newSource(), join(t, env, namespace), join(t, env, namespace)
+	h := cached(b.Door).Handler(origin)
+	origin.reaches(env, 0, h)
+	env.Kill()
+	origin.version.Add(1)
+	_ = a.Invalidate(t.Context(), "t") // there is no master
+	origin.reaches(env, 0, h)          // sooner than the minute after which go-redis looks by itself
+}
+
+// A roaming client talks to whichever server it is pointed at.
+type roaming struct {
+	redis.UniversalClient
+	at atomic.Pointer[redis.UniversalClient]
+}
+
+func (r *roaming) Process(ctx context.Context, cmd redis.Cmder) error {
+	return (*r.at.Load()).Process(ctx, cmd)
+}
+
+func TestANodeThatLingersOnTheOldMaster(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		oldMaster, newMaster := env.Client(), fakeredis.New(t).Client()
+		origin := newSource()
+		var clients [2]roaming
+		var h [2]http.Handler
+		var doors [2]*doorstep.Door
+		for i := range clients {
+			clients[i].UniversalClient = oldMaster
+			clients[i].at.Store(&oldMaster)
+			doors[i] = kit.Door(t, doorstep.Config{Shared: redisstore.New(&clients[i], "shop")})
+			h[i] = cached(doors[i]).Handler(origin)
+		}
+		time.Sleep(time.Second)
+		clients[1].at.Store(&newMaster)
+		time.Sleep(time.Second)
+		origin.reaches(env, 0, h[:]...)
+		origin.version.Add(1)
+		if err := doors[0].Invalidate(t.Context(), "t"); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(20 * time.Second)
+		clients[0].at.Store(&newMaster)
+		origin.reaches(env, time.Second, h[:]...)
+	})
+}
+
+func TestNestedChainsDoNotProlongADoubt(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		origin, chain := newSource(), cached(join(t, env, "shop").Door)
+		h := chain.Handler(chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Cache-Control", "max-age=3600")
+			origin.ServeHTTP(w, r)
+		})))
+		for i := range 10 {
+			kit.Get(h, fmt.Sprint("/", i))
+		}
+		origin.version.Add(1) // and its invalidation is lost
+		env.Client().FlushAll(t.Context())
+		for second := range 13 {
+			for i := range 10 {
+				if reply := kit.Get(h, fmt.Sprint("/", i)); second == 12 {
+					reply.Want(t, 200, "v1")
+				}
+			}
+			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestAClosedNodeLeavesRedisAlone(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		n := join(t, env, "shop")
+		kit.Pass(time.Second)
+		_ = n.Close()
+		if kit.Get(cached(n.Door).Handler(kit.Numbered(0)), "/").Want(t, 200, "v1"); n.calls.Load() != 0 {
+			t.Errorf("it made %d calls", n.calls.Load())
+		}
+	})
+}
+
+func TestFollowersDoNotWaitOutRedisAgain(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		h := cached(join(t, env, "shop").Door).Limit(doorstep.Rate{PerSecond: 99, Fleet: true}).Handler(kit.Numbered(0, "Cache-Control: private"))
+		kit.Pass(time.Second)
+		env.Freeze()
+		defer env.Mend()
+		for _, reply := range kit.Herd(4, func(int) kit.Reply { return kit.Get(h, "/") }) {
+			if reply.Took != defaultTimeout {
+				t.Errorf("took %v", reply.Took)
+			}
+		}
+	})
+}
+
 // An outage is when invalidations cannot cross between nodes.
 type outage struct{ from, to time.Time }
 
 func TestModelOfInvalidationInAFleet(t *testing.T) {
 	run := func(t *testing.T, env redistest.Env, seed uint64, steps int) {
 		var outages []outage
-		model := &kit.Model{Seed: seed, Steps: steps}
+		model := &kit.Model{Seed: seed, Steps: steps, TTL: []time.Duration{3 * time.Second, time.Hour, time.Hour}[seed%3]}
 		for range 3 {
 			model.Doors = append(model.Doors, join(t, env, "shop").Door)
 		}
@@ -343,7 +446,7 @@ func TestModelOfInvalidationInAFleet(t *testing.T) {
 			stop()
 			lag, recovery := time.Second, 3*time.Second
 			if env.Real {
-				lag, recovery = 3*lag, 3*recovery
+				lag, recovery = 2*lag, recovery+time.Second // for the longer time-out
 			}
 			binding := finished.Add(lag)
 			for _, o := range outages {

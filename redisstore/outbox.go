@@ -8,9 +8,9 @@ import (
 	"github.com/doorstep/doorstep/internal/inval"
 )
 
-// resendPeriod is how long a delivered invalidation is remembered, in case Redis
-// loses it before every node has fetched it. Time without Redis does not count.
-const resendPeriod = 3 * time.Second
+// resendMargin is how long before the end of an epoch an invalidation must have
+// been delivered for every node to have fetched it.
+const resendMargin = 3 * time.Second
 
 // A tagSet is bounded: past the log's capacity it becomes "everything".
 type tagSet map[inval.Tag]struct{}
@@ -50,9 +50,11 @@ type outbox struct {
 	next *batch
 
 	// These belong to the log's goroutine.
-	unsent        tagSet
-	recent, older tagSet
-	rotated       time.Time
+	unsent tagSet
+	// recent and older say when tags were delivered, for all that were after the time forgotten.
+	recent, older      map[inval.Tag]time.Time
+	rotated, forgotten time.Time
+	contact            time.Time // the latest exchange
 }
 
 func (o *outbox) add(tags []inval.Tag) *batch {
@@ -85,21 +87,40 @@ func (o *outbox) pending() bool {
 	return o.next != nil || len(o.unsent) > 0
 }
 
-// sent records an exchange that delivered tags. In a new epoch, those that were
-// delivered just before must go again.
-func (o *outbox) sent(tags []inval.Tag, newEpoch bool) {
+// sent records an exchange that delivered tags.
+func (o *outbox) sent(tags []inval.Tag) {
+	o.contact = time.Now()
 	for _, tag := range tags {
+		if o.recent == nil || len(o.recent) >= inval.Capacity {
+			if o.older != nil {
+				o.forgotten = o.rotated
+			}
+			o.older, o.recent, o.rotated = o.recent, map[inval.Tag]time.Time{}, o.contact
+		}
+		o.recent[tag] = o.contact
 		delete(o.unsent, tag)
 	}
-	switch {
-	case newEpoch:
-		o.unsent.addAll(o.older)
-		o.unsent.addAll(o.recent)
-		o.older, o.recent, o.rotated = nil, nil, time.Now()
-	case time.Since(o.rotated) >= resendPeriod:
-		o.older, o.recent, o.rotated = o.recent, nil, time.Now()
+}
+
+// resend queues again what other nodes may have missed before an epoch of the
+// given age, and reports whether there was any. After a failover, this node may
+// have gone on writing to the old master well into the new epoch.
+func (o *outbox) resend(epochAge time.Duration) (queued bool) {
+	if o.recent == nil {
+		return false
 	}
-	for _, tag := range tags {
-		o.recent.add(tag)
+	since := time.Now().Add(-max(epochAge, time.Since(o.contact)) - resendMargin)
+	if o.forgotten.After(since) {
+		o.unsent.add(inval.All)
+		return true
 	}
+	for _, delivered := range [...]map[inval.Tag]time.Time{o.older, o.recent} {
+		for tag, at := range delivered {
+			if at.After(since) {
+				o.unsent.add(tag)
+				queued = true
+			}
+		}
+	}
+	return queued
 }

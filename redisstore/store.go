@@ -19,9 +19,11 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/doorstep/doorstep/internal/fleet"
 )
@@ -68,6 +70,7 @@ func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
 		prefix:  s.namespace + ":" + keyVersion + ":",
 		timeout: cmp.Or(s.Timeout, 150*time.Millisecond),
 		host:    host,
+		sending: semaphore.NewWeighted(maxSendingBytes),
 	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.breaker = newBreaker(host.Logger, cmp.Or(s.Failures, 5), cmp.Or(s.Retry, time.Second))
@@ -84,13 +87,15 @@ func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
 
 // A conn is one node's link to Redis.
 type conn struct {
-	client  redis.UniversalClient
-	prefix  string
-	timeout time.Duration
-	host    fleet.Host
-	breaker *breaker
-	log     *sharedLog
-	chores  chores
+	client     redis.UniversalClient
+	prefix     string
+	timeout    time.Duration
+	host       fleet.Host
+	breaker    *breaker
+	log        *sharedLog
+	sending    *semaphore.Weighted // bytes of entries being written
+	publishing atomic.Int64        // and those that wait to be
+	chores     chores
 
 	life      context.Context // ends on Close
 	end       context.CancelFunc

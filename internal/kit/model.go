@@ -22,6 +22,8 @@ type Model struct {
 	Doors []*doorstep.Door
 	// Steps is how many operations each of the eight clients makes.
 	Steps int
+	// TTL is the policy's. A short one exercises expiry, and a long one shows lost invalidations.
+	TTL time.Duration
 	// Binding says from when an invalidation that finished at the given time on
 	// another node must be heeded. It is asked once the run is over.
 	Binding func(finished time.Time) time.Time
@@ -44,7 +46,7 @@ type event struct {
 // Run makes the operations and checks their history.
 func (m *Model) Run(t *testing.T) {
 	t.Helper()
-	policy := doorstep.Policy{TTL: 3 * time.Second, StaleWhileRevalidate: time.Second, StaleIfError: time.Minute}
+	policy := doorstep.Policy{TTL: m.TTL, StaleWhileRevalidate: time.Second, StaleIfError: time.Minute}
 	handlers := make([]http.Handler, len(m.Doors))
 	for i, door := range m.Doors {
 		handlers[i] = Public(door, policy).Coalesce(doorstep.Flight{Stall: 700 * time.Millisecond}).Ceiling(5).Handler(http.HandlerFunc(m.serve))
@@ -65,7 +67,7 @@ func (m *Model) Run(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	Pass(2 * time.Second)
+	time.Sleep(2 * time.Second) // for the last refreshes
 	m.check(t)
 }
 

@@ -131,23 +131,45 @@ func Sentinel(tb testing.TB) Env {
 	}}.env()
 }
 
-// Cluster starts three masters. Faults hit the first.
-func Cluster(tb testing.TB) Env {
-	var masters []*Process
+// VictimSlots is the last of the slots of the master that faults hit.
+const VictimSlots = 5460
+
+// Cluster starts three masters.
+func Cluster(tb testing.TB) Env { return cluster(tb, 3) }
+
+// ClusterWithReplica gives the master that faults hit a replica, so that Kill causes a failover.
+func ClusterWithReplica(tb testing.TB) Env { return cluster(tb, 4) }
+
+func cluster(tb testing.TB, size int) Env {
+	slots := []string{fmt.Sprint("0 ", VictimSlots), fmt.Sprint(VictimSlots+1, " 10922"), "10923 16383"}
+	var servers []*Process
 	var addrs []string
-	for _, slots := range []string{"0 5460", "5461 10922", "10923 16383"} {
+	for i := range size {
 		bus, err := FreePort()
 		check(tb, err)
-		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus), "cluster-announce-ip 127.0.0.1")
-		do(tb, p, "CLUSTER ADDSLOTSRANGE "+slots)
-		for _, other := range masters {
+		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus), "cluster-announce-ip 127.0.0.1",
+			"cluster-node-timeout 2000", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0", "repl-ping-replica-period 1")
+		if i < len(slots) {
+			do(tb, p, "CLUSTER ADDSLOTSRANGE "+slots[i])
+		}
+		for _, other := range servers {
 			do(tb, other, fmt.Sprint("CLUSTER MEET 127.0.0.1 ", p.Port, " ", bus))
 		}
-		masters, addrs = append(masters, p), append(addrs, p.Addr())
+		servers, addrs = append(servers, p), append(addrs, p.Addr())
 	}
-	env := deployment{tb, masters[0], func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}) }}.env()
-	for _, p := range masters {
-		env.Within(0, "the cluster forms", func() bool { return strings.Contains(do(tb, p, "CLUSTER INFO"), "cluster_state:ok") })
+	env := deployment{tb, servers[0], func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}) }}.env()
+	await := func(p *Process, command, text string) {
+		env.Within(0, command+" says "+text, func() bool { return strings.Contains(do(tb, p, command), text) })
+	}
+	for _, p := range servers {
+		await(p, "CLUSTER INFO", "cluster_state:ok")
+	}
+	for _, replica := range servers[len(slots):] {
+		do(tb, replica, "CLUSTER REPLICATE "+do(tb, servers[0], "CLUSTER MYID"))
+		await(replica, "INFO", "master_link_status:up")
+		for _, p := range servers {
+			await(p, "CLUSTER NODES", "slave")
+		}
 	}
 	return env
 }

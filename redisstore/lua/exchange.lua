@@ -1,7 +1,7 @@
 -- Appends a node's invalidations to the log, and returns those that it has not seen.
 --
 -- The log is one sorted set, so it is evicted or restored only as a whole:
---   score -1   "epoch:<epoch>:<run_id of the server that began it>"
+--   score -1   "epoch:<epoch>:<run_id of the server that began it>:<when, in Unix seconds>"
 --   score f    "floor": numbers up to f have been forgotten
 --   score > f  a tag, with the number of its latest invalidation
 local log = KEYS[1]
@@ -12,16 +12,19 @@ local info = redis.pcall('INFO', 'server')
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
 
 local first = redis.pcall('ZRANGE', log, 0, 0)
-local epoch, began = string.match(type(first) == 'table' and first[1] or '', '^epoch:(%x+):(%x*)$')
+local epoch, began, since = string.match(type(first) == 'table' and first[1] or '', '^epoch:(%x+):(%x*):(%d+)$')
+local now = redis.call('TIME')[1]
 local floor = epoch and redis.call('ZSCORE', log, 'floor')
 local latest = floor and tonumber(redis.call('ZREVRANGE', log, 0, 0, 'WITHSCORES')[2])
 
 -- A restart or a failover may have undone invalidations, and brought back their entries.
 if not latest or began ~= server or (epoch == known and latest < cursor) then
-  epoch, floor, latest = unused, '0', 0
+  epoch, since, floor, latest = unused, now, '0', 0
   redis.call('DEL', log)
-  redis.call('ZADD', log, -1, 'epoch:' .. epoch .. ':' .. server, 0, 'floor')
+  redis.call('ZADD', log, -1, 'epoch:' .. epoch .. ':' .. server .. ':' .. since, 0, 'floor')
 end
+-- This changes nothing, but fails on a server that is full or read-only, which must not close the breaker.
+redis.call('ZADD', log, floor, 'floor')
 if redis.call('PTTL', log) < lifetime / 2 then
   redis.call('PEXPIRE', log, ARGV[7])
 end
@@ -45,4 +48,5 @@ local reply = redis.call('ZRANGEBYSCORE', log, string.format('(%.0f', from), '+i
 table.insert(reply, epoch)
 table.insert(reply, floor)
 table.insert(reply, string.format('%.0f', latest))
+table.insert(reply, string.format('%.0f', math.max(now - since, 0) + 1))
 return reply
