@@ -21,16 +21,37 @@ import (
 type Chain struct {
 	node *middleware.Node
 
-	audience        Audience
-	policy          Policy
-	flight          Flight
-	cache, coalesce bool
-	limit, ceiling  sharedLayer
+	audience             Audience
+	policy               Policy
+	flight               Flight
+	cache, coalesce, dry bool
+	limit, ceiling       sharedLayer
 }
 
-// A sharedLayer is made once for all derived chains, and not before Handler,
-// which is where a bad setting is to panic.
-type sharedLayer func() func(http.Handler) http.Handler
+// A sharedLayer is made once for all the live chains derived from one, and once
+// for the dry ones. That is not before Handler, where a bad setting is to panic.
+type sharedLayer struct {
+	live, dry func() wrapper
+}
+
+type wrapper = func(http.Handler) http.Handler
+
+func (c Chain) share(build func(*middleware.Node) wrapper) sharedLayer {
+	return sharedLayer{
+		live: sync.OnceValue(func() wrapper { return build(c.node) }),
+		dry:  sync.OnceValue(func() wrapper { return build(c.node.DryRun()) }),
+	}
+}
+
+func (s sharedLayer) wrap(next http.Handler, dry bool) http.Handler {
+	switch {
+	case s.live == nil:
+		return next
+	case dry:
+		return s.dry()(next)
+	}
+	return s.live()(next)
+}
 
 // For says who may be given the same response. Cache and Coalesce need it.
 func (c Chain) For(audience Audience) Chain {
@@ -56,13 +77,25 @@ func (c Chain) Coalesce(flight Flight) Chain {
 
 // Limit gives each route a token bucket. A request that finds it empty gets 429.
 func (c Chain) Limit(rate Rate) Chain {
-	c.limit = sync.OnceValue(func() func(http.Handler) http.Handler { return middleware.Limit(c.node, rate) })
+	c.limit = c.share(func(node *middleware.Node) wrapper { return middleware.Limit(node, rate) })
 	return c
 }
 
 // Ceiling lets at most n handler runs be in progress on this node. More get 503.
 func (c Chain) Ceiling(n int) Chain {
-	c.ceiling = sync.OnceValue(func() func(http.Handler) http.Handler { return middleware.Ceiling(c.node, n) })
+	c.ceiling = c.share(func(node *middleware.Node) wrapper { return middleware.Ceiling(node, n) })
+	return c
+}
+
+// DryRun, if on, makes the chain only foresee what it would do. The handler
+// answers every request, unchanged, and nothing is refused or coalesced.
+// [Door.Stats] gives the hit rate and the shedding that there would have been, and
+// each time that a stored response would have differed from the handler's.
+//
+// A dry chain uses none of the memory, tokens or slots of live ones, and stores
+// nothing in Redis. A write through it is real, so it still invalidates its URL.
+func (c Chain) DryRun(on bool) Chain {
+	c.dry = on
 	return c
 }
 
@@ -76,17 +109,16 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 	if c.node == nil {
 		panic("doorstep: the Chain has no Door; start it with door.Chain()")
 	}
-	if c.ceiling != nil {
-		next = c.ceiling()(next)
+	node := c.node
+	if c.dry {
+		node = node.DryRun()
 	}
-	if c.limit != nil {
-		next = c.limit()(next)
-	}
+	next = c.limit.wrap(c.ceiling.wrap(next, c.dry), c.dry)
 	switch {
 	case c.cache:
-		return middleware.Cache(c.node, c.audience, c.policy, c.flight)(next)
+		return middleware.Cache(node, c.audience, c.policy, c.flight)(next)
 	case c.coalesce:
-		return middleware.Coalesce(c.node, c.audience, c.flight)(next)
+		return middleware.Coalesce(node, c.audience, c.flight)(next)
 	}
-	return middleware.Invalidate(c.node)(next)
+	return middleware.Invalidate(node)(next)
 }

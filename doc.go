@@ -22,7 +22,8 @@
 //	mux.Handle("PUT /products/{id}", origin.Handler(saveProduct)) // invalidates its URL
 //
 // For writes there are [Door.SkipUnchanged], [Door.Lock] and [Door.Quota]. Package
-// redisstore joins nodes into a fleet.
+// redisstore joins nodes into a fleet, metrics exports [Door.Stats] to Prometheus,
+// and doortest tests handlers behind their chain. [Chain.DryRun] tries one without risk.
 //
 // The settings are aliases of types in package [middleware], where each field is
 // documented: go doc github.com/doorstep/doorstep/middleware.Policy.

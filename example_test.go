@@ -67,3 +67,57 @@ func ExamplePerUser() {
 	// hello b (doorstep; fwd=uri-miss; stored)
 	// hello a (doorstep; hit)
 }
+
+func ExampleObserve() {
+	door, err := doorstep.New(doorstep.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer door.Close()
+
+	accessLog := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r, result := doorstep.Observe(r)
+			next.ServeHTTP(w, r)
+			fmt.Println(result().Route, result().Outcome)
+		})
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /products/{id}", func(http.ResponseWriter, *http.Request) {})
+	h := accessLog(door.Chain().For(doorstep.Public).Cache(doorstep.Policy{TTL: time.Minute}).Handler(mux))
+
+	for range 2 {
+		h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/products/42", nil))
+	}
+	fmt.Println(door.Stats().LoadMultiple(), "requests a handler run")
+	// Output:
+	// GET /products/{id} miss
+	// GET /products/{id} hit
+	// 2 requests a handler run
+}
+
+func ExampleDoor_SkipUnchanged() {
+	door, err := doorstep.New(doorstep.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer door.Close()
+
+	unchanged := door.SkipUnchanged(doorstep.Unchanged{Name: "devices", Key: "device", Fields: []string{"state"}})
+	for _, message := range []string{
+		`{"device":"d1","state":"on","at":1}`,
+		`{"device":"d1","state":"on","at":2}`,
+		`{"device":"d1","state":"off","at":3}`,
+	} {
+		_, err := unchanged.Do(context.Background(), []byte(message), func(context.Context) error {
+			fmt.Println("writing", message)
+			return nil
+		})
+		if err != nil {
+			log.Print(err)
+		}
+	}
+	// Output:
+	// writing {"device":"d1","state":"on","at":1}
+	// writing {"device":"d1","state":"off","at":3}
+}

@@ -35,7 +35,12 @@ func newCache(node *Node, audience Audience, policy Policy, flight Flight, store
 	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), badPolicy, badFlight)
 	node.learnIgnored(policy.IgnoreQuery)
 	return func(next http.Handler) http.Handler {
-		return &cache{newLayer(node, next, nil), audience, policy, flight, stores, keySuffix(policy)}
+		c := &cache{newLayer(node, next, nil), audience, policy, flight, stores, keySuffix(policy)}
+		if node.dry {
+			c.serve = c.rehearse
+			return c.layer
+		}
+		return c
 	}
 }
 

@@ -16,15 +16,24 @@ import (
 func Ceiling(node *Node, limit int) func(http.Handler) http.Handler {
 	node = node.orAlone()
 	must(require(limit > 0, fmt.Sprintf("Ceiling is %d; give the most requests that may run at once, 1 or more", limit)))
-	node.ceilingSize.Add(int64(limit))
+	used := &node.ceilingUsed
+	if node.dry {
+		used = new(atomic.Int64)
+	} else {
+		node.ceilingSize.Add(int64(limit))
+	}
 	slots := semaphore.NewWeighted(int64(limit))
 	return wrapper(node, func(x exchange) {
-		if !slots.TryAcquire(1) {
-			x.refuse(overloaded("ceiling", "Too many requests are in progress (Ceiling)."))
+		if x.spared() {
+			x.pass()
 			return
 		}
-		node.ceilingUsed.Add(1)
-		s := &slot{node: node, slots: slots}
+		if !slots.TryAcquire(1) {
+			x.shed(overloaded("ceiling", "Too many requests are in progress (Ceiling)."))
+			return
+		}
+		used.Add(1)
+		s := &slot{used: used, slots: slots}
 		defer s.release()
 		s.tap = tap{client: x.w, watcher: s}
 		x.call(&s.tap, x.r)
@@ -34,7 +43,7 @@ func Ceiling(node *Node, limit int) func(http.Handler) http.Handler {
 // A slot is one request's place under a ceiling.
 type slot struct {
 	tap      tap
-	node     *Node
+	used     *atomic.Int64
 	slots    *semaphore.Weighted
 	released atomic.Bool
 }
@@ -47,7 +56,7 @@ func (s *slot) leaving(t *tap) {
 
 func (s *slot) release() {
 	if !s.released.Swap(true) {
-		s.node.ceilingUsed.Add(-1)
+		s.used.Add(-1)
 		s.slots.Release(1)
 	}
 }

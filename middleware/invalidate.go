@@ -41,7 +41,7 @@ func (n *Node) invalidate(ctx context.Context, tags []inval.Tag) error {
 	case n.fleet != nil:
 		return n.fleet.Invalidate(ctx, tags)
 	default:
-		n.apply(tags...)
+		n.log.Add(tags...)
 	}
 	return nil
 }

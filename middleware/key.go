@@ -11,6 +11,7 @@ import (
 // Why a request goes past the cache, as Cache-Status and the statistics name it.
 const (
 	bypassUncached     = "uncached" // its chain has no cache
+	bypassDryRun       = "dry-run"
 	bypassMethod       = "method"
 	bypassCredentials  = "credentials"
 	bypassNoUser       = "no-user"

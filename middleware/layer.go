@@ -4,16 +4,18 @@ import (
 	"net/http"
 
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/overlap"
 	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A layer is what all the middleware have in common: it finds the request's
 // route, and has the request counted once however many layers it meets.
 type layer struct {
-	node   *Node
-	next   http.Handler
-	router http.Handler // the first handler inside that is not a layer
-	serve  func(exchange)
+	node      *Node
+	next      http.Handler
+	router    http.Handler // the first handler inside that is not a layer
+	innermost bool         // next is that handler
+	serve     func(exchange)
 }
 
 // layered is a handler that this package made.
@@ -23,9 +25,9 @@ func (l *layer) base() *layer { return l }
 
 func newLayer(node *Node, next http.Handler, serve func(exchange)) *layer {
 	must(require(next != nil, "the handler to wrap is nil"))
-	l := &layer{node: node, next: next, router: next, serve: serve}
+	l := &layer{node: node, next: next, router: next, innermost: true, serve: serve}
 	if inner, ok := next.(layered); ok {
-		l.router = inner.base().router
+		l.router, l.innermost = inner.base().router, false
 	}
 	return l
 }
@@ -49,6 +51,9 @@ func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchang
 		if l.node.fleet != nil {
 			ctx, copied = fleet.WithBudget(ctx), true
 		}
+	}
+	if l.node.dry {
+		x.visit.rehearse()
 	}
 	if copied {
 		x.r = r.WithContext(ctx)
@@ -86,6 +91,9 @@ func (x exchange) pass() { x.call(x.w, x.r) }
 // call hands on w and r, which stand in for the exchange's own.
 func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	x.visit.proceed()
+	if x.innermost {
+		overlap.Await(r.Context())
+	}
 	defer copyPattern(x.r, r)
 	x.next.ServeHTTP(w, r)
 }

@@ -13,7 +13,7 @@ import (
 // handler. Only a handler run also answers the leader's own request.
 func (m *miss) lead(ctx context.Context, s *seat, key string) (_ result, answered bool) {
 	// The last flight may have stored its entry after this request looked.
-	ticket := m.x.node.memory.Log.Ticket()
+	ticket := m.x.node.log.Ticket()
 	found := m.find()
 	if m.satisfied(found) {
 		res := result{entry: found.Entry, ticket: ticket, tier: tierMemory}
@@ -39,7 +39,7 @@ func (m *miss) lead(ctx context.Context, s *seat, key string) (_ result, answere
 			m.x.node.memory.Apply(m.key, store.Change{Solo: true})
 			s.Finish(result{})
 		}
-		ticket = m.x.node.memory.Log.Ticket()
+		ticket = m.x.node.log.Ticket()
 		found = m.find()
 	}
 	(&run{miss: m, seat: s, lease: lease, ticket: ticket, prior: found}).do(ctx)
@@ -77,7 +77,7 @@ func (m *miss) runAlone() {
 	if m.usesFleet() {
 		r.lease = m.x.node.fleet.Unleased(m.key)
 	}
-	r.ticket = m.x.node.memory.Log.Ticket()
+	r.ticket = m.x.node.log.Ticket()
 	r.prior = m.find()
 	r.do(m.x.r.Context())
 }

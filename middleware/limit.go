@@ -44,7 +44,7 @@ func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
 	)
 	l := &limiter{Rate: rate, interval: time.Duration(float64(time.Second) / rate.PerSecond)}
 	l.tokens = bucket.NewTokens(l.interval, rate.Burst, rate.MaxBuckets)
-	if rate.Fleet {
+	if l.Fleet = rate.Fleet && !node.dry; l.Fleet {
 		l.name = node.name(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
 	}
 	return wrapper(node, l.serve)
@@ -58,6 +58,10 @@ type limiter struct {
 }
 
 func (l *limiter) serve(x exchange) {
+	if x.spared() {
+		x.pass()
+		return
+	}
 	d := l.take(x.r.Context(), x.node, l.key(x))
 	if d.OK {
 		x.pass()
@@ -68,7 +72,7 @@ func (l *limiter) serve(x exchange) {
 	if d.Crowded {
 		refusal.Detail = "Too many callers are being rate limited at once (Rate.MaxBuckets)."
 	}
-	x.refuse(refusal)
+	x.shed(refusal)
 }
 
 func (l *limiter) take(ctx context.Context, node *Node, key string) bucket.Decision {

@@ -43,7 +43,7 @@ type result struct {
 type seat = flight.Seat[result]
 
 func (m *miss) serve(x exchange, found store.Found) {
-	m.x, m.shared, m.arrived = x, m.cache.shareable(x.r), x.node.memory.Log.Ticket()
+	m.x, m.shared, m.arrived = x, m.cache.shareable(x.r), x.node.log.Ticket()
 	if m.shared != x.r {
 		found = m.find() // a hidden cookie may have decided the variant
 	}
@@ -144,7 +144,7 @@ func (m *miss) take(res result) bool {
 	// A run that began after this request arrived is new enough whatever has
 	// happened since. Without that, a tag that is invalidated faster than the
 	// handler answers would starve its followers.
-	case res.ticket < m.arrived && m.x.node.memory.Log.Check(&e.Mark, e.Tags) == inval.Invalid:
+	case res.ticket < m.arrived && m.x.node.log.Check(&e.Mark, e.Tags) == inval.Invalid:
 		return false
 	case res.tier != "":
 		m.answerStored(store.Found{Entry: e, Age: time.Since(e.Born)}, res.tier)

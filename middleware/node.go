@@ -18,8 +18,16 @@ import (
 
 // A Node holds what the layers of one process share. It is safe for concurrent use.
 type Node struct {
+	*nodeState
+	memory *store.Memory // nil in the stand-in for a nil Node
+	dry    bool
+}
+
+// nodeState is what a Node shares with its dry-run view.
+type nodeState struct {
 	config  Config
-	memory  *store.Memory // nil in the stand-in for a nil Node
+	log     *inval.Log
+	live    *store.Memory
 	flights flight.Group[result]
 	fleet   fleet.Conn // nil without Config.Shared
 	routes  *tally.Table
@@ -33,9 +41,11 @@ type Node struct {
 	life         context.Context // ends on Close
 	end          context.CancelFunc
 
-	mu      sync.Mutex     // orders new refreshes against Close, and guards the fields below
-	ignored [][]string     // each distinct Policy.IgnoreQuery
-	named   map[string]int // how many layers have asked for each name
+	mu         sync.Mutex     // orders new refreshes against Close, and guards the fields below
+	ignored    [][]string     // each distinct Policy.IgnoreQuery
+	named      map[string]int // how many layers have asked for each name
+	shadow     *Node          // the dry-run view, once asked for
+	mismatches []Mismatch
 }
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.
@@ -45,16 +55,18 @@ func NewNode(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{
+	n := &Node{nodeState: &nodeState{
 		config:       config,
-		memory:       store.NewMemory(config.MaxMemory, config.MaxVariants),
+		log:          new(inval.Log),
 		routes:       new(tally.Table),
 		traits:       newTraitTable(config.CredentialHeaders),
 		refreshSlots: semaphore.NewWeighted(int64(config.MaxRefreshes)),
-	}
+	}}
+	n.memory = store.NewMemory(n.log, config.MaxMemory, config.MaxVariants)
+	n.live = n.memory
 	n.life, n.end = context.WithCancel(context.Background())
 	if config.Shared != nil {
-		host := fleet.Host{Logger: config.Logger, Ticket: n.memory.Log.Ticket, Invalidate: n.apply, Doubt: n.memory.Log.Doubt}
+		host := fleet.Host{Logger: config.Logger, Ticket: n.log.Ticket, Invalidate: n.log.Add, Doubt: n.log.Doubt}
 		if n.fleet, err = config.Shared.Connect(host); err != nil {
 			n.memory.Close()
 			return nil, err
@@ -70,7 +82,7 @@ func (n *Node) orAlone() *Node {
 		return n
 	}
 	config, _ := Config{}.withDefaults() // the zero Config is valid
-	return &Node{config: config, routes: new(tally.Table), guard: guard.New(nil, config.MaxFingerprints)}
+	return &Node{nodeState: &nodeState{config: config, routes: new(tally.Table), guard: guard.New(nil, config.MaxFingerprints)}}
 }
 
 // Close cancels the background refreshes, waits for them and ends the Node's
@@ -79,12 +91,15 @@ func (n *Node) orAlone() *Node {
 func (n *Node) Close() error {
 	n.mu.Lock()
 	n.end()
+	if n.shadow != nil {
+		n.shadow.memory.Close()
+	}
 	n.mu.Unlock()
 	n.refreshes.Wait()
 	if n.fleet != nil {
 		n.fleet.Close()
 	}
-	n.memory.Close()
+	n.live.Close()
 	return nil
 }
 
@@ -99,6 +114,3 @@ func (n *Node) name(settings string) string {
 	n.named[settings]++
 	return fmt.Sprint(settings, " #", n.named[settings], " ")
 }
-
-// apply invalidates tags on this node.
-func (n *Node) apply(tags ...inval.Tag) { n.memory.Log.Add(tags...) }

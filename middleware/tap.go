@@ -22,6 +22,7 @@ type tap struct {
 	second   int         // a different one that followed
 	header   http.Header // as it stood when a held status was written
 	held     []byte
+	implicit bool // the status came with a Write, and is handed on so: httptest sniffs only then
 	left     bool // the watcher has been told
 	finished bool // the handler has returned
 	muted    bool // the watcher wants the body dropped
@@ -63,6 +64,7 @@ func (t *tap) WriteHeader(status int) {
 
 func (t *tap) Write(p []byte) (int, error) {
 	if t.status == 0 {
+		t.implicit = true
 		t.WriteHeader(http.StatusOK)
 	}
 	if !t.left && len(t.held)+len(p) <= t.hold {
@@ -88,7 +90,9 @@ func (t *tap) leave() (err error) {
 		maps.Copy(t.Header(), t.header)
 	}
 	t.watcher.leaving(t)
-	t.client.WriteHeader(t.status)
+	if !t.implicit || t.status != http.StatusOK || t.second != 0 {
+		t.client.WriteHeader(t.status)
+	}
 	if len(t.held) > 0 && !t.muted {
 		_, err = t.client.Write(t.held)
 	}

@@ -64,6 +64,7 @@ type visit struct {
 	reason      string
 	ran         bool // the innermost layer called the handler
 	notModified bool
+	would       Outcome // in a dry run: Hit, Follower, Refused or Miss
 }
 
 func newVisit(ctx context.Context) (*visit, context.Context) {
@@ -99,6 +100,27 @@ func (v *visit) settle(outcome Outcome, reason string) {
 	v.outcome, v.reason = outcome, reason
 }
 
+// rehearse marks the request as one in a dry run, which so far would run the handler.
+func (v *visit) rehearse() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.would == "" {
+		v.outcome, v.reason, v.would = Bypass, bypassDryRun, Miss
+	}
+}
+
+func (v *visit) foresee(outcome Outcome) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.would = outcome
+}
+
+func (v *visit) foreseen() Outcome {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.would
+}
+
 func (v *visit) sentNotModified() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -116,10 +138,10 @@ func (v *visit) refused(status int) bool {
 func (v *visit) count() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.outcome == Hit && v.reason == tierMemory {
+	if v.outcome == Hit && v.reason == tierMemory && v.would == "" {
 		v.route.Hits.Add(1)
 	} else {
-		v.route.Add(tally.Label{Outcome: string(v.outcome), Reason: v.reason})
+		v.route.Add(tally.Label{Outcome: string(v.outcome), Reason: v.reason, Foreseen: string(v.would)})
 	}
 	if v.ran {
 		v.route.Runs.Add(1)

@@ -1,166 +1,153 @@
 package main
 
 import (
-	"bytes"
-	"context"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/doortest"
 )
 
-// A testShop is the real routes, on a new database.
-type testShop struct {
-	*shop
-	http.Handler
-	t       *testing.T
-	logText *bytes.Buffer
+var quiet = slog.New(slog.DiscardHandler)
+
+func newDatabase(t *testing.T) *database {
+	db, err := openSQLite(t.Context(), ":memory:")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { db.Close() })
+	return db
 }
 
-func inShop(t *testing.T, test func(*testing.T, testShop)) {
+// inShop runs test on the real routes, with a new database and a clock of its own.
+func inShop(t *testing.T, test func(t *testing.T, s *shop, h http.Handler)) {
 	synctest.Test(t, func(t *testing.T) {
-		db, err := openSQLite(t.Context(), ":memory:")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer db.Close()
-		door, err := doorstep.New(doorstep.Config{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer door.Close()
-		var text bytes.Buffer
-		s := &shop{db: db, door: door, log: slog.New(slog.NewTextHandler(&text, nil))}
-		test(t, testShop{s, s.routes(), t, &text})
+		s := &shop{db: newDatabase(t), door: doortest.NewDoor(t, doorstep.Config{}), log: quiet}
+		test(t, s, s.routes())
 	})
-}
-
-// want makes a request such as "GET /me", and checks its status and part of its body.
-func (s testShop) want(request, token, body string, status int, part string) {
-	s.t.Helper()
-	method, target, _ := strings.Cut(request, " ")
-	w, r := httptest.NewRecorder(), httptest.NewRequest(method, target, strings.NewReader(body))
-	if token != "" {
-		r.Header.Set("Authorization", "Bearer "+token)
-	}
-	if s.ServeHTTP(w, r); w.Code != status || !strings.Contains(w.Body.String(), part) {
-		s.t.Errorf("%s: got %d %s, want %d with %s", request, w.Code, w.Body, status, part)
-	}
 }
 
 func TestAThousandColdRequestsAreOneQuery(t *testing.T) {
-	inShop(t, func(t *testing.T, s testShop) {
-		var wg sync.WaitGroup
-		for range 1000 {
-			wg.Go(func() { s.want("GET /products/7", "", "", 200, `"name":"Product 7"`) })
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		got := doortest.Overlap(t, 1000, doortest.Request("GET /products/7", ""), h)
+		if got.HandlerRuns() != 1 || got.Count(200) != 1000 {
+			t.Errorf("%d runs answered %d requests", got.HandlerRuns(), got.Count(200))
 		}
-		if wg.Wait(); strings.Count(s.logText.String(), "msg=query") != 1 {
-			t.Errorf("the log is %s", s.logText)
-		}
+		got[999].WantBody(`"name":"Product 7"`)
+		doortest.Get(t, h, "/metrics").WantBody(`doorstep_load_multiple{route="/products/{id}"} 1000`)
 	})
 }
 
-func TestAWriteReachesTheProductAndEveryPage(t *testing.T) {
-	inShop(t, func(_ *testing.T, s testShop) {
-		s.want("GET /products/21", "", "", 200, "Product 21")
-		s.want("GET /products?page=2", "", "", 200, "Product 21")
-		s.want("PUT /products/21", "", `{"name":"Teapot","price":5}`, 200, "Teapot")
-		s.want("GET /products/21", "", "", 200, "Teapot")
-		s.want("GET /products?page=2", "", "", 200, "Teapot")
+func TestAWriteReachesTheProductAndEveryPageOnEveryNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, redis := newDatabase(t), doortest.NewRedis(t)
+		a := (&shop{db: db, door: redis.NewDoor(doorstep.Config{}), log: quiet}).routes()
+		b := (&shop{db: db, door: redis.NewDoor(doorstep.Config{}), log: quiet}).routes()
+		doortest.Get(t, a, "/products/21").Want(200, doorstep.Miss)
+		doortest.Get(t, b, "/products?page=2").Want(200, doorstep.Miss).WantBody("Product 21")
+
+		doortest.Do(t, a, doortest.Request("PUT /products/21", `{"name":"Teapot","price":5}`)).Want(200, doorstep.Bypass)
+		doortest.Get(t, a, "/products/21").WantBody("Teapot")
+		doortest.Pass(100 * time.Millisecond)
+		doortest.Get(t, b, "/products?page=2").WantBody("Teapot")
 	})
 }
 
 func TestWithoutTheDatabaseOnlyTheListingAnswers(t *testing.T) {
-	inShop(t, func(t *testing.T, s testShop) {
-		s.want("GET /products", "", "", 200, "Product 1")
-		s.want("GET /cards/1", "", "", 200, `{"balance":100}`)
-		time.Sleep(2 * time.Minute)
-		busy, err := s.db.Conn(context.Background()) // the only connection
+	inShop(t, func(t *testing.T, s *shop, h http.Handler) {
+		doortest.Get(t, h, "/products").Want(200, doorstep.Miss)
+		doortest.Get(t, h, "/cards/1").Want(200, doorstep.Bypass).WantBody(`{"balance":100}`)
+		doortest.Pass(2 * time.Minute)
+
+		s.db.SetMaxOpenConns(1)
+		busy, err := s.db.Conn(t.Context())
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer busy.Close()
-		s.want("GET /products", "", "", 200, "Product 1")
+		doortest.Get(t, h, "/products").Want(200, doorstep.Stale).WantBody("Product 1")
 		start := time.Now()
-		if s.want("GET /cards/1", "", "", 504, "in time"); time.Since(start) != time.Second {
+		if doortest.Get(t, h, "/cards/1").Want(504, doorstep.Bypass); time.Since(start) != time.Second {
 			t.Errorf("the card failed after %v", time.Since(start))
 		}
 	})
 }
 
 func TestUsersAndTenantsAreKeptApart(t *testing.T) {
-	inShop(t, func(_ *testing.T, s testShop) {
-		s.want("GET /me", "alice", "", 200, "alice")
-		s.want("GET /me", "bob", "", 200, "bob")
-		s.want("GET /me", "", "", 401, "Authorization")
-		for range 3 {
-			s.want("GET /report", "alice", "", 200, "north")
-		}
-		s.want("GET /report", "carol", "", 429, "rate")
-		s.want("GET /report", "bob", "", 200, "south")
-	})
-}
+	const alice, bob, carol = "Authorization: Bearer alice", "Authorization: bearer bob", "Authorization: Bearer carol"
+	inShop(t, func(t *testing.T, s *shop, h http.Handler) {
+		doortest.NoLeak(t, s.door, h, doortest.Request("GET /me", "", alice), doortest.Request("GET /me", "", carol))
+		doortest.NoLeak(t, s.door, h, doortest.Request("GET /report", "", alice), doortest.Request("GET /report", "", bob))
+		doortest.Get(t, h, "/me").Want(401, "")
 
-func TestBadRequestsNameTheirCause(t *testing.T) {
-	inShop(t, func(_ *testing.T, s testShop) {
-		s.want("GET /products/0", "", "", 404, "no such")
-		s.want("GET /products/07", "", "", 404, "no such")
-		s.want("GET /products?page=x", "", "", 400, "page")
-		s.want("PUT /products/1", "", `{"price":"5"}`, 400, "price")
-		s.want("PUT /products/1", "", `{"price":5}`, 422, "name")
-		s.want("PUT /products/9999", "", `{"name":"x","price":5}`, 404, "no such")
-		s.want("PUT /products/1", "", strings.Repeat(" ", maxBody+1), 413, "64 KiB")
+		doortest.Pass(time.Minute)
+		for range 3 {
+			doortest.Get(t, h, "/report", alice).Want(200, doorstep.Miss).WantBody("north")
+		}
+		doortest.Get(t, h, "/report", carol).Want(429, doorstep.Refused)
+		doortest.Get(t, h, "/report", bob).Want(200, doorstep.Miss).WantBody("south")
 	})
 }
 
 func TestRedemptionsNeverOverdraw(t *testing.T) {
-	inShop(t, func(t *testing.T, s testShop) {
-		var wg sync.WaitGroup
-		var redeemed atomic.Int64
-		for range 50 {
-			wg.Go(func() {
-				w := httptest.NewRecorder()
-				s.ServeHTTP(w, httptest.NewRequest("POST", "/cards/1/redeem", strings.NewReader(`{"amount":7}`)))
-				if w.Code == 200 {
-					redeemed.Add(7)
-				} else if w.Code != 409 && w.Code != 422 {
-					t.Errorf("got %d %s", w.Code, w.Body)
-				}
-			})
+	inShop(t, func(t *testing.T, s *shop, h http.Handler) {
+		got := doortest.Overlap(t, 50, doortest.Request("POST /cards/1/redeem", `{"amount":7}`), h)
+		var booked int
+		err := s.db.QueryRow(`SELECT sum(amount) FROM ledger`).Scan(&booked)
+		if err != nil || booked != 98 || got.Count(200) != 14 || got.Count(422) != 36 {
+			t.Errorf("%d succeeded, %d were short and %d was booked; error %v", got.Count(200), got.Count(422), booked, err)
 		}
-		wg.Wait()
-		var booked int64
-		if err := s.db.QueryRow(`SELECT sum(amount) FROM ledger`).Scan(&booked); err != nil || booked != 98 || redeemed.Load() != 98 {
-			t.Errorf("redeemed %d and booked %d, error %v", redeemed.Load(), booked, err)
-		}
-		s.want("GET /cards/1", "", "", 200, `{"balance":2}`)
-		s.want("POST /cards/1/redeem", "", `{"amount":-5}`, 400, "amount")
-		s.want("POST /cards/999/redeem", "", `{"amount":5}`, 404, "no such")
+		doortest.Get(t, h, "/cards/1").WantBody(`{"balance":2}`)
 	})
 }
 
 func TestTelemetryIsWrittenOnlyWhenItChanges(t *testing.T) {
-	inShop(t, func(_ *testing.T, s testShop) {
-		s.want("POST /telemetry", "", `{"device":"d1","state":"on","firmware":"1.2","at":"1"}`, 200, "on")
-		s.want("POST /telemetry", "", `{"firmware":"1.2","state":"on","device":"d1","at":"2"}`, 204, "")
-		s.want("POST /telemetry", "", `{"device":"d1","state":"off","firmware":"1.2","at":"3"}`, 200, "off")
-		s.want("POST /telemetry", "", `{"state":"off"}`, 400, "device")
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		send := func(body string) *doortest.Response {
+			return doortest.Do(t, h, doortest.Request("POST /telemetry", body))
+		}
+		send(`{"device":"d1","state":"on","firmware":"1.2","at":"1"}`).Want(200, doorstep.Bypass)
+		send(`{"firmware":"1.2","state":"on","device":"d1","at":"2"}`).Want(204, doorstep.Skipped)
+		send(`{"device":"d1","state":"off","firmware":"1.2","at":"3"}`).Want(200, doorstep.Bypass)
 	})
 }
 
 func TestTheDealHasAQuota(t *testing.T) {
-	inShop(t, func(_ *testing.T, s testShop) {
-		for range 20 {
-			s.want("GET /deal", "", "", 200, "Product")
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		doortest.Get(t, h, "/deal").Want(200, doorstep.Miss)
+		for range 19 {
+			doortest.Get(t, h, "/deal").Want(200, doorstep.Hit)
 		}
-		s.want("GET /deal", "", "", 429, "quota")
-		s.want("GET /products/1", "", "", 200, "Product")
+		doortest.Get(t, h, "/deal").Want(429, doorstep.Refused)
+		doortest.Get(t, h, "/products/1").Want(200, doorstep.Miss)
+	})
+}
+
+func TestBadRequestsNameTheirCause(t *testing.T) {
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		for _, c := range []struct {
+			line, body string
+			status     int
+			cause      string
+		}{
+			{"GET /products/0", "", 404, "no such"},
+			{"GET /products/07", "", 404, "no such"},
+			{"GET /products?page=x", "", 400, "page"},
+			{"PUT /products/1", `{"price":"5"}`, 400, "price"},
+			{"PUT /products/1", `{"price":5}`, 422, "name"},
+			{"PUT /products/9999", `{"name":"x","price":5}`, 404, "no such"},
+			{"PUT /products/1", strings.Repeat(" ", maxBody+1), 413, "64 KiB"},
+			{"POST /cards/1/redeem", `{"amount":-5}`, 400, "amount"},
+			{"POST /cards/999/redeem", `{"amount":5}`, 404, "no such"},
+			{"POST /telemetry", `{"state":"off"}`, 400, "device"},
+		} {
+			if got := doortest.Do(t, h, doortest.Request(c.line, c.body)).WantBody(c.cause); got.Code != c.status {
+				t.Errorf("%s: got %d, want %d", c.line, got.Code, c.status)
+			}
+		}
 	})
 }

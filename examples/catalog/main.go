@@ -116,4 +116,7 @@ const tour = `Listening on URL. Each database query is logged here. Try:
   # a quota of 20 a minute, cache hits included
   curl 'URL/deal#[1-21]'
 
+  # requests for each handler run
+  curl -s URL/metrics | grep ^doorstep_load
+
 `

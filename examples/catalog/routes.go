@@ -7,8 +7,11 @@ import (
 
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/metrics"
 )
 
 type shop struct {
@@ -44,6 +47,11 @@ func (s *shop) routes() http.Handler {
 
 	r := chi.NewRouter()
 	r.Use(middleware.Recoverer)
+
+	// A real shop serves this on an internal port.
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(s.door))
+	r.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 
 	r.With(listing.Handler).Get("/products", s.handle(s.listProducts))
 	r.With(product.Handler).Get("/products/{id}", s.handle(s.getProduct))

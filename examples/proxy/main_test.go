@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/doortest"
 )
 
 func TestFlagsBuildTheChain(t *testing.T) {
@@ -28,17 +29,9 @@ func TestFlagsBuildTheChain(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		door, err := doorstep.New(doorstep.Config{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer door.Close()
-		h, second := handler(door, o), httptest.NewRecorder()
-		h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "http://shop.test/", nil))
-		h.ServeHTTP(second, httptest.NewRequest(http.MethodGet, "http://shop.test/", nil))
-		if !strings.Contains(second.Body.String(), want) {
-			t.Errorf("with %q the second answer is %q, want %q", flags, second.Body, want)
-		}
+		h := handler(doortest.NewDoor(t, doorstep.Config{}), o)
+		doortest.Get(t, h, "http://shop.test/").Want(200, doorstep.Miss)
+		doortest.Get(t, h, "http://shop.test/").WantBody(want)
 	}
 }
 

@@ -35,7 +35,7 @@ type Server struct {
 	restart int
 }
 
-// New returns a Server that ends with the test.
+// New returns a Server that ends with the test, which must be in a bubble.
 func New(tb testing.TB) *Server {
 	s := &Server{tb: tb, mini: miniredis.NewMiniRedis()}
 	s.mini.ClockTTL(true)
@@ -46,15 +46,10 @@ func New(tb testing.TB) *Server {
 	tb.Cleanup(func() {
 		s.Kill()
 		s.mini.Close()
-		if inBubble() {
-			time.Sleep(2 * time.Second) // a client that failed to dial sleeps once more before it gives up
-		}
+		time.Sleep(2 * time.Second) // a client that failed to dial sleeps once more before it gives up
 	})
 	return s
 }
-
-// inBubble relies on synctest's clock starting in 2000.
-func inBubble() bool { return time.Now().Year() < 2020 }
 
 // Client returns a client with go-redis's defaults, which is closed with the test.
 func (s *Server) Client() redis.UniversalClient {

@@ -14,16 +14,14 @@ const SoloPeriod = 10 * time.Second
 // Memory is the in-process tier. It is safe for concurrent use, and reads take
 // no exclusive lock.
 type Memory struct {
-	// Log decides which entries are still valid.
-	Log inval.Log
-
+	log         *inval.Log
 	index       *index
 	maxVariants int
 }
 
-// NewMemory returns a tier of at most maxBytes. It must be closed.
-func NewMemory(maxBytes int64, maxVariants int) *Memory {
-	return &Memory{index: newIndex(maxBytes), maxVariants: maxVariants}
+// NewMemory returns a tier of at most maxBytes, whose entries are valid as log says. It must be closed.
+func NewMemory(log *inval.Log, maxBytes int64, maxVariants int) *Memory {
+	return &Memory{log: log, index: newIndex(maxBytes), maxVariants: maxVariants}
 }
 
 // Found is what memory holds for one request.
@@ -71,7 +69,7 @@ func (m *Memory) Find(key []byte, request http.Header) Found {
 		if !e.Matches(request) {
 			continue
 		}
-		age, state := time.Since(e.Born), m.Log.Check(&e.Mark, e.Tags)
+		age, state := time.Since(e.Born), m.log.Check(&e.Mark, e.Tags)
 		if state == inval.Invalid || age >= e.Keep {
 			continue
 		}
@@ -102,7 +100,7 @@ type Change struct {
 // Apply makes the change, and reports whether its entry was stored. It is not
 // if it has been invalidated, or if the key has all the variants that it may have.
 func (m *Memory) Apply(key string, c Change) (stored bool) {
-	if c.Entry != nil && m.Log.Check(&c.Entry.Mark, c.Entry.Tags) == inval.Invalid {
+	if c.Entry != nil && m.log.Check(&c.Entry.Mark, c.Entry.Tags) == inval.Invalid {
 		return false // and it outdates nothing: what is there may be newer
 	}
 	m.index.update(key, func(old *slot) *slot {
@@ -131,7 +129,7 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 
 func (m *Memory) overtaken(entries []*Entry, c Change) bool {
 	return !c.Began.IsZero() && slices.ContainsFunc(entries, func(e *Entry) bool {
-		return e.Began.After(c.Began) && e.Matches(c.Request) && m.Log.Check(&e.Mark, e.Tags) == inval.Valid
+		return e.Began.After(c.Began) && e.Matches(c.Request) && m.log.Check(&e.Mark, e.Tags) == inval.Valid
 	})
 }
 
@@ -139,7 +137,7 @@ func (m *Memory) survivors(entries []*Entry, c Change) []*Entry {
 	kept := slices.DeleteFunc(slices.Clone(entries), func(e *Entry) bool {
 		return c.Request != nil && e.Matches(c.Request) ||
 			c.Entry != nil && e.Variant == c.Entry.Variant && slices.Equal(e.Vary, c.Entry.Vary) ||
-			m.Log.Check(&e.Mark, e.Tags) == inval.Invalid
+			m.log.Check(&e.Mark, e.Tags) == inval.Invalid
 	})
 	if len(kept) >= m.maxVariants {
 		kept = slices.DeleteFunc(kept, func(e *Entry) bool { return time.Since(e.Born) >= e.Usable() })

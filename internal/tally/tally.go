@@ -11,15 +11,19 @@ import (
 // MaxRoutes bounds the patterns that are counted apart.
 const MaxRoutes = 1000
 
-// A Label names one way for a request to end. Both parts come from fixed sets.
-type Label struct{ Outcome, Reason string }
+// A Label names one way for a request to end. All parts come from fixed sets.
+type Label struct {
+	Outcome, Reason string
+	// Foreseen is how a dry run found that it would have ended.
+	Foreseen string
+}
 
 // A Route holds one pattern's counters. A memory hit touches only the atomic ones.
 type Route struct {
 	// Pattern is empty for requests that matched no route, and for routes past MaxRoutes.
 	Pattern string
 
-	Hits, NotModified, Runs, Refreshes atomic.Uint64
+	Hits, NotModified, Runs, Refreshes, Mismatches atomic.Uint64
 
 	mu     sync.Mutex // guards others
 	others map[Label]uint64
@@ -32,11 +36,17 @@ func (r *Route) Add(label Label) {
 	r.others[label]++
 }
 
-// Others returns a copy of what Add has counted.
-func (r *Route) Others() map[Label]uint64 {
+// A Reading is a copy of a route's counters.
+type Reading struct {
+	Hits, NotModified, Runs, Refreshes, Mismatches uint64
+	Others                                         map[Label]uint64
+}
+
+// Read returns the counters as they stand.
+func (r *Route) Read() Reading {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return maps.Clone(r.others)
+	return Reading{r.Hits.Load(), r.NotModified.Load(), r.Runs.Load(), r.Refreshes.Load(), r.Mismatches.Load(), maps.Clone(r.others)}
 }
 
 // A Table holds the routes seen so far. The zero value is ready.

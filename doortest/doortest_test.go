@@ -1,0 +1,123 @@
+package doortest_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/doortest"
+)
+
+var minute = doorstep.Policy{TTL: time.Minute}
+
+func login(r *http.Request) string { return r.Header.Get("X-Login") }
+
+// greet answers at once, so only doortest can make its requests overlap.
+var greet = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	fmt.Fprint(w, "hello ", login(r), string(body))
+})
+
+// A spy takes the failures of a test that is meant to fail.
+type spy struct {
+	testing.TB
+	failures string
+}
+
+func (s *spy) Errorf(format string, args ...any) { s.failures += fmt.Sprintf(format, args...) }
+func (s *spy) Fatal(args ...any)                 { s.failures += fmt.Sprint(args...); runtime.Goexit() }
+
+func wantFailure(t *testing.T, want string, test func(testing.TB)) {
+	t.Helper()
+	s, done := &spy{TB: t}, make(chan struct{})
+	go func() { defer close(done); test(s) }()
+	if <-done; !strings.Contains(s.failures, want) || (want == "") != (s.failures == "") {
+		t.Errorf("got failures %q, want %q", s.failures, want)
+	}
+}
+
+func TestOutcomesAndTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := doortest.NewDoor(t, doorstep.Config{}).Chain().For(doorstep.Public).Cache(minute).Handler(greet)
+		doortest.Get(t, h, "/").Want(200, doorstep.Miss).WantBody("hello")
+		wantFailure(t, `got 200 as "hit", want 200 as "miss"`, func(t testing.TB) { doortest.Get(t, h, "/").Want(200, doorstep.Miss) })
+		wantFailure(t, `lacks "bye"`, func(t testing.TB) { doortest.Get(t, h, "/").WantBody("bye") })
+		doortest.Pass(time.Minute)
+		doortest.Get(t, h, "/").Want(200, doorstep.Miss)
+		doortest.Get(t, greet, "/").Want(200, "")
+	})
+}
+
+func TestRequestsReallyOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		chain := doortest.NewDoor(t, doorstep.Config{}).Chain()
+		shared := chain.For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(greet) // which stores nothing
+		if runs := doortest.Overlap(t, 500, doortest.Request("GET /", ""), shared).HandlerRuns(); runs != 1 {
+			t.Errorf("%d runs, want 1", runs)
+		}
+		if got := doortest.Overlap(t, 500, doortest.Request("PUT /", "x"), chain.Ceiling(3).Handler(greet)); got.Count(200) != 3 || got.HandlerRuns() != 3 {
+			t.Errorf("%d passed the ceiling, want 3", got.Count(200))
+		}
+		for _, res := range doortest.Overlap(t, 3, doortest.Request("PUT /", "again"), chain.Handler(greet)) {
+			res.WantBody("hello again")
+		}
+	})
+	wantFailure(t, "synctest.Test", func(t testing.TB) { doortest.Overlap(t, 2, doortest.Request("GET /", ""), greet) })
+}
+
+func TestNoLeak(t *testing.T) {
+	for want, chain := range map[string]func(doorstep.Chain) http.Handler{
+		"": func(c doorstep.Chain) http.Handler {
+			return c.For(doorstep.PerUser(login)).Cache(minute).Handler(greet)
+		},
+		"as a follower": func(c doorstep.Chain) http.Handler {
+			return c.For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(greet)
+		},
+		"as a hit": func(c doorstep.Chain) http.Handler {
+			return c.For(doorstep.Public).Cache(minute).Coalesce(doorstep.Flight{MaxWait: 1}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				time.Sleep(time.Second)
+				greet(w, r)
+			}))
+		},
+		"to succeed": func(c doorstep.Chain) http.Handler { return c.Handler(http.NotFoundHandler()) },
+		"same body": func(c doorstep.Chain) http.Handler {
+			return c.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			door := doortest.NewDoor(t, doorstep.Config{})
+			wantFailure(t, want, func(t testing.TB) {
+				doortest.NoLeak(t, door, chain(door.Chain()), doortest.Request("GET /", "", "X-Login: a"), doortest.Request("GET /", "", "X-Login: b"))
+			})
+		})
+	}
+}
+
+func TestAFleetWhoseRedisBreaks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		redis := doortest.NewRedis(t)
+		door := redis.NewDoor(doorstep.Config{})
+		a := door.Chain().For(doorstep.Public).Cache(minute).Handler(greet)
+		b := redis.NewDoor(doorstep.Config{}).Chain().For(doorstep.Public).Cache(minute).Handler(greet)
+		if runs := doortest.Overlap(t, 100, doortest.Request("GET /", ""), a, b).HandlerRuns(); runs != 1 {
+			t.Errorf("%d runs, want 1", runs)
+		}
+
+		redis.Break()
+		if door.InvalidateURL(t.Context(), "/") == nil {
+			t.Error("Redis is not broken")
+		}
+		doortest.Pass(30 * time.Second)
+		doortest.Get(t, b, "/").Want(200, doorstep.Hit)
+		redis.Mend()
+		doortest.Get(t, b, "/").Want(200, doorstep.Miss)
+		redis.Break() // a test may end in an outage
+		doortest.Pass(700 * time.Millisecond)
+	})
+}

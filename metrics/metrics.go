@@ -1,0 +1,112 @@
+// Package metrics exports a door's statistics to Prometheus.
+//
+//	prometheus.MustRegister(metrics.NewCollector(door))
+//
+// The series are named doorstep_*, and are read from the door on each scrape.
+// For a second door, use [prometheus.WrapRegistererWith] to tell the two apart.
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/doorstep/doorstep"
+)
+
+// NewCollector returns a collector of the door's statistics.
+func NewCollector(door *doorstep.Door) prometheus.Collector { return collector{door} }
+
+type collector struct{ door *doorstep.Door }
+
+type series struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+var all []series
+
+func define(name, help string, labels ...string) series {
+	s := series{prometheus.NewDesc("doorstep_"+name, help, labels, nil), prometheus.GaugeValue}
+	if strings.HasSuffix(name, "_total") {
+		s.kind = prometheus.CounterValue
+	}
+	all = append(all, s)
+	return s
+}
+
+var (
+	requests     = define("requests_total", "Requests, by how they ended.", "route", "outcome", "reason")
+	notModified  = define("not_modified_total", "304 responses that the door sent.", "route")
+	handlerRuns  = define("handler_runs_total", "Handler runs, background refreshes included.", "route")
+	refreshes    = define("refreshes_total", "Handler runs in the background.", "route")
+	loadMultiple = define("load_multiple", "Requests per handler run since the start.", "route")
+	dryRequests  = define("dry_run_requests_total", "Requests in a dry run, by how they would have ended.", "route", "outcome")
+	mismatches   = define("dry_run_mismatches_total", "Requests that a live chain would have given another response.", "route")
+
+	memory      = define("memory_bytes", "Size of the stored responses.")
+	memoryLimit = define("memory_limit_bytes", "Limit on the size of the stored responses.")
+	evictions   = define("evictions_total", "URLs dropped to stay within the memory limit.")
+	ceilingUsed = define("ceiling_used", "Handler runs in progress under a ceiling.")
+	ceilingSize = define("ceiling_size", "Handler runs that the ceilings allow.")
+	flights     = define("flights", "Shared handler runs in progress.")
+	breakerOpen = define("breaker_open", "1 while the node has given up on Redis.")
+)
+
+func (collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, s := range all {
+		ch <- s.desc
+	}
+}
+
+func emit[N uint64 | int | float64](ch chan<- prometheus.Metric, s series, value N, labels ...string) {
+	ch <- prometheus.MustNewConstMetric(s.desc, s.kind, float64(value), labels...)
+}
+
+func (c collector) Collect(ch chan<- prometheus.Metric) {
+	stats := c.door.Stats()
+	for route, counts := range stats.Routes {
+		collectRoute(ch, strings.ToValidUTF8(route, "?"), counts)
+	}
+	emit(ch, memory, stats.MemoryBytes)
+	emit(ch, memoryLimit, stats.MemoryLimit)
+	emit(ch, evictions, stats.Evictions)
+	emit(ch, ceilingUsed, stats.CeilingUsed)
+	emit(ch, ceilingSize, stats.CeilingSize)
+	emit(ch, flights, stats.Flights)
+	open := 0
+	if stats.BreakerOpen {
+		open = 1
+	}
+	emit(ch, breakerOpen, open)
+}
+
+func collectRoute(ch chan<- prometheus.Metric, route string, c doorstep.Counts) {
+	ended := func(n uint64, outcome doorstep.Outcome, reason string) {
+		emit(ch, requests, n, route, string(outcome), reason)
+	}
+	ended(c.MemoryHits, doorstep.Hit, "memory")
+	ended(c.RedisHits, doorstep.Hit, "redis")
+	ended(c.Stale, doorstep.Stale, "")
+	ended(c.Misses, doorstep.Miss, "")
+	ended(c.Followers, doorstep.Follower, "")
+	ended(c.Skipped, doorstep.Skipped, "")
+	for reason, n := range c.Bypasses {
+		ended(n, doorstep.Bypass, reason)
+	}
+	for layer, n := range c.Refusals {
+		ended(n, doorstep.Refused, layer)
+	}
+	emit(ch, notModified, c.NotModified, route)
+	emit(ch, handlerRuns, c.HandlerRuns, route)
+	emit(ch, refreshes, c.Refreshes, route)
+	emit(ch, loadMultiple, c.LoadMultiple(), route)
+
+	if dry := c.DryRun; dry.Requests > 0 {
+		emit(ch, dryRequests, dry.Hits, route, string(doorstep.Hit))
+		emit(ch, dryRequests, dry.Followers, route, string(doorstep.Follower))
+		emit(ch, dryRequests, dry.Shed, route, string(doorstep.Refused))
+		emit(ch, dryRequests, dry.Runs, route, string(doorstep.Miss))
+		emit(ch, mismatches, dry.Mismatches, route)
+	}
+}

@@ -1,0 +1,113 @@
+package middleware_test
+
+import (
+	"fmt"
+	"net/http"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/middleware"
+)
+
+func TestADryRunChangesNoAnswer(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
+			time.Sleep(time.Second)
+			kit.Add(w.Header(), "X-Saw: "+r.URL.RawQuery+r.Header.Get("If-None-Match")+w.Header().Get("X-Outer"))
+			kit.Say(w, "body")
+		})
+		outer := func(w http.ResponseWriter, _ *http.Request) { kit.Add(w.Header(), "X-Outer: 1", "Set-Cookie: outer=1") }
+		policy := doorstep.Policy{TTL: time.Minute, IgnoreQuery: []string{"utm"}}
+		h := around(kit.Public(door, policy).Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 3}).Ceiling(1).DryRun(true).Handler(origin), outer)
+
+		wantCount(t, herd(10, h, "/a"), 200, 10) // a run and nine followers
+		got, want := kit.Get(h, "/a?utm=1", "If-None-Match: *"), kit.Get(around(origin, outer), "/a?utm=1", "If-None-Match: *")
+		if got.Want(t, 200, "body"); !reflect.DeepEqual(got.Header(), want.Header()) {
+			t.Errorf("got header %v, want %v", got.Header(), want.Header())
+		}
+		// Two more tokens: one runs, one meets the ceiling, and two find the bucket empty.
+		wantCount(t, kit.Herd(4, func(i int) kit.Reply { return kit.Get(h, fmt.Sprint("/", i)) }), 200, 4)
+		origin.WantRuns(t, 16)
+
+		s := door.Stats()
+		if want := (middleware.DryRunCounts{Requests: 15, Hits: 1, Followers: 9, Shed: 3, Runs: 2}); s.DryRun != want || s.DryRun.HitRate() != 1.0/15 {
+			t.Errorf("foresaw %+v, want %+v", s.DryRun, want)
+		}
+		if s.HandlerRuns != 15 || s.Bypasses["dry-run"] != 15 || s.MemoryBytes != 0 || s.CeilingSize != 0 {
+			t.Errorf("got %+v", s)
+		}
+	})
+}
+
+func TestADryRunCatchesAUserInAnUnknownHeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log kit.Log
+		door := kit.Door(t, doorstep.Config{Logger: log.Logger()})
+		mux := http.NewServeMux()
+		mux.Handle("GET /me", kit.Public(door, kit.Minute).DryRun(true).Handler(echo("X-Login")))
+		kit.Get(mux, "/me?token=s3cret", "X-Login: alice", "Accept: */*").Want(t, 200, "alice")
+		kit.Get(mux, "/me?token=s3cret", "X-Login: alice", "Accept: text/html").Want(t, 200, "alice")
+		kit.Get(mux, "/me?token=s3cret", "X-Login: bob", "Accept: */*").Want(t, 200, "bob")
+
+		want := []middleware.Mismatch{{Route: "GET /me", Age: time.Second, Headers: []string{"X-Login"}}}
+		if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		text := log.String()
+		if !strings.Contains(text, "X-Login") || strings.Contains(text, "alice") || strings.Contains(text, "bob") || strings.Contains(text, "s3cret") {
+			t.Errorf("the log is %s", text)
+		}
+		herd(150, mux, "/me?token=s3cret")
+		if s := door.Stats(); len(s.Mismatches) != 100 || s.DryRun.Mismatches != 151 {
+			t.Errorf("kept %d of %d mismatches", len(s.Mismatches), s.DryRun.Mismatches)
+		}
+	})
+}
+
+func TestADryRunCatchesAWriteThatForgotToInvalidate(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		var version atomic.Int64
+		h := kit.Public(door, kit.Minute).DryRun(true).Handler(versioned(&version))
+		for _, step := range []struct {
+			afterWrite func()
+			mismatches int
+		}{
+			{func() {}, 0}, // nothing is stored yet
+			{func() { mustInvalidate(t, door, "t") }, 0},
+			{func() { kit.Do(h, kit.Request("PUT", "/")) }, 0},
+			{func() {}, 1},
+		} {
+			version.Add(1)
+			step.afterWrite()
+			kit.Get(h, "/").Want(t, 200, fmt.Sprint("v", version.Load()))
+			if got := door.Stats().Mismatches; len(got) != step.mismatches || len(got) > 0 && len(got[0].Headers) > 0 {
+				t.Errorf("version %d: mismatches %+v", version.Load(), got)
+			}
+		}
+	})
+}
+
+func TestADryRunLeavesLiveChainsAndTheFleetAlone(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		chain := kit.Public(join(t, env).Door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1e-3, Fleet: true}).Ceiling(1)
+		dry, live := chain.DryRun(true).Handler(echo("X-Who")), chain.Handler(echo("X-Who"))
+		kit.Get(dry, "/", "X-Who: dry")
+		if keys := env.Client().Keys(t.Context(), "*").Val(); len(keys) != 1 {
+			t.Errorf("Redis holds %v, want only the log", keys)
+		}
+		running := kit.StartGet(dry, "/", "X-Who: dry")
+		reply := kit.Get(live, "/", "X-Who: live")
+		reply.Want(t, 200, "live")
+		wantTook(t, reply, time.Second)
+		running.Wait()
+		kit.Get(dry, "/", "X-Who: dry").Want(t, 200, "dry")
+		kit.Get(live, "/").Want(t, 200, "live", "Cache-Status: doorstep; hit")
+	})
+}

@@ -1,0 +1,145 @@
+package middleware
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/doorstep/doorstep/internal/tally"
+)
+
+// unmatched names the requests that matched no route, and any route past the 1,000th.
+const unmatched = "(unmatched)"
+
+// Stats is what a node has done since it started.
+type Stats struct {
+	// Counts is the sum over all routes.
+	Counts
+	// Routes has the counts of each route pattern. Requests that matched none are under "(unmatched)".
+	Routes map[string]Counts
+
+	// MemoryBytes is the size of the stored responses, of at most MemoryLimit.
+	// Evictions counts the URLs that were dropped to stay within it.
+	MemoryBytes, MemoryLimit, Evictions uint64
+	// CeilingUsed is the handler runs in progress, of at most CeilingSize, over all ceilings.
+	CeilingUsed, CeilingSize int
+	// Flights is the shared handler runs in progress.
+	Flights int
+	// BreakerOpen reports that the node has given up on Redis for now.
+	BreakerOpen bool
+
+	// Mismatches are a dry run's latest 100 findings, oldest first.
+	Mismatches []Mismatch
+}
+
+// Counts says how requests ended. Each is counted when it ends, and under one
+// [Outcome]: a refusal that a stale answer replaced is Stale.
+type Counts struct {
+	// Requests is the sum of the outcomes.
+	Requests uint64
+
+	MemoryHits, RedisHits, Stale, Misses, Followers, Skipped uint64
+	// Bypasses is by reason, and Refusals by layer.
+	Bypasses, Refusals map[string]uint64
+
+	// NotModified counts the 304s that the door sent, whatever their outcome.
+	NotModified uint64
+	// HandlerRuns includes the background Refreshes.
+	HandlerRuns, Refreshes uint64
+
+	// DryRun is what would have happened to the requests that met a dry run.
+	DryRun DryRunCounts
+}
+
+// LoadMultiple returns the requests per handler run: how many times its load the
+// origin would take without the door.
+func (c Counts) LoadMultiple() float64 { return float64(c.Requests) / float64(max(c.HandlerRuns, 1)) }
+
+// DryRunCounts says what a chain would have done, had it been live.
+type DryRunCounts struct {
+	// Requests is the sum of Hits (stale ones included), Followers, Shed and Runs.
+	Requests, Hits, Followers, Shed, Runs uint64
+	// Mismatches counts the hits and followers that would have got another body than the handler gave.
+	Mismatches uint64
+}
+
+// HitRate returns the share of the requests that the cache would have answered.
+func (c DryRunCounts) HitRate() float64 { return float64(c.Hits) / float64(max(c.Requests, 1)) }
+
+// Stats returns a copy of the node's statistics.
+func (n *Node) Stats() Stats {
+	s := Stats{
+		Routes:      map[string]Counts{},
+		MemoryLimit: uint64(n.config.MaxMemory),
+		CeilingUsed: int(n.ceilingUsed.Load()),
+		CeilingSize: int(n.ceilingSize.Load()),
+		Flights:     n.flights.Len(),
+		BreakerOpen: n.fleet != nil && n.fleet.BreakerOpen(),
+	}
+	s.MemoryBytes, s.Evictions = n.live.Usage()
+	for _, route := range n.routes.All() {
+		read := route.Read()
+		var c Counts
+		c.add(read)
+		s.add(read)
+		s.Routes[cmp.Or(route.Pattern, unmatched)] = c
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, m := range n.mismatches {
+		m.Headers = slices.Clone(m.Headers)
+		s.Mismatches = append(s.Mismatches, m)
+	}
+	return s
+}
+
+func (c *Counts) add(r tally.Reading) {
+	if c.Bypasses == nil {
+		c.Bypasses, c.Refusals = map[string]uint64{}, map[string]uint64{}
+	}
+	c.Requests += r.Hits
+	c.MemoryHits += r.Hits
+	c.NotModified += r.NotModified
+	c.HandlerRuns += r.Runs
+	c.Refreshes += r.Refreshes
+	c.DryRun.Mismatches += r.Mismatches
+	for label, n := range r.Others {
+		c.Requests += n
+		switch Outcome(label.Outcome) {
+		case Hit:
+			if label.Reason == tierMemory { // of a live chain inside a dry one
+				c.MemoryHits += n
+			} else {
+				c.RedisHits += n
+			}
+		case Stale:
+			c.Stale += n
+		case Miss:
+			c.Misses += n
+		case Follower:
+			c.Followers += n
+		case Skipped:
+			c.Skipped += n
+		case Bypass:
+			c.Bypasses[label.Reason] += n
+		case Refused:
+			c.Refusals[label.Reason] += n
+		}
+		c.DryRun.add(Outcome(label.Foreseen), n)
+	}
+}
+
+func (c *DryRunCounts) add(foreseen Outcome, n uint64) {
+	switch foreseen {
+	case Hit:
+		c.Hits += n
+	case Follower:
+		c.Followers += n
+	case Refused:
+		c.Shed += n
+	case Miss:
+		c.Runs += n
+	default:
+		return
+	}
+	c.Requests += n
+}

@@ -1,0 +1,43 @@
+package doorstep
+
+import (
+	"net/http"
+
+	"github.com/doorstep/doorstep/middleware"
+)
+
+// Stats is what a door has done: its Counts in all and by route, its use of memory
+// and of the ceiling, the breaker's state, and a dry run's Mismatches.
+// See [middleware.Stats].
+type Stats = middleware.Stats
+
+// Counts says how requests ended, and has the method LoadMultiple: the requests
+// per handler run. See [middleware.Counts].
+type Counts = middleware.Counts
+
+// A Result is what the door did with one request: its Outcome, the Reason, its
+// Route, and whether the HandlerRan. See [middleware.Result].
+type Result = middleware.Result
+
+// An Outcome is how a request ended at the door. Each request has exactly one.
+type Outcome = middleware.Outcome
+
+// The outcomes, and what a [Result]'s Reason then is.
+const (
+	Hit      Outcome = middleware.Hit      // a fresh stored response; "memory" or "redis"
+	Stale    Outcome = middleware.Stale    // an expired one; "stale-while-revalidate" or "stale-if-error"
+	Miss     Outcome = middleware.Miss     // it ran the handler, for itself and any followers
+	Follower Outcome = middleware.Follower // it waited for another request's handler run
+	Bypass   Outcome = middleware.Bypass   // it ran the handler without the cache; why, such as "credentials"
+	Skipped  Outcome = middleware.Skipped  // a write that would have changed nothing
+	Refused  Outcome = middleware.Refused  // it was turned away; the layer, such as "bucket"
+)
+
+// Stats returns a copy of the door's statistics. Package metrics exports them to Prometheus.
+func (d *Door) Stats() Stats { return d.node.Stats() }
+
+// Observe lets middleware outside the chain learn what the door did, for an
+// access log or a trace. Serve the request that it returns, and then call result.
+func Observe(r *http.Request) (observed *http.Request, result func() Result) {
+	return middleware.Observe(r)
+}
