@@ -9,7 +9,7 @@
 // [Skipper], [Locker] and [Enforce] go outside those.
 //
 // A layer takes the [Node] that holds what layers share: memory, statistics, the
-// logger and the link to a fleet. Those that store no responses also accept nil.
+// logger and the link to a fleet. [Limit], [Ceiling] and [Enforce] also accept nil.
 // A bad setting panics in the layer's constructor, and the message names the field.
 //
 // The package documents every setting, since the root package's are aliases of these.

@@ -42,10 +42,11 @@ type Locker struct {
 	lock Lock
 }
 
-// NewLocker returns a Locker. node may be nil.
+// NewLocker returns a Locker.
 func NewLocker(node *Node, lock Lock) *Locker {
-	must(orOff("Lock.Wait", &lock.Wait, 2*time.Second), checkLockTTL("Lock.TTL", &lock.TTL))
-	return &Locker{node: node.orAlone(), lock: lock}
+	must(require(node != nil, "NewLocker needs a Node; get one from NewNode"),
+		orOff("Lock.Wait", &lock.Wait, 2*time.Second), checkLockTTL("Lock.TTL", &lock.TTL))
+	return &Locker{node: node, lock: lock}
 }
 
 func checkLockTTL(field string, ttl *time.Duration) error {

@@ -82,6 +82,23 @@ func TestASecondRequestWaitsAndThenGets409(t *testing.T) {
 	})
 }
 
+func TestABusyNodeStarvesNoOther(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		origin, lock := alone(t, 100*time.Millisecond), doorstep.Lock{Key: byPath}
+		busy, other := join(t, env).Lock(lock).Handler(origin), join(t, env).Lock(lock).Handler(origin)
+		wantCount(t, kit.Herd(4, func(i int) (last kit.Reply) {
+			if i == 0 {
+				time.Sleep(time.Second)
+				return kit.Get(other, "/k")
+			}
+			for range 20 {
+				last = kit.Get(busy, "/k")
+			}
+			return last
+		}), 200, 4)
+	})
+}
+
 func TestALostLock(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		a, b, c := join(t, env), join(t, env), join(t, env)
@@ -135,8 +152,9 @@ func TestLockingWithoutRedis(t *testing.T) {
 }
 
 func TestBadSettingsOfTheWriteLayers(t *testing.T) {
+	door := kit.Door(t, doorstep.Config{})
 	skipper := func(change func(*doorstep.Unchanged)) func() {
-		return func() { u := devices; change(&u); middleware.NewSkipper(nil, u) }
+		return func() { u := devices; change(&u); door.SkipUnchanged(u) }
 	}
 	for field, build := range map[string]func(){
 		"Unchanged.Name":    skipper(func(u *doorstep.Unchanged) { u.Name = "" }),
@@ -144,9 +162,9 @@ func TestBadSettingsOfTheWriteLayers(t *testing.T) {
 		"Unchanged.Key":     skipper(func(u *doorstep.Unchanged) { u.Key = "$.id" }),
 		"Unchanged.Fields":  skipper(func(u *doorstep.Unchanged) { u.Fields = nil }),
 		"Unchanged.TTL":     skipper(func(u *doorstep.Unchanged) { u.TTL = -1 }),
-		"Lock.Key":          func() { middleware.NewLocker(nil, doorstep.Lock{}).Handler(saves) },
-		"Lock.TTL":          func() { middleware.NewLocker(nil, doorstep.Lock{TTL: 10}) },
-		"Lock.Wait":         func() { middleware.NewLocker(nil, doorstep.Lock{Wait: -time.Second}) },
+		"Lock.Key":          func() { door.Lock(doorstep.Lock{}).Handler(saves) },
+		"Lock.TTL":          func() { door.Lock(doorstep.Lock{TTL: 10}) },
+		"Lock.Wait":         func() { door.Lock(doorstep.Lock{Wait: -time.Second}) },
 		"Quota.Requests":    func() { middleware.Enforce(nil, doorstep.Quota{Window: time.Minute}) },
 		"Quota.Window":      func() { middleware.Enforce(nil, doorstep.Quota{Requests: 1, Window: 60}) },
 		"ByHeader":          func() { doorstep.ByHeader("") },

@@ -76,13 +76,13 @@ func NewNode(config Config) (*Node, error) {
 	return n, nil
 }
 
-// orAlone lets a layer that stores no responses work without a Node.
+// orAlone lets a layer that only counts work without a Node.
 func (n *Node) orAlone() *Node {
 	if n != nil {
 		return n
 	}
 	config, _ := Config{}.withDefaults() // the zero Config is valid
-	return &Node{nodeState: &nodeState{config: config, routes: new(tally.Table), guard: guard.New(nil, config.MaxFingerprints)}}
+	return &Node{nodeState: &nodeState{config: config, routes: new(tally.Table)}}
 }
 
 // Close cancels the background refreshes, waits for them and ends the Node's

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -68,9 +69,10 @@ type Skipper struct {
 	salt   []byte // the fields' names, so that other Fields never match
 }
 
-// NewSkipper returns a Skipper. node may be nil.
+// NewSkipper returns a Skipper.
 func NewSkipper(node *Node, u Unchanged) *Skipper {
 	must(
+		require(node != nil, "NewSkipper needs a Node; get one from NewNode"),
 		require(u.Name != "", `Unchanged.Name is empty; say what is written, such as "devices"`),
 		require((u.Key == "") != (u.KeyFunc == nil), "set one of Unchanged.Key and Unchanged.KeyFunc"),
 		require((len(u.Fields) == 0) != (u.FieldsFunc == nil), "set one of Unchanged.Fields and Unchanged.FieldsFunc"),
@@ -80,7 +82,7 @@ func NewSkipper(node *Node, u Unchanged) *Skipper {
 		orDefault("Unchanged.MaxBody", &u.MaxBody, 1<<20),
 	)
 	u.TTL = min(u.TTL, longest)
-	s := &Skipper{node: node.orAlone(), config: u}
+	s := &Skipper{node: node, config: u}
 	if u.Key != "" {
 		s.key = mustParsePath("Unchanged.Key", u.Key)
 	}
@@ -99,9 +101,10 @@ func mustParsePath(field, text string) fingerprint.Path {
 	return path
 }
 
-// Handler answers 204, without running next, to a write with the same method,
-// path and fields as its resource's last. A write counts once next has answered
-// it with a 2xx. next still reads the whole body. Safe methods pass through.
+// Handler answers 204, without running next, to a write with the same method, URL
+// and fields as its resource's last. A write counts once next has answered it
+// with a 2xx. next still reads the whole body, and is not cancelled by the
+// client's disconnect. Safe methods pass through.
 func (s *Skipper) Handler(next http.Handler) http.Handler {
 	return newLayer(s.node, next, func(x exchange) {
 		if rules.IsSafe(x.r.Method) {
@@ -109,15 +112,24 @@ func (s *Skipper) Handler(next http.Handler) http.Handler {
 			return
 		}
 		body, err := s.read(x)
-		var job guard.Job
-		if err == nil {
-			job, err = s.job(x.r, body)
-		}
 		if err != nil {
-			x.refuse(s.refusal(err))
+			x.refuse(unreadable(err))
 			return
 		}
-		r := x.r.WithContext(x.r.Context())
+		job, err := s.job(x.r, body)
+		if err != nil {
+			x.refuse(Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body names no resource: " + err.Error() + "."})
+			return
+		}
+		// A handler that gave up when its client did would free the lock while
+		// its write was still on the way, to land after the next one.
+		ctx := context.WithoutCancel(x.r.Context())
+		if deadline, ok := x.r.Context().Deadline(); ok {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(ctx, deadline)
+			defer cancel()
+		}
+		r := x.r.WithContext(ctx)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		if x.guard("skip", job, r) {
 			x.visit.settle(Skipped, "")
@@ -137,12 +149,12 @@ func (s *Skipper) read(x exchange) ([]byte, error) {
 	return io.ReadAll(http.MaxBytesReader(x.w, x.r.Body, limit))
 }
 
-func (*Skipper) refusal(err error) Refusal {
+func unreadable(err error) Refusal {
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return Refusal{Status: http.StatusRequestEntityTooLarge, Layer: "skip",
 			Detail: fmt.Sprintf("The body is over the limit of %d bytes.", tooLarge.Limit)}
 	}
-	return Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body names no resource: " + err.Error() + "."}
+	return Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body did not arrive whole."}
 }
 
 // Do is Handler for a queue's consumer. It calls write unless body has the same
@@ -160,7 +172,8 @@ func (s *Skipper) Do(ctx context.Context, body []byte, write func(context.Contex
 }
 
 // Forget makes the resource's next write run. Call it after something else has
-// changed the resource. After an error it takes effect when Redis is back.
+// changed the resource. After an error this node tries again when Redis is back,
+// for up to 65,536 resources.
 func (s *Skipper) Forget(ctx context.Context, key string) error {
 	return s.node.guard.Forget(ctx, s.resource(key))
 }
@@ -173,11 +186,7 @@ func (s *Skipper) resource(key string) string {
 // it then always runs, and clears the resource's.
 func (s *Skipper) job(r *http.Request, body []byte) (guard.Job, error) {
 	u := &s.config
-	var doc fingerprint.Document
-	var notJSON error
-	if s.key != nil || s.fields != nil {
-		doc, notJSON = fingerprint.Parse(body)
-	}
+	doc, notJSON := fingerprint.Parse(body)
 	key, err := "", notJSON
 	if u.KeyFunc != nil {
 		if key, err = u.KeyFunc(r, body); err == nil && key == "" {
@@ -191,7 +200,7 @@ func (s *Skipper) job(r *http.Request, body []byte) (guard.Job, error) {
 	}
 
 	job := guard.Job{Key: s.resource(key), Wait: u.Wait, TTL: u.LockTTL, Keep: u.TTL, Alone: u.WriteWithoutRedis}
-	if notJSON == nil {
+	if notJSON == nil || s.fields == nil {
 		job.Fingerprint = s.fingerprint(job.Key, r, doc, body)
 	}
 	return job, nil
@@ -200,7 +209,8 @@ func (s *Skipper) job(r *http.Request, body []byte) (guard.Job, error) {
 func (s *Skipper) fingerprint(resource string, r *http.Request, doc fingerprint.Document, body []byte) string {
 	var action string
 	if r != nil {
-		action = r.Method + " " + r.URL.Path // a DELETE with the same body is no repeat of a PUT
+		// Neither a DELETE nor a ?dry_run=1 with the same body is a repeat. The port only picks a node.
+		action = r.Method + " " + (&url.URL{Host: r.Host}).Hostname() + " " + r.URL.RequestURI()
 	}
 	form := append(fingerprint.AppendText(fingerprint.AppendText(make([]byte, 0, 256), resource), action), s.salt...)
 	paths := s.fields

@@ -20,7 +20,6 @@ import (
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/kit"
 	"github.com/doorstep/doorstep/internal/redistest"
-	"github.com/doorstep/doorstep/middleware"
 )
 
 var devices = doorstep.Unchanged{Name: "devices", Key: "device", Fields: []string{"state"}}
@@ -74,6 +73,10 @@ func TestWhichWritesAreSkipped(t *testing.T) {
 		}
 		post(h[1], event("b")).WantStatus(t, 200)
 		kit.Do(h[0], httptest.NewRequest("DELETE", "/", strings.NewReader(event("b")))).WantStatus(t, 200)
+		for _, target := range []string{"/?dry_run=1", "/", "http://other.test/"} {
+			kit.Do(h[0], httptest.NewRequest("POST", target, strings.NewReader(event("b")))).WantStatus(t, 200)
+		}
+		kit.Do(h[1], httptest.NewRequest("POST", "http://other.test:81/", strings.NewReader(event("b")))).WantStatus(t, 204)
 		kit.Get(h[0], "/").WantStatus(t, 200)
 
 		audit := devices
@@ -87,7 +90,7 @@ func TestWhichWritesAreSkipped(t *testing.T) {
 func TestABodyThatCannotBeUsed(t *testing.T) {
 	small := devices
 	small.MaxBody = 30
-	h := middleware.NewSkipper(nil, small).Handler(saves)
+	h := kit.Door(t, doorstep.Config{}).SkipUnchanged(small).Handler(saves)
 	wantMention(t, post(h, `{"state":1}`), 400, `\"device\" is missing`)
 	wantMention(t, post(h, `{"device":1,"device":2}`), 400, "more than one")
 	wantMention(t, post(h, `device=d1`), 400, "not JSON")
@@ -98,7 +101,7 @@ func TestABodyThatCannotBeUsed(t *testing.T) {
 }
 
 func TestKeyAndFieldsByFunction(t *testing.T) {
-	h := middleware.NewSkipper(nil, doorstep.Unchanged{
+	h := kit.Door(t, doorstep.Config{}).SkipUnchanged(doorstep.Unchanged{
 		Name: "rows",
 		KeyFunc: func(_ *http.Request, body []byte) (string, error) {
 			key, _, _ := strings.Cut(string(body), ",")
@@ -165,6 +168,29 @@ func TestWritesToOneResourceWaitTheirTurn(t *testing.T) {
 	})
 }
 
+func TestADisconnectDoesNotFreeTheLock(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := door.SkipUnchanged(devices).Handler(heedful(time.Second))
+		first := kit.Start(h, httptest.NewRequest("POST", "/", strings.NewReader(event("a"))))
+		first.Cancel()
+		wantTook(t, post(h, event("b")), 2*time.Second)
+	})
+}
+
+func TestClosingDeliversWhatWasForgotten(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		a, h := join(t, env), join(t, env).SkipUnchanged(devices).Handler(saves)
+		post(h, event("a")).WantStatus(t, 200)
+		a.cutOff.Store(true)
+		if a.SkipUnchanged(devices).Forget(t.Context(), "d1") == nil {
+			t.Error("Forget reported no error")
+		}
+		a.cutOff.Store(false)
+		_ = a.Close()
+		post(h, event("a")).WantStatus(t, 200)
+	})
+}
+
 func TestSkippingWithoutRedis(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		willing := devices
@@ -217,7 +243,7 @@ type skipModel struct {
 
 const modelTTL = 500 * time.Millisecond
 
-// write reports false if it was skipped.
+// write reports whether work ran.
 func (m *skipModel) write(node int, value int64, work func() error) bool {
 	config := devices
 	config.LockTTL = modelTTL
@@ -226,7 +252,7 @@ func (m *skipModel) write(node int, value int64, work func() error) bool {
 	if !called && err == nil {
 		m.skips.Add(1)
 	}
-	return called || err != nil
+	return called
 }
 
 func (m *skipModel) round() {

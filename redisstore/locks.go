@@ -115,6 +115,22 @@ func (c *conn) doChores(ctx context.Context, key string) error {
 	return nil
 }
 
+// lastChores makes a last try, even past an open breaker: nobody else will do these.
+func (c *conn) lastChores() {
+	c.chores.mu.Lock()
+	left := c.chores.tokens
+	c.chores.tokens = nil
+	c.chores.mu.Unlock()
+	for key, tokens := range left {
+		for _, token := range tokens {
+			if _, err := c.bounded(context.Background(), releaseScript, c.lockKeys(key), []string{*token, "", ""}); err != nil {
+				c.host.Logger.Error("doorstep: closing with locks or fingerprints that only their TTLs will clear", "error", err)
+				return
+			}
+		}
+	}
+}
+
 // catchUp does all the chores in the background, now that Redis answers.
 func (c *conn) catchUp() {
 	c.chores.mu.Lock()

@@ -118,6 +118,7 @@ func (c *conn) Close() {
 	c.end()
 	c.mu.Unlock()
 	c.tasks.Wait()
+	c.lastChores()
 	select {
 	case <-c.listening:
 	case <-time.After(c.timeout): // it is inside the client, waiting for a frozen server

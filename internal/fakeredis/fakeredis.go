@@ -83,7 +83,7 @@ func (s *Server) intercept(peer *server.Peer, command string, _ ...string) (answ
 	s.mu.Unlock()
 	switch command {
 	case "INFO":
-		peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%040x\r\n", restart))
+		peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%040x\r\nmaster_replid:%040x\r\n", restart, restart))
 		return true
 	case "PUBLISH":
 		if muted {

@@ -26,7 +26,7 @@ func ParsePath(text string) (Path, error) {
 	path := strings.Split(text, ".")
 	// Taken for names, other path syntaxes would match nothing, and every change would be skipped.
 	if slices.Contains(path, "") || slices.Contains(path, "$") || strings.ContainsAny(text, "[]*#,") ||
-		text[0] == '/' || text != strings.TrimSpace(text) {
+		text[0] == '/' || text[0] == '-' || strings.Contains(text, ".-") || text != strings.TrimSpace(text) {
 		return nil, fmt.Errorf(`%q is no path; give names joined by dots, such as "battery.level"`, text)
 	}
 	return path, nil
@@ -116,7 +116,7 @@ func (d Document) Append(dst []byte, paths []Path) (_ []byte, certain bool) {
 	for _, path := range paths {
 		w.field(d.root, path)
 	}
-	return w.out, !w.miscased
+	return w.out, !w.doubted
 }
 
 func unambiguous(v value, depth int) bool {
@@ -145,8 +145,8 @@ func unambiguous(v value, depth int) bool {
 // A writer gives every part a kind, and a length or an end, so that no two
 // different lists of fields run together into the same bytes.
 type writer struct {
-	out      []byte
-	miscased bool
+	out     []byte
+	doubted bool
 }
 
 func (w *writer) mark(kind byte)               { w.out = append(w.out, kind) }
@@ -176,13 +176,16 @@ func (w *writer) field(v value, path Path) {
 		for name, member := range v.members() {
 			if text := name.text(); text == path[0] {
 				found = member
-			} else if fold(text) == fold(path[0]) {
-				w.miscased = true
+			} else if fold(text) == fold(path[0]) || len(path) > 1 && strings.HasPrefix(text, path[0]+".") {
+				w.doubted = true // or it is the path, flattened into one name
 			}
 		}
 		w.field(found, path[1:])
-	default:
-		w.value("")
+	case v == "":
+		w.value(v)
+	default: // something else stands where the path goes on
+		w.mark('!')
+		w.value(v)
 	}
 }
 

@@ -32,7 +32,7 @@ func canonical(tb testing.TB, body string, fields ...string) (form string, certa
 // Bodies within a group mean the same, and those of different groups do not.
 func TestOnlyMeaningCounts(t *testing.T) {
 	groups := [][]string{
-		{`{}`, `{"other":1}`, `5`},
+		{`{}`, `{"other":1}`, `{"list":{},"pair":[0]}`}, {`5`}, {`{"list":5}`}, {`{"list":90}`}, {`{"list":null}`},
 		{`{"a":null}`}, {`{"a":""}`}, {`{"a":"null"}`}, {`{"a":false}`}, {`{"a":[]}`}, {`{"a":{}}`}, {`{"b":""}`},
 		{`{"a":"ab","b":"c"}`, " {\r\n\t\"b\" : \"c\" , \"\\u0061\":\"a\\u0062\" } \n"},
 		{`{"a":"a","b":"bc"}`},
@@ -64,10 +64,10 @@ func TestOnlyMeaningCounts(t *testing.T) {
 func TestAmbiguity(t *testing.T) {
 	for _, body := range []string{
 		`{"state":1,"state":1}`, `{"state":1,"State":2}`, `{"STATE":1}`, `{"ſtate":1}`, `{"state":1,"st\u0061te":2}`,
-		`{"state":[{"x":1,"X":2}]}`, `{"at":1,"at":2}`,
+		`{"state":[{"x":1,"X":2}]}`, `{"at":1,"at":2}`, `{"battery.level":5}`,
 		strings.Repeat("[", 5000) + strings.Repeat("]", 5000),
 	} {
-		if _, certain := canonical(t, body, "state"); certain {
+		if _, certain := canonical(t, body, "state", "battery.level"); certain {
 			t.Errorf("%.40s counts as certain", body)
 		}
 	}
@@ -100,7 +100,7 @@ func TestKey(t *testing.T) {
 }
 
 func TestOtherPathSyntaxesAreRejected(t *testing.T) {
-	for _, text := range []string{"", "$.a", "a[0]", "a.*.b", "/a/b", "a..b", "a,b", " a"} {
+	for _, text := range []string{"", "$.a", "a[0]", "a.*.b", "/a/b", "a..b", "a,b", " a", "a.-1"} {
 		if _, err := fingerprint.ParsePath(text); err == nil {
 			t.Errorf("%q was accepted", text)
 		}

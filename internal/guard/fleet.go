@@ -12,8 +12,16 @@ import (
 // pollInterval is the mean pause between tries for a lock that another node holds.
 const pollInterval = 10 * time.Millisecond
 
+// maxStreak is how long a node may pass a lock among its own requests before it
+// pauses, so that other nodes, which only poll, get their turn.
+const maxStreak = 200 * time.Millisecond
+
 func (g *Guard) doInFleet(ctx context.Context, job Job, q *queue, deadline time.Time, work func(context.Context) bool) (ran bool, _ error) {
 	claim := fleet.Claim{Key: job.Key, Token: rand.Text(), TTL: job.TTL, Fingerprint: job.Fingerprint, Keep: job.Keep}
+	if !q.streak.IsZero() && time.Since(q.streak) >= maxStreak {
+		time.Sleep(2 * pollInterval)
+		q.streak = time.Time{}
+	}
 	for {
 		asked := time.Now()
 		grant, err := g.fleet.Acquire(ctx, claim)
@@ -21,6 +29,9 @@ func (g *Guard) doInFleet(ctx context.Context, job Job, q *queue, deadline time.
 			return false, err
 		}
 		if q.held.Store(true); !grant.Busy {
+			if q.streak.IsZero() {
+				q.streak = asked
+			}
 			g.hold(ctx, claim, grant, asked, work)
 			return true, nil
 		}

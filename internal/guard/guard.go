@@ -58,6 +58,8 @@ type queue struct {
 	members   int
 	forgotten bool // Forget was called during the head's work
 
+	streak time.Time // since when this node has had the lock back to back; the head's
+
 	held    atomic.Bool  // the lock is known to be held, by the head or on another node
 	outages atomic.Int64 // how often the head could not reach the fleet
 }
@@ -74,6 +76,9 @@ func New(conn fleet.Conn, maxFingerprints int) *Guard {
 // Do runs work under the job's lock, unless its fingerprint is the key's last.
 // work reports whether it succeeded.
 func (g *Guard) Do(ctx context.Context, job Job, work func(context.Context) bool) (ran bool, _ error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
 	deadline := time.Now().Add(job.Wait)
 	q := g.join(job.Key)
 	defer g.leave(job.Key, q)
