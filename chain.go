@@ -87,7 +87,7 @@ func (c Chain) Ceiling(n int) Chain {
 	return c
 }
 
-// DryRun, if on, makes the chain only foresee what it would do. The handler
+// DryRun with true makes the chain only foresee what it would do. The handler
 // answers every request, unchanged, and nothing is refused or coalesced.
 // [Door.Stats] gives the hit rate and the shedding that there would have been, and
 // each time that a stored response would have differed from the handler's.
