@@ -1,8 +1,10 @@
 package main
 
 import (
+	"encoding/json"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -13,15 +15,6 @@ import (
 )
 
 var quiet = slog.New(slog.DiscardHandler)
-
-func newDatabase(t *testing.T) *database {
-	db, err := openSQLite(t.Context(), ":memory:")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = db.Close() })
-	return db
-}
 
 // inShop runs test on the real routes, with a new database and a clock of its own.
 func inShop(t *testing.T, test func(t *testing.T, s *shop, h http.Handler)) {
@@ -54,6 +47,38 @@ func TestAWriteReachesTheProductAndEveryPageOnEveryNode(t *testing.T) {
 		doortest.Get(t, a, "/products/21").WantBody("Teapot")
 		doortest.Pass(100 * time.Millisecond)
 		doortest.Get(t, b, "/products?page=2").WantBody("Teapot")
+	})
+}
+
+func TestTheListingFiltersOnAttributes(t *testing.T) {
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		for id, attributes := range map[string]string{
+			"1": `{"size":30, "glazed":true, "it's \"odd\"":"50% <é>", "parts":{"lid":1}}`,
+			"2": `{"size":"30", "glazed":1}`,
+			"4": `{"size":30.0, "glazed":"no", "color":["red"]}`,
+		} {
+			doortest.Do(t, h, doortest.Request("PUT /products/"+id, `{"name":"Pot","attributes":`+attributes+`}`)).Want(200, doorstep.Bypass)
+		}
+		doortest.Get(t, h, "/products/1").WantBody(`"parts":{"lid":1}`)
+
+		for query, want := range map[string][]int64{
+			"attr.size=30":                           {1, 2, 4},
+			"attr.size=30&attr.glazed=true":          {1},
+			"attr.glazed=1":                          {2},
+			"attr.it's+%22odd%22=50%25+%3C%C3%A9%3E": {1},
+			"attr.color=red&attr.size=30":            nil,
+			"attr.color=red&attr.color=blue":         nil,
+			"attr.color='+OR+true--":                 nil,
+			"attr.color=red&attr.size=3&page=4":      {912, 927, 942, 957, 972, 987},
+		} {
+			var products []product
+			if err := json.Unmarshal(doortest.Get(t, h, "/products?"+query).Want(200, doorstep.Miss).Body.Bytes(), &products); err != nil {
+				t.Fatal(err)
+			}
+			if !slices.EqualFunc(products, want, func(p product, id int64) bool { return p.ID == id }) {
+				t.Errorf("%s: got %v, want the ids %v", query, products, want)
+			}
+		}
 	})
 }
 
@@ -137,6 +162,9 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 			{"GET /products/0", "", 404, "no such"},
 			{"GET /products/07", "", 404, "no such"},
 			{"GET /products?page=x", "", 400, "page"},
+			{"GET /products?attr.size=%", "", 400, "escape"},
+			{"GET /products?" + strings.Repeat("attr.a=1&", maxFilters+1), "", 400, "at most 8"},
+			{"PUT /products/1", `{"name":"x","attributes":[]}`, 400, "attributes"},
 			{"PUT /products/1", `{"price":"5"}`, 400, "price"},
 			{"PUT /products/1", `{"price":5}`, 422, "name"},
 			{"PUT /products/9999", `{"name":"x","price":5}`, 404, "no such"},

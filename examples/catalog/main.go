@@ -24,13 +24,14 @@ import (
 )
 
 type options struct {
-	listen, sqlite, redis string
+	listen, sqlite, postgres, redis string
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
 	flag.StringVar(&o.sqlite, "sqlite", ":memory:", "the SQLite `file`")
+	flag.StringVar(&o.postgres, "postgres", "", "use the PostgreSQL database at this `DSN`, and not SQLite")
 	flag.StringVar(&o.redis, "redis", "", "join a fleet through this Redis `URL`; the nodes must share their database too")
 	flag.Parse()
 
@@ -45,7 +46,11 @@ func main() {
 
 // run serves until ctx ends, and then lets the requests in progress finish.
 func run(ctx context.Context, o options, log *slog.Logger) error {
-	db, err := openSQLite(ctx, o.sqlite)
+	open, source := openSQLite, o.sqlite
+	if o.postgres != "" {
+		open, source = openPostgres, o.postgres
+	}
+	db, err := open(ctx, source)
 	if err != nil {
 		return err
 	}
@@ -99,8 +104,8 @@ const tour = `Listening on URL. Each database query is logged here. Try:
   curl -sZ --parallel-immediate --parallel-max 300 -o /dev/null -w '%header{cache-status}\n' 'URL/products/7#[1-1000]' 2>/dev/null | sort | uniq -c
 
   # a write invalidates the product and the listing
-  curl -i 'URL/products?page=1'
-  curl -i -X PUT -d '{"name":"Teapot","price":1250}' URL/products/7
+  curl -i 'URL/products?attr.color=red&attr.size=3'
+  curl -i -X PUT -d '{"name":"Teapot","price":1250,"attributes":{"color":"red","size":3}}' URL/products/7
 
   # cached for each user; and a bucket for each tenant, which five in a row empty
   curl -i -H 'Authorization: Bearer alice' URL/me

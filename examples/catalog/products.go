@@ -1,55 +1,34 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/doorstep/doorstep"
 )
 
 type product struct {
-	ID    int64  `json:"id"`
-	Name  string `json:"name"`
-	Price int64  `json:"price"`
+	ID         int64                      `json:"id"`
+	Name       string                     `json:"name"`
+	Price      int64                      `json:"price"`
+	Attributes map[string]json.RawMessage `json:"attributes"`
 }
 
-const (
-	pageSize   = 20
-	listingTag = "products"
-)
+const selectProducts = `SELECT id, name, price, attributes FROM products`
+
+func scanProduct(row interface{ Scan(...any) error }) (p product, _ error) {
+	var attributes []byte
+	if err := row.Scan(&p.ID, &p.Name, &p.Price, &attributes); err != nil {
+		return p, err
+	}
+	err := json.Unmarshal(attributes, &p.Attributes)
+	return p, err
+}
 
 func productTag(id int64) string { return fmt.Sprint("product:", id) }
-
-func (s *shop) listProducts(w http.ResponseWriter, r *http.Request) error {
-	page, err := strconv.ParseInt(cmp.Or(r.URL.Query().Get("page"), "1"), 10, 32)
-	if err != nil || page < 1 {
-		return problem{http.StatusBadRequest, "page must be a whole number, 1 or more."}
-	}
-	doorstep.Tag(r.Context(), listingTag)
-	s.log.Info("query", "for", "listing", "page", page)
-	rows, err := s.db.QueryContext(r.Context(),
-		`SELECT id, name, price FROM products ORDER BY id LIMIT $1 OFFSET $2`, pageSize, (page-1)*pageSize)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	products := []product{}
-	for rows.Next() {
-		var p product
-		if err := rows.Scan(&p.ID, &p.Name, &p.Price); err != nil {
-			return err
-		}
-		products = append(products, p)
-	}
-	if err := rows.Err(); err != nil {
-		return err
-	}
-	return writeJSON(w, products)
-}
 
 func (s *shop) getProduct(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathID(r)
@@ -58,8 +37,7 @@ func (s *shop) getProduct(w http.ResponseWriter, r *http.Request) error {
 	}
 	doorstep.Tag(r.Context(), productTag(id))
 	s.log.Info("query", "for", "product", "id", id)
-	p := product{ID: id}
-	err = s.db.QueryRowContext(r.Context(), `SELECT name, price FROM products WHERE id = $1`, id).Scan(&p.Name, &p.Price)
+	p, err := scanProduct(s.db.QueryRowContext(r.Context(), selectProducts+` WHERE id = $1`, id))
 	if err != nil {
 		return err
 	}
@@ -70,8 +48,7 @@ func (s *shop) getProduct(w http.ResponseWriter, r *http.Request) error {
 func (s *shop) getDeal(w http.ResponseWriter, r *http.Request) error {
 	doorstep.Tag(r.Context(), listingTag)
 	s.log.Info("query", "for", "deal")
-	var p product
-	err := s.db.QueryRowContext(r.Context(), `SELECT id, name, price FROM products ORDER BY price, id LIMIT 1`).Scan(&p.ID, &p.Name, &p.Price)
+	p, err := scanProduct(s.db.QueryRowContext(r.Context(), selectProducts+` ORDER BY price, id LIMIT 1`))
 	if err != nil {
 		return err
 	}
@@ -90,9 +67,16 @@ func (s *shop) putProduct(w http.ResponseWriter, r *http.Request) error {
 	if strings.TrimSpace(p.Name) == "" || p.Price < 0 {
 		return problem{http.StatusUnprocessableEntity, "A product needs a name, and a price of 0 or more cents."}
 	}
+	if p.Attributes == nil {
+		p.Attributes = map[string]json.RawMessage{}
+	}
+	attributes, err := json.Marshal(p.Attributes)
+	if err != nil {
+		return err
+	}
 	s.log.Info("query", "for", "saving a product", "id", id)
-	err = s.db.QueryRowContext(r.Context(),
-		`UPDATE products SET name = $1, price = $2 WHERE id = $3 RETURNING id`, p.Name, p.Price, id).Scan(&p.ID)
+	err = s.db.QueryRowContext(r.Context(), `UPDATE products SET name = $1, price = $2, attributes = $3 WHERE id = $4 RETURNING id`,
+		p.Name, p.Price, string(attributes), id).Scan(&p.ID)
 	// Before answering, and whatever the database said: an error can follow a commit.
 	s.invalidate(r.Context(), productTag(id), listingTag)
 	if err != nil {

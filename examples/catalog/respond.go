@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-chi/chi/v5"
@@ -21,6 +22,11 @@ type problem struct {
 
 func (p problem) Error() string { return p.Detail }
 
+type sqlError interface {
+	error
+	SQLState() string
+}
+
 var errNotFound = problem{http.StatusNotFound, "There is no such resource."}
 
 // handle gives a handler its time-out, and turns its error into a response. The
@@ -31,12 +37,15 @@ func (s *shop) handle(handler func(http.ResponseWriter, *http.Request) error) ht
 		defer cancel()
 		err := handler(w, r.WithContext(ctx))
 		var p problem
+		var state sqlError
 		switch {
 		case err == nil:
 			return
 		case errors.As(err, &p):
 		case errors.Is(err, sql.ErrNoRows):
 			p = errNotFound
+		case errors.As(err, &state) && strings.HasPrefix(state.SQLState(), "22"): // such as a NUL in PostgreSQL's text
+			p = problem{http.StatusBadRequest, "The database cannot hold this value: " + state.Error()}
 		case errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
 			p = problem{http.StatusGatewayTimeout, "The database did not answer in time."}
 		default:

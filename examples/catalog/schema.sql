@@ -1,7 +1,8 @@
 CREATE TABLE IF NOT EXISTS products (
-    id    BIGINT PRIMARY KEY,
-    name  TEXT   NOT NULL,
-    price BIGINT NOT NULL -- in cents
+    id         BIGINT PRIMARY KEY,
+    name       TEXT   NOT NULL,
+    price      BIGINT NOT NULL, -- in cents
+    attributes JSONB  NOT NULL  -- any object; SQLite keeps it as text
 );
 
 CREATE TABLE IF NOT EXISTS orders (
@@ -31,7 +32,8 @@ CREATE TABLE IF NOT EXISTS devices (
 -- The seed. SQLite needs a WHERE before ON CONFLICT.
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)
 INSERT INTO products
-SELECT i, 'Product ' || i, 100 + i * 37 % 5000
+SELECT i, 'Product ' || i, 100 + i * 37 % 5000,
+       json('{"color":"' || CASE i % 3 WHEN 0 THEN 'red' WHEN 1 THEN 'green' ELSE 'blue' END || '","size":' || (1 + i % 5) || '}')
 FROM n WHERE true ON CONFLICT DO NOTHING;
 
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)
