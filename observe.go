@@ -15,6 +15,13 @@ type Stats = middleware.Stats
 // per handler run. See [middleware.Counts].
 type Counts = middleware.Counts
 
+// DryRunCounts says what a dry chain would have done. See [middleware.DryRunCounts].
+type DryRunCounts = middleware.DryRunCounts
+
+// A Mismatch is a request that a dry chain would have answered otherwise than the
+// handler did: its Route, and the Headers that set it apart. See [middleware.Mismatch].
+type Mismatch = middleware.Mismatch
+
 // A Result is what the door did with one request: its Outcome, the Reason, its
 // Route, and whether the HandlerRan. See [middleware.Result].
 type Result = middleware.Result

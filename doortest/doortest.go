@@ -17,6 +17,7 @@
 package doortest
 
 import (
+	"cmp"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -54,6 +55,8 @@ func Request(line, body string, headers ...string) *http.Request {
 		}
 		r.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 	}
+	r.Host = cmp.Or(r.Header.Get("Host"), r.Host)
+	r.Header.Del("Host")
 	return r
 }
 

@@ -48,6 +48,7 @@ func TestOutcomesAndTime(t *testing.T) {
 		doortest.Get(t, h, "/").Want(200, doorstep.Miss).WantBody("hello")
 		wantFailure(t, `got 200 as "hit", want 200 as "miss"`, func(t testing.TB) { doortest.Get(t, h, "/").Want(200, doorstep.Miss) })
 		wantFailure(t, `lacks "bye"`, func(t testing.TB) { doortest.Get(t, h, "/").WantBody("bye") })
+		doortest.Get(t, h, "/", "host: other.test").Want(200, doorstep.Miss)
 		doortest.Pass(time.Minute)
 		doortest.Get(t, h, "/").Want(200, doorstep.Miss)
 		doortest.Get(t, greet, "/").Want(200, "")
@@ -67,6 +68,7 @@ func TestRequestsReallyOverlap(t *testing.T) {
 		for _, res := range doortest.Overlap(t, 3, doortest.Request("PUT /", "again"), chain.Handler(greet)) {
 			res.WantBody("hello again")
 		}
+		wantFailure(t, "no request met a chain", func(t testing.TB) { doortest.Overlap(t, 2, doortest.Request("GET /", ""), greet) })
 	})
 	wantFailure(t, "synctest.Test", func(t testing.TB) { doortest.Overlap(t, 2, doortest.Request("GET /", ""), greet) })
 }
@@ -84,6 +86,21 @@ func TestNoLeak(t *testing.T) {
 				time.Sleep(time.Second)
 				greet(w, r)
 			}))
+		},
+		"a came while b": func(c doorstep.Chain) http.Handler { // only b, who is slow to authenticate, ever leads
+			h := c.For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if login(r) == "a" {
+					w.Header().Set("Cache-Control", "private")
+				}
+				greet(w, r)
+			}))
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				time.Sleep(time.Duration(login(r)[0]) * time.Millisecond)
+				h.ServeHTTP(w, r)
+			})
+		},
+		"live chain": func(c doorstep.Chain) http.Handler {
+			return c.For(doorstep.Public).Cache(minute).DryRun(true).Handler(greet)
 		},
 		"to succeed": func(c doorstep.Chain) http.Handler { return c.Handler(http.NotFoundHandler()) },
 		"same body": func(c doorstep.Chain) http.Handler {

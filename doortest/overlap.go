@@ -6,11 +6,9 @@ import (
 	"net/http"
 	"sync"
 	"testing"
-	"testing/synctest"
+	"time"
 
-	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/overlap"
-	"github.com/doorstep/doorstep/internal/store"
 )
 
 // Responses are those of requests that overlapped, in the order in which they were sent.
@@ -39,24 +37,34 @@ func (rs Responses) count(is func(*Response) bool) (n int) {
 // Overlap serves n copies of r at once, dealing them out among the handlers, of
 // which a fleet has one for each node. However quick the handler is, the door
 // holds back its runs until all n requests have gone as far as they can.
+//
+// Outer middleware must not hold a [sync.Mutex] around the chain: synctest cannot
+// tell that the other requests are waiting for it, and the test hangs.
 func Overlap(t testing.TB, n int, r *http.Request, handlers ...http.Handler) Responses {
 	t.Helper()
 	needBubble(t)
-	if len(handlers) == 0 {
-		t.Fatal("doortest: Overlap needs a handler")
+	if n < 1 || len(handlers) == 0 {
+		t.Fatal("doortest: Overlap needs at least one request and one handler")
 	}
-	again := repeater(t, r)
+	again := repeat(t, r)
+	// A bubble's clock moves only when every goroutine is waiting, so the shortest sleep will do.
+	hold := func() { time.Sleep(time.Nanosecond) }
 	responses := make(Responses, n)
 	var wg sync.WaitGroup
 	for i := range responses {
-		wg.Go(func() { responses[i] = Do(t, handlers[i%len(handlers)], again()) })
+		wg.Go(func() { responses[i] = Do(t, handlers[i%len(handlers)], again(hold)) })
 	}
 	wg.Wait()
+	if responses.count(func(r *Response) bool { return r.Door.Outcome != "" }) == 0 {
+		t.Errorf("%s: no request met a chain, so none overlapped and no handler run was counted; the first got %d", responses[0].line, responses[0].Code)
+	}
 	return responses
 }
 
-// repeater returns a function that makes copies of r, whose handler runs are held back.
-func repeater(t testing.TB, r *http.Request) func() *http.Request {
+// A repeater makes copies of a request. hold is called before each one's handler.
+type repeater func(hold func()) *http.Request
+
+func repeat(t testing.TB, r *http.Request) repeater {
 	t.Helper()
 	var body []byte
 	if r.Body != nil {
@@ -66,54 +74,9 @@ func repeater(t testing.TB, r *http.Request) func() *http.Request {
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	return func() *http.Request {
-		c := r.Clone(overlap.Ask(r.Context()))
+	return func(hold func()) *http.Request {
+		c := r.Clone(overlap.Ask(r.Context(), hold))
 		c.Body = io.NopCloser(bytes.NewReader(body))
 		return c
-	}
-}
-
-// NoLeak fails the test if a route gives one user's response to another. a and b
-// must be the same read by two users, each of whom is due a 2xx with a body of
-// their own. One may be anonymous.
-//
-// It sends them overlapping and one after the other, in both orders. Before each
-// pair it invalidates everything in door, and lets some seconds pass.
-func NoLeak(t testing.TB, door *doorstep.Door, h http.Handler, a, b *http.Request) {
-	t.Helper()
-	needBubble(t)
-	if a.Method != b.Method || a.Host != b.Host || a.URL.String() != b.URL.String() {
-		t.Fatal("doortest: NoLeak needs two requests for the same URL; others share nothing anyway")
-	}
-	users := [2]func() *http.Request{repeater(t, a), repeater(t, b)}
-	for _, how := range [...]string{"while", "after"} {
-		for first := range users {
-			if err := door.InvalidateAll(t.Context()); err != nil {
-				t.Fatal(err)
-			}
-			Pass(store.SoloPeriod) // or the door might remember not to coalesce
-			var early *Response
-			var wg sync.WaitGroup
-			wg.Go(func() { early = Do(t, h, users[first]()) })
-			if synctest.Wait(); how == "after" {
-				wg.Wait()
-			}
-			late := Do(t, h, users[1-first]())
-			wg.Wait()
-
-			names := [2]string{"a", "b"}
-			switch outcome := late.Door.Outcome; {
-			case outcome == doorstep.Hit || outcome == doorstep.Follower || outcome == doorstep.Stale:
-				t.Errorf("%s leaks: %s came %s %s was served, and got %s's response as a %s. Use PerUser, or name the user's header in Config.CredentialHeaders.",
-					late.line, names[1-first], how, names[first], names[first], outcome)
-			case early.Code/100 != 2 || late.Code/100 != 2:
-				t.Errorf("%s: NoLeak needs both users to succeed, but %s got %d and %s got %d", late.line, names[first], early.Code, names[1-first], late.Code)
-			case bytes.Equal(early.Body.Bytes(), late.Body.Bytes()):
-				t.Errorf("%s: the handler gave a and b the same body, so either it leaks or they are not two users", late.line)
-			default:
-				continue
-			}
-			return
-		}
 	}
 }

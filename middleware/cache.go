@@ -74,27 +74,30 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	e := found.Entry
 	notModified := e.Serve(w, r, t.delivery(found.Age, statusHit))
-	around.hit(e, notModified)
+	around.hit(r, e, notModified)
 	showPattern(r, e.Route.Pattern)
 }
 
 // hit counts a memory hit, and tells the layers further out, if there are any.
-func (s scope) hit(e *store.Entry, notModified bool) {
-	if s.visit == nil {
+func (s scope) hit(r *http.Request, e *store.Entry, notModified bool) {
+	if s.notes != nil {
+		s.notes.include(e)
+	}
+	v := s.visitOf(r)
+	if v == nil {
 		e.Route.Hits.Add(1)
 		if notModified {
 			e.Route.NotModified.Add(1)
 		}
 		return
 	}
-	s.notes.include(e)
-	outermost := s.visit.enter(e.Route)
-	s.visit.settle(Hit, tierMemory)
+	outermost := v.enter(r, e.Route)
+	v.settle(Hit, tierMemory)
 	if notModified {
-		s.visit.sentNotModified()
+		v.sentNotModified()
 	}
 	if outermost {
-		s.visit.count()
+		v.count()
 	}
 }
 

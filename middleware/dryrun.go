@@ -1,16 +1,11 @@
 package middleware
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"hash/maphash"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/rules"
 	"github.com/doorstep/doorstep/internal/store"
@@ -31,27 +26,6 @@ func (n *Node) DryRun() *Node {
 	return n.shadow
 }
 
-// A Mismatch is a request to which a chain, had it been live, would have given
-// another status or body than the handler did.
-type Mismatch struct {
-	Route string
-	// Age is how old the stored response was.
-	Age time.Duration
-	// Headers names, never with their values, the request headers in which it differed
-	// from the request that the stored response answered. If one of them identifies a
-	// user, the route leaks. If none matters, the data changed without an invalidation.
-	Headers []string
-}
-
-const (
-	maxMismatches = 100
-	// A client chooses its headers' names, so these bound a Mismatch.
-	maxMismatchHeaders = 32
-	maxMismatchName    = 64
-	// dryDepth keeps a dry run's flights apart from live ones.
-	dryDepth = 255
-)
-
 // shed refuses a request, or in a dry run foresees that and hands it on.
 func (x exchange) shed(refusal Refusal) {
 	if x.node.dry {
@@ -67,34 +41,46 @@ func (x exchange) spared() bool { return x.node.dry && x.visit.foreseen() != Mis
 
 // rehearse stands in for ServeHTTP in a dry run.
 func (c *cache) rehearse(x exchange) {
+	if !c.audience.public {
+		// Making this chain dry must not let a public one outside share its answers.
+		scopeOf(x.r.Context()).notes.withhold(rules.Private)
+	}
 	if !rules.IsSafe(x.r.Method) {
 		x.write(func(*tap) {})
 		return
 	}
 	t := c.node.traits.of(x.r.Header)
-	key, bypass := c.appendKey(nil, x.r, t, dryDepth)
+	key, bypass := c.appendKey(nil, x.r, t, 0)
 	if bypass != "" {
 		x.pass()
 		return
 	}
 	// The handler gets the request itself, and may change it.
-	r := &rehearsal{cache: c, x: x, key: key, asked: c.shareable(x.r).Clone(context.Background()), began: time.Now()}
+	r := &rehearsal{cache: c, x: x, key: string(key), asked: c.shareable(x.r).Clone(context.Background()), began: time.Now()}
+	r.sample = sample{pattern: x.pattern, asked: hashHeader(x.r.Header)}
 	ticket := c.node.log.Ticket()
 	found := c.node.memory.Find(key, r.asked.Header)
 	fills := x.r.Method == http.MethodGet && t&hasRange == 0
+
+	var made *store.Entry
 	switch reload := c.policy.AllowReload && rules.WantsReload(x.r.Header); {
 	case !reload && found.Servable():
 		x.visit.foresee(Hit)
 	case fills && !reload && !found.Solo():
-		if s := c.node.flights.Lead(variantKey(string(key), found.Vary(), r.asked.Header), flight.Limits{}); s != nil {
-			defer s.Leave()
+		f, role := c.node.dryFlights.join(variantKey(r.key, found.Vary(), r.asked.Header), x.visit, c.flight.MaxFollowers)
+		if role == Miss {
+			defer func() { c.node.dryFlights.land(f, made) }()
 		} else {
-			x.visit.foresee(Follower)
+			r.followed = f
+			x.visit.foresee(role)
 		}
 	}
 
 	if whole := r.watch(ticket); whole && fills {
-		r.conclude(found, ticket)
+		made = r.conclude(found, ticket)
+	}
+	if x.visit.foreseen() == Refused && found.Fallback() {
+		x.visit.foresee(Hit)
 	}
 }
 
@@ -102,10 +88,13 @@ func (c *cache) rehearse(x exchange) {
 type rehearsal struct {
 	cache *cache
 	x     exchange
-	key   []byte
-	asked *http.Request
+	key   string
+	asked *http.Request // as a shared run would have seen it
 	began time.Time
 	notes notes
+
+	sample   sample
+	followed *dryFlight
 
 	tap
 	outer, inner http.Header // set before the handler ran, and by it
@@ -150,63 +139,44 @@ func (r *rehearsal) Write(p []byte) (int, error) {
 }
 
 // conclude compares the handler's answer with what the chain would have served,
-// and stores it if the chain would have.
-func (r *rehearsal) conclude(found store.Found, ticket uint64) {
+// and stores it if the chain would have. It returns what followers would have got.
+func (r *rehearsal) conclude(found store.Found, ticket uint64) *store.Entry {
 	node, foreseen := r.x.node, r.x.visit.foreseen()
-	if foreseen == Follower {
-		found = node.memory.Find(r.key, r.asked.Header) // the leader may have stored its answer by now
+	if r.sample.status = r.status; !r.tooLarge {
+		r.sample.body = hashBody(r.body)
 	}
-	if e := found.Entry; (foreseen == Hit || foreseen == Follower) && found.Servable() &&
-		(e.Status != r.status || !r.tooLarge && !bytes.Equal(e.Body, r.body)) && node.log.Check(&e.Mark, e.Tags) != inval.Invalid {
-		r.report(found)
+	sample, request := r.sample, r.asked.Header // a pending check must not hold on to the body
+	check := func(e *store.Entry, age time.Duration) {
+		if e.Matches(request) && node.log.Check(&e.Mark, e.Tags) != inval.Invalid {
+			node.compare(sample, e, age)
+		}
 	}
-	if foreseen == Refused || foreseen != Miss && found.Fresh() {
-		return
+	switch {
+	case foreseen == Refused:
+		return nil
+	case r.followed != nil:
+		node.dryFlights.offer(r.followed, func(e *store.Entry) { check(e, 0) })
+	case foreseen == Hit && found.Entry != nil:
+		if check(found.Entry, found.Age); found.Fresh() {
+			return nil
+		}
 	}
 
 	d := draft{status: r.status, header: r.inner, body: r.body, verdict: r.cache.judge(r.status, r.inner, r.began)}
 	res, why := r.cache.compose(d, r.asked, &r.notes)
-	change := store.Change{Request: r.asked.Header, Began: r.began, Solo: d.verdict.Unshareable != "" || why != "" || r.tooLarge}
-	if change.Solo && foreseen == Follower {
+	change := store.Change{Request: request, Began: r.began, Solo: d.verdict.Unshareable != "" || why != "" || r.tooLarge}
+	var e *store.Entry
+	switch {
+	case r.followed != nil && !change.Solo:
+		return nil
+	case r.followed != nil:
 		r.x.visit.foresee(Miss) // it would have been released
-	}
-	if !change.Solo && res.Keep > 0 {
-		change.Entry = store.NewEntry(res, ticket, nil)
-		change.Entry.Asked = hashHeader(r.asked.Header)
-	}
-	node.memory.Apply(string(r.key), change)
-}
-
-// headerSeed is secret, so that the hash of a credential tells nothing about it.
-var headerSeed = maphash.MakeSeed()
-
-func hashHeader(h http.Header) map[string]uint64 {
-	hashes := make(map[string]uint64, len(h))
-	for name := range h {
-		hashes[name] = maphash.Bytes(headerSeed, appendHeaders(nil, h, name))
-	}
-	return hashes
-}
-
-func (r *rehearsal) report(found store.Found) {
-	then, now := found.Entry.Asked, hashHeader(r.asked.Header)
-	var names []string
-	for _, side := range [...]map[string]uint64{then, now} {
-		for name := range side {
-			if then[name] != now[name] {
-				names = append(names, strings.Clone(name[:min(len(name), maxMismatchName)]))
-			}
+	case !change.Solo:
+		e = store.NewEntry(res, ticket, nil)
+		if e.Asked = sample.asked; e.Keep > 0 {
+			change.Entry = e
 		}
 	}
-	slices.Sort(names)
-	names = slices.Compact(names)
-	m := Mismatch{Route: cmp.Or(r.x.pattern, unmatched), Age: found.Age, Headers: slices.Clone(names[:min(len(names), maxMismatchHeaders)])}
-
-	node := r.x.node
-	node.routes.Route(r.x.pattern).Mismatches.Add(1)
-	node.config.Logger.Warn("doorstep: in a dry run, the cache would have given another response than the handler",
-		"route", m.Route, "age", m.Age, "differing_request_headers", m.Headers)
-	node.mu.Lock()
-	defer node.mu.Unlock()
-	node.mismatches = append(node.mismatches[max(len(node.mismatches)-maxMismatches+1, 0):], m)
+	node.memory.Apply(r.key, change)
+	return e
 }

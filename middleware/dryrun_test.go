@@ -65,8 +65,8 @@ func TestADryRunCatchesAUserInAnUnknownHeader(t *testing.T) {
 			t.Errorf("the log is %s", text)
 		}
 		herd(150, mux, "/me?token=s3cret")
-		if s := door.Stats(); len(s.Mismatches) != 100 || s.DryRun.Mismatches != 151 {
-			t.Errorf("kept %d of %d mismatches", len(s.Mismatches), s.DryRun.Mismatches)
+		if s := door.Stats(); len(s.Mismatches) != 100 || s.DryRun.Mismatches != 151 || strings.Count(log.String(), "\n") != 8 {
+			t.Errorf("kept %d of %d mismatches, and logged %s", len(s.Mismatches), s.DryRun.Mismatches, &log)
 		}
 	})
 }
@@ -109,5 +109,62 @@ func TestADryRunLeavesLiveChainsAndTheFleetAlone(t *testing.T) {
 		running.Wait()
 		kit.Get(dry, "/", "X-Who: dry").Want(t, 200, "dry")
 		kit.Get(live, "/").Want(t, 200, "live", "Cache-Status: doorstep; hit")
+	})
+}
+
+func TestADryRunCatchesALeakToAFollower(t *testing.T) {
+	for _, takes := range []string{"1s", "3s"} { // it ends before its leader, and after
+		kit.Bubble(t, takes, func(t *testing.T, door *doorstep.Door) {
+			origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
+				d, _ := time.ParseDuration(r.Header.Get("X-Login"))
+				time.Sleep(d)
+				kit.Say(w, d.String())
+			})
+			h := door.Chain().For(doorstep.Public).Coalesce(doorstep.Flight{}).DryRun(true).Handler(origin)
+			leader, twin := kit.StartGet(h, "/", "X-Login: 2s"), kit.StartGet(h, "/", "X-Login: 2s")
+			if flights := door.Stats().Flights; flights != 0 {
+				t.Errorf("%d live flights", flights)
+			}
+			kit.Get(h, "/", "X-Login: "+takes).Want(t, 200, takes)
+			leader.Wait()
+			twin.Wait()
+			want := []doorstep.Mismatch{{Route: "(unmatched)", Headers: []string{"X-Login"}}}
+			if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		})
+	}
+}
+
+func TestADryRunShedsWhatALiveChainDoes(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		chain := kit.Public(door, doorstep.Policy{TTL: time.Minute, StaleIfError: time.Hour}).Limit(doorstep.Rate{PerSecond: 1e-6})
+		for _, dry := range []bool{false, true} {
+			h := chain.DryRun(dry).Handler(kit.Numbered(time.Second))
+			kit.Get(h, "/kept")
+			kit.Pass(time.Minute)
+			for _, target := range []string{"/kept", "/cold"} {
+				for range 20 {
+					kit.StartGet(h, target)
+				}
+				kit.Pass(time.Second)
+			}
+		}
+		s := door.Stats()
+		if want := (doorstep.DryRunCounts{Requests: 41, Runs: 1, Hits: 20, Shed: 20}); s.DryRun != want || s.Stale != 20 || s.Refusals["bucket"] != 20 {
+			t.Errorf("got %+v", s.Counts)
+		}
+	})
+}
+
+func TestADryPerUserChainStillGuardsAPublicOneOutside(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		inner := door.Chain().For(doorstep.PerUser(doorstep.ByHeader("X-Login"))).Cache(kit.Minute).DryRun(true)
+		h := kit.Public(door, kit.Minute).Handler(inner.Handler(echo("X-Login")))
+		kit.Get(h, "/", "X-Login: alice").Want(t, 200, "alice")
+		kit.Get(h, "/", "X-Login: bob").Want(t, 200, "bob")
+		if s := door.Stats(); s.Misses != 2 {
+			t.Errorf("got %+v", s.Counts)
+		}
 	})
 }

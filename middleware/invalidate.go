@@ -86,6 +86,9 @@ func (x exchange) write(leaving func(*tap)) {
 			invalidate(appendGroups(nil, t.Header()))
 		}
 	})}
+	if x.node.dry {
+		t.hold = 0 // or a panic would take back what the handler had written
+	}
 	defer func() {
 		// The handler panicked, or answered before it had finished.
 		if !done && (!t.finished || t.status < 400 || t.status == http.StatusGatewayTimeout || ctx.Err() != nil) {

@@ -41,14 +41,15 @@ func (l *layer) ServeHTTP(w http.ResponseWriter, r *http.Request) { l.enter(w, r
 
 func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchange)) {
 	ctx := r.Context()
-	x := exchange{layer: l, w: w, r: r, visit: scopeOf(ctx).visit, pattern: route.Of(r, l.router)}
+	around := scopeOf(ctx)
+	x := exchange{layer: l, w: w, r: r, visit: around.visitOf(r), pattern: route.Of(r, l.router)}
 	copied := x.visit == nil
 	if copied {
-		x.visit, ctx = newVisit(ctx)
+		x.visit, ctx = newVisit(ctx, around.notes)
 	}
-	if x.visit.enter(l.node.routes.Route(x.pattern)) {
+	if x.visit.enter(r, l.node.routes.Route(x.pattern)) {
 		defer x.visit.count()
-		if l.node.fleet != nil {
+		if l.node.fleet != nil && fleet.BudgetOf(ctx) == nil {
 			ctx, copied = fleet.WithBudget(ctx), true
 		}
 	}
@@ -57,15 +58,19 @@ func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchang
 	}
 	if copied {
 		x.r = r.WithContext(ctx)
-		defer copyPattern(r, x.r)
+		defer copyBack(r, x.r)
 	}
 	serve(x)
 }
 
-// copyPattern shows outer middleware the pattern that a router set on our copy of its request.
-func copyPattern(outer, inner *http.Request) {
+// copyBack gives a request what was set on our copy of it: the pattern, for outer
+// middleware, and an upload, whose temporary files the server removes.
+func copyBack(outer, inner *http.Request) {
 	if outer.Pattern != inner.Pattern {
 		outer.Pattern = inner.Pattern
+	}
+	if outer.MultipartForm == nil && inner.MultipartForm != nil {
+		outer.MultipartForm = inner.MultipartForm
 	}
 }
 
@@ -94,6 +99,6 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	if x.innermost {
 		overlap.Await(r.Context())
 	}
-	defer copyPattern(x.r, r)
+	defer copyBack(x.r, r)
 	x.next.ServeHTTP(w, r)
 }

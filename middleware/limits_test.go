@@ -2,6 +2,8 @@ package middleware_test
 
 import (
 	"net/http"
+	"net/http/httptest"
+	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -129,4 +131,26 @@ func FuzzOddRequests(f *testing.F) {
 			}
 		})
 	})
+}
+
+func TestAnUploadLeavesNoTemporaryFile(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	upload := kit.NewOrigin(func(_ http.ResponseWriter, r *http.Request, _ int) {
+		err := r.ParseMultipartForm(1) //nolint:gosec // the body is ours
+		if files, _ := os.ReadDir(dir); err != nil || len(files) != 1 {
+			t.Errorf("the upload made %d files; error %v", len(files), err)
+		}
+	})
+	server := httptest.NewServer(kit.Public(kit.Door(t, doorstep.Config{}), kit.Minute).Ceiling(1).Handler(upload))
+	res, err := server.Client().Post(server.URL, "multipart/form-data; boundary=b",
+		strings.NewReader("--b\r\nContent-Disposition: form-data; name=f; filename=f\r\n\r\ncontent\r\n--b--\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = res.Body.Close()
+	server.Close()
+	if files, _ := os.ReadDir(dir); len(files) > 0 {
+		t.Errorf("%s is left", files[0].Name())
+	}
 }

@@ -34,6 +34,8 @@ type nodeState struct {
 	guard   *guard.Guard
 	traits  *traitTable
 
+	dryFlights dryFlights
+
 	ceilingUsed, ceilingSize atomic.Int64
 
 	refreshSlots *semaphore.Weighted

@@ -1,9 +1,6 @@
 package middleware
 
-import (
-	"context"
-	"net/http"
-)
+import "net/http"
 
 // A Result is what the door did with one request. It is zero if the request met no layer.
 type Result struct {
@@ -20,13 +17,16 @@ type Result struct {
 // Observe lets middleware outside the layers learn what they did. Serve the
 // request that it returns, and then call result.
 func Observe(r *http.Request) (observed *http.Request, result func() Result) {
-	v := scopeOf(r.Context()).visit
-	if v == nil {
-		var ctx context.Context
-		v, ctx = newVisit(r.Context())
-		r = r.WithContext(ctx)
+	around := scopeOf(r.Context())
+	if v := around.visitOf(r); v != nil {
+		return r, v.result
 	}
-	return r, v.result
+	v, ctx := newVisit(r.Context(), around.notes)
+	observed = r.WithContext(ctx)
+	return observed, func() Result {
+		copyBack(r, observed)
+		return v.result()
+	}
 }
 
 func (v *visit) result() Result {

@@ -30,8 +30,8 @@ func (m *miss) refresh(found store.Found) {
 	old.Backoff.Begin()
 
 	// All that the run needs of the request is copied now, while it is still ours.
-	visit, ctx := newVisit(fleet.WithBudget(route.Outlive(m.shared.Context())))
-	visit.enter(node.routes.Route(m.x.pattern))
+	visit, ctx := newVisit(fleet.WithBudget(route.Outlive(m.shared.Context())), nil)
+	visit.enter(m.shared, node.routes.Route(m.x.pattern))
 	ctx, cancel := context.WithTimeout(ctx, m.cache.policy.RefreshTimeout)
 	r := m.shared.Clone(ctx)
 	r.Body = http.NoBody

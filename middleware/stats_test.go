@@ -101,3 +101,24 @@ func TestStatsOfAFleet(t *testing.T) {
 		}
 	})
 }
+
+func TestASubRequestIsARequestOfItsOwn(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		mux := http.NewServeMux()
+		mux.Handle("/menu", kit.Public(door, kit.Minute).Handler(kit.Numbered(0)))
+		mux.Handle("/page", door.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			kit.Say(w, kit.Do(mux, get("/menu").WithContext(r.Context())).Body.String())
+		})))
+		outer := get("/page")
+		r, result := doorstep.Observe(outer)
+		for range 3 { // as middleware that retries would
+			kit.Do(mux, r).Want(t, 200, "v1")
+		}
+		if want := (doorstep.Result{Outcome: doorstep.Bypass, Reason: "uncached", Route: "/page", HandlerRan: true}); result() != want || outer.Pattern != "/page" {
+			t.Errorf("got %+v, and the pattern %q", result(), outer.Pattern)
+		}
+		if s := door.Stats(); s.Routes["/page"].HandlerRuns != 3 || s.Routes["/menu"].MemoryHits != 2 || s.Requests != 6 {
+			t.Errorf("got %+v", s.Routes)
+		}
+	})
+}

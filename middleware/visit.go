@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -58,7 +59,8 @@ type visit struct {
 	// mu guards the fields below: a time-out handler, or a handler that calls
 	// its own router, shares one visit between goroutines.
 	mu          sync.Mutex
-	claimed     bool // a layer will count it, or has
+	claimed     bool   // a layer will count it
+	target      string // the RequestURI that it is claimed for
 	route       *tally.Route
 	outcome     Outcome
 	reason      string
@@ -67,24 +69,40 @@ type visit struct {
 	would       Outcome // in a dry run: Hit, Follower, Refused or Miss
 }
 
-func newVisit(ctx context.Context) (*visit, context.Context) {
+// newVisit begins a visit inside the given shared run, or with nil inside none.
+func newVisit(ctx context.Context, around *notes) (*visit, context.Context) {
 	v := new(visit)
-	v.scope.visit = v
+	v.scope = scope{visit: v, notes: around}
 	return v, context.WithValue(ctx, scopeKey{}, &v.scope)
 }
 
-// enter reports whether the calling layer is the outermost.
-func (v *visit) enter(route *tally.Route) (outermost bool) {
+// visitOf returns r's visit, or nil if it needs a new one. A handler that asks its
+// router for another URL passes its context on, but that is another request.
+func (s scope) visitOf(r *http.Request) *visit {
+	v := s.visit
+	if v == nil {
+		return nil
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.route == nil || route.Pattern != "" {
+	if v.claimed && v.target != r.RequestURI {
+		return nil
+	}
+	return v
+}
+
+// enter reports whether the calling layer is the outermost.
+func (v *visit) enter(r *http.Request, route *tally.Route) (outermost bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if outermost = !v.claimed; outermost {
+		v.claimed, v.target = true, r.RequestURI
+		v.outcome, v.reason, v.would, v.notModified = Bypass, bypassUncached, "", false
+	}
+	if outermost || route.Pattern != "" {
 		v.route = route
 	}
-	outermost = !v.claimed
-	if outermost {
-		v.outcome, v.reason = Bypass, bypassUncached
-	}
-	v.claimed, v.ran = true, false
+	v.ran = false
 	return outermost
 }
 
@@ -104,8 +122,9 @@ func (v *visit) settle(outcome Outcome, reason string) {
 func (v *visit) rehearse() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.would == "" {
-		v.outcome, v.reason, v.would = Bypass, bypassDryRun, Miss
+	v.would = cmp.Or(v.would, Miss)
+	if v.reason == bypassUncached { // and not what a live chain outside has found
+		v.reason = bypassDryRun
 	}
 }
 
@@ -138,6 +157,7 @@ func (v *visit) refused(status int) bool {
 func (v *visit) count() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.claimed = false // middleware under one Observe may try again
 	if v.outcome == Hit && v.reason == tierMemory && v.would == "" {
 		v.route.Hits.Add(1)
 	} else {

@@ -2,20 +2,18 @@
 // would otherwise answer at once.
 package overlap
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 type key struct{}
 
-// Ask returns a context under which the handler is held back.
-func Ask(ctx context.Context) context.Context { return context.WithValue(ctx, key{}, true) }
+// Ask returns a context under which hold is called before the handler.
+func Ask(ctx context.Context, hold func()) context.Context {
+	return context.WithValue(ctx, key{}, hold)
+}
 
-// Await is called before a handler runs. A synctest bubble's clock moves only
-// when every goroutine is waiting, so the shortest sleep lets all other requests arrive.
+// Await is called before a handler runs.
 func Await(ctx context.Context) {
-	if ctx.Value(key{}) != nil {
-		time.Sleep(time.Nanosecond)
+	if hold, ok := ctx.Value(key{}).(func()); ok {
+		hold()
 	}
 }

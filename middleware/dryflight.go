@@ -1,0 +1,72 @@
+package middleware
+
+import (
+	"sync"
+
+	"github.com/doorstep/doorstep/internal/store"
+)
+
+// dryFlights are the flights that a dry run would have had. Nobody waits in them:
+// each member runs the handler, and they end in any order.
+type dryFlights struct {
+	mu      sync.Mutex // guards flights, and every flight
+	flights map[string]*dryFlight
+}
+
+type dryFlight struct {
+	key       string
+	leader    *visit
+	followers int
+
+	landed  bool
+	entry   *store.Entry // the leader's response, if followers would have got it
+	pending []func(*store.Entry)
+}
+
+// join returns the key's flight, and what the visit would have been in it: Miss
+// for its leader, Follower, or Refused.
+func (d *dryFlights) join(key string, v *visit, maxFollowers int) (*dryFlight, Outcome) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch f := d.flights[key]; {
+	case f == nil || f.leader.foreseen() != Miss: // a refused leader would have left at once
+		if d.flights == nil {
+			d.flights = map[string]*dryFlight{}
+		}
+		d.flights[key] = &dryFlight{key: key, leader: v}
+		return d.flights[key], Miss
+	case f.followers >= maxFollowers:
+		return nil, Refused
+	default:
+		f.followers++
+		return f, Follower
+	}
+}
+
+// land ends a flight, with nil if its followers would have got nothing from it.
+func (d *dryFlights) land(f *dryFlight, e *store.Entry) {
+	d.mu.Lock()
+	if d.flights[f.key] == f {
+		delete(d.flights, f.key)
+	}
+	f.landed, f.entry = true, e
+	d.mu.Unlock()
+	if e != nil {
+		for _, check := range f.pending {
+			check(e)
+		}
+	}
+}
+
+// offer calls check with the leader's response, now or when there is one.
+func (d *dryFlights) offer(f *dryFlight, check func(*store.Entry)) {
+	d.mu.Lock()
+	landed := f.landed
+	if !landed {
+		f.pending = append(f.pending, check)
+	}
+	d.mu.Unlock()
+	if landed && f.entry != nil {
+		check(f.entry)
+	}
+}

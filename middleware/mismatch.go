@@ -1,0 +1,82 @@
+package middleware
+
+import (
+	"cmp"
+	"hash/maphash"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/store"
+)
+
+// A Mismatch is a request to which a chain, had it been live, would have given
+// another status or body than the handler did.
+type Mismatch struct {
+	Route string
+	// Age is how old the stored response was.
+	Age time.Duration
+	// Headers names, never with their values, the request headers in which it differed
+	// from the request that the stored response answered. If one of them identifies a
+	// user, the route leaks. If none matters, the data changed without an invalidation.
+	Headers []string
+}
+
+const (
+	maxMismatches = 100
+	// A client chooses its headers' names, so these bound a Mismatch.
+	maxMismatchHeaders = 32
+	maxMismatchName    = 64
+)
+
+// sampleSeed is secret, so that the hash of a credential tells nothing about it.
+var sampleSeed = maphash.MakeSeed()
+
+// A sample is what a dry run remembers of one request and the handler's answer.
+type sample struct {
+	pattern string
+	asked   map[string]uint64 // a hash of each request header
+	status  int
+	body    uint64 // a hash, or zero if the body was not seen whole
+}
+
+func hashHeader(h http.Header) map[string]uint64 {
+	hashes := make(map[string]uint64, len(h))
+	for name := range h {
+		hashes[name] = maphash.Bytes(sampleSeed, appendHeaders(nil, h, name))
+	}
+	return hashes
+}
+
+func hashBody(body []byte) uint64 { return maphash.Bytes(sampleSeed, body) }
+
+// compare reports a mismatch unless e is the answer that the handler gave.
+func (n *Node) compare(s sample, e *store.Entry, age time.Duration) {
+	if e.Status == s.status && (s.body == 0 || s.body == hashBody(e.Body)) {
+		return
+	}
+	m := Mismatch{Route: cmp.Or(s.pattern, unmatched), Age: age, Headers: differing(e.Asked, s.asked)}
+	// A route whose body holds the time mismatches on every request.
+	if count := n.routes.Route(s.pattern).Mismatches.Add(1); count&(count-1) == 0 {
+		n.config.Logger.Warn("doorstep: in a dry run, the cache would have given another response than the handler",
+			"route", m.Route, "age", m.Age, "differing_request_headers", m.Headers, "so_far", count)
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.mismatches = append(n.mismatches[max(len(n.mismatches)-maxMismatches+1, 0):], m)
+}
+
+func differing(then, now map[string]uint64) []string {
+	var names []string
+	for _, side := range [...]map[string]uint64{then, now} {
+		for name := range side {
+			if then[name] != now[name] {
+				names = append(names, strings.Clone(name[:min(len(name), maxMismatchName)]))
+			}
+		}
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return slices.Clone(names[:min(len(names), maxMismatchHeaders)])
+}
