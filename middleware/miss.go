@@ -60,7 +60,10 @@ func (m *miss) serve(x exchange, found store.Found) {
 	}
 }
 
-func (m *miss) find() store.Found { return m.x.node.memory.Find([]byte(m.key), m.shared.Header) }
+func (m *miss) find() store.Found {
+	var buf [256]byte
+	return m.x.node.memory.Find(append(buf[:0], m.key...), m.shared.Header)
+}
 
 // fills reports whether the handler's answer to this request is the whole response.
 func (m *miss) fills() bool { return m.x.r.Method == http.MethodGet && m.traits&hasRange == 0 }

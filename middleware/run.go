@@ -73,7 +73,7 @@ func (r *run) do(ctx context.Context) {
 	returned = true
 
 	res := rec.Seal()
-	_, inside := r.notes.read()
+	inside := r.notes.reason()
 	if r.ending == answered && (res.Broken || res.Status == 0 || ctx.Err() != nil || inside == rules.Broken) {
 		r.ending = failed
 	}

@@ -72,3 +72,9 @@ func (n *notes) read() (tags []inval.Tag, withheld rules.Reason) {
 	n.tags = slices.Compact(n.tags)
 	return append(make([]inval.Tag, 0, len(n.tags)+1), n.tags...), n.withheld
 }
+
+func (n *notes) reason() rules.Reason {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.withheld
+}

@@ -3,7 +3,6 @@ package store
 import (
 	"hash/maphash"
 	"math"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -14,19 +13,22 @@ const (
 	clockStep = time.Second
 	// slotOverhead covers a slot and otter's own bookkeeping for it.
 	slotOverhead = 256
-	// hotAfter is how many reads make a slot hot. Of its later reads, otter hears of one in so many.
-	hotAfter = 16
+	// hotAfter is how many reads make a slot hot. Of its later reads, otter hears of one a reminderGap.
+	hotAfter    = 16
+	reminderGap = 50 * time.Millisecond
 )
 
 // A slot is all that is known about one key. It is replaced, never changed,
-// apart from the index's own two fields.
+// apart from the index's own atomic fields.
 type slot struct {
 	key       string
 	entries   []*Entry // those with Vary first, since they fit a request best
 	soloUntil time.Time
+	one       [1]*Entry // backs entries in the usual case, which spares a hit one fetch from memory
 
-	reads atomic.Uint32
-	gone  atomic.Bool
+	reads    atomic.Uint32
+	gone     atomic.Bool
+	reminded atomic.Int64 // the age of the entry that was read then
 }
 
 // An index keeps slots within a size, and chooses which to evict.
@@ -38,7 +40,7 @@ type index struct {
 	slots *otter.Cache[uint64, *slot]
 	clock *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
 	// hot is a short cut past otter, whose record of each read is a sixth of a hit's time.
-	hot       [1 << 13]atomic.Pointer[slot]
+	hot       [1 << 15]atomic.Pointer[slot]
 	evictions atomic.Uint64
 }
 
@@ -64,18 +66,16 @@ func newIndex(maxBytes int64) *index {
 
 func (x *index) shortCut(hash uint64) *atomic.Pointer[slot] { return &x.hot[hash%uint64(len(x.hot))] }
 
-func (x *index) get(key []byte) *slot {
+// get returns the key's slot, if any, and whether otter has not heard of this read.
+func (x *index) get(key []byte) (_ *slot, hot bool) {
 	hash := maphash.Bytes(x.seed, key)
 	short := x.shortCut(hash)
 	if s := short.Load(); s != nil && s.key == string(key) && !s.gone.Load() {
-		if rand.Uint32()%hotAfter == 0 {
-			x.slots.GetIfPresent(hash)
-		}
-		return s
+		return s, true
 	}
 	s, ok := x.slots.GetIfPresent(hash)
 	if !ok || s.key != string(key) {
-		return nil
+		return nil, false
 	}
 	if s.reads.Add(1)%hotAfter == 0 {
 		short.Store(s)
@@ -83,7 +83,16 @@ func (x *index) get(key []byte) *slot {
 			short.CompareAndSwap(s, nil)
 		}
 	}
-	return s
+	return s, false
+}
+
+// remind keeps otter from evicting a hot slot. The entry's age serves as the
+// clock, since a hit has read that already.
+func (x *index) remind(s *slot, age time.Duration) {
+	if (age - time.Duration(s.reminded.Load())).Abs() >= reminderGap {
+		s.reminded.Store(int64(age))
+		x.slots.GetIfPresent(maphash.String(x.seed, s.key))
+	}
 }
 
 // update replaces the key's slot, atomically. nil stands for none.

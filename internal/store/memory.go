@@ -60,7 +60,7 @@ func (f Found) Vary() []string {
 
 // Find returns the best entry under key for a request with the given header.
 func (m *Memory) Find(key []byte, request http.Header) Found {
-	s := m.index.get(key)
+	s, hot := m.index.get(key)
 	if s == nil {
 		return Found{}
 	}
@@ -72,6 +72,9 @@ func (m *Memory) Find(key []byte, request http.Header) Found {
 		age, state := time.Since(e.Born), m.log.Check(&e.Mark, e.Tags)
 		if state == inval.Invalid || age >= e.Keep {
 			continue
+		}
+		if hot {
+			m.index.remind(s, age)
 		}
 		found := Found{Entry: e, Age: age, Doubted: state == inval.Doubted, slot: s}
 		if found.Fresh() {
@@ -108,8 +111,9 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 			return old
 		}
 		s := &slot{key: key}
+		s.entries = s.one[:0]
 		if old != nil {
-			s.entries = m.survivors(old.entries, c)
+			s.entries = append(s.entries, m.survivors(old.entries, c)...)
 		}
 		if c.Solo {
 			s.soloUntil = time.Now().Add(SoloPeriod)

@@ -132,6 +132,9 @@ func (e *Entry) serveRange(w http.ResponseWriter, r *http.Request) bool {
 // values of many hits. No element is ever handed out twice.
 var slabs = sync.Pool{New: func() any { return new(slab) }}
 
+// slabSize fills the allocator's largest size class, less its header.
+const slabSize = 2047
+
 type slab struct {
 	values []string
 	used   int
@@ -140,7 +143,7 @@ type slab struct {
 func newValues(n int) []string {
 	s := slabs.Get().(*slab)
 	if s.used+n > len(s.values) {
-		s.values, s.used = make([]string, max(n, 255)), 0
+		s.values, s.used = make([]string, max(n, slabSize)), 0
 	}
 	values := s.values[s.used : s.used+n]
 	s.used += n
