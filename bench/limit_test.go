@@ -41,7 +41,8 @@ func BenchmarkBucket(b *testing.B) {
 func BenchmarkQuota(b *testing.B) {
 	nothing := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	ours := kit.Door(b, doorstep.Config{}).Quota(doorstep.Quota{Requests: math.MaxInt32, Window: time.Hour})(nothing)
-	theirs := httprate.LimitByIP(math.MaxInt32, time.Hour)(nothing)
+	peer := func(r *http.Request) (string, error) { return doorstep.ByPeer(r), nil }
+	theirs := httprate.LimitBy(math.MaxInt32, time.Hour, peer)(nothing)
 	serialAndParallel(b, func(b *testing.B, goroutines int) {
 		compare(b, goroutines, requests(ours, among(1)), "httprate", requests(theirs, among(1)))
 	})

@@ -88,6 +88,13 @@ func public(door *doorstep.Door) http.Handler { return static.Chain(door).Handle
 
 func BenchmarkHit(b *testing.B) { hits(b, public) }
 
+// BenchmarkHitAgainstCanonicalNames has the cheapest bare handler for its baseline.
+func BenchmarkHitAgainstCanonicalNames(b *testing.B) {
+	h := public(kit.Door(b, doorstep.Config{}))
+	fill(h, 1)
+	compare(b, 1, requests(h, among(1)), "bare", requests(static.Spelling("Etag", 1<<10), among(1)))
+}
+
 func BenchmarkNotModified(b *testing.B) { hits(b, public, "If-None-Match: "+static.ETag) }
 
 func BenchmarkVaryHit(b *testing.B) {

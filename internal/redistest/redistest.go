@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/doorstep/doorstep/internal/child"
 	"github.com/doorstep/doorstep/internal/fakeredis"
 )
 
@@ -112,22 +113,22 @@ func start(tb testing.TB, config ...string) *Process {
 // Single starts one server.
 func Single(tb testing.TB) Env {
 	p := start(tb)
-	return deployment{tb, p, func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: p.Addr()}) }}.env()
+	return deployment{tb, p, func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: p.Addr.String()}) }}.env()
 }
 
 // Sentinel starts a master, a replica and a Sentinel. Kill causes a failover.
 func Sentinel(tb testing.TB) Env {
 	master := start(tb, "repl-diskless-sync-delay 0")
-	replica := start(tb, fmt.Sprint("replicaof 127.0.0.1 ", master.Port))
+	replica := start(tb, fmt.Sprint("replicaof 127.0.0.1 ", master.Addr.Port))
 	env := Env{Real: true, tb: tb}
 	env.Within(0, "the replica is in sync", func() bool { return strings.Contains(do(tb, replica, "INFO"), "master_link_status:up") })
-	sentinel := start(tb, fmt.Sprint("sentinel monitor m 127.0.0.1 ", master.Port, " 1"),
+	sentinel := start(tb, fmt.Sprint("sentinel monitor m 127.0.0.1 ", master.Addr.Port, " 1"),
 		"sentinel down-after-milliseconds m 1000", "sentinel failover-timeout m 3000")
 	env.Within(0, "the Sentinel knows the replica", func() bool {
 		return strings.Contains(do(tb, sentinel, "SENTINEL REPLICAS m"), "master-link-status:ok")
 	})
 	return deployment{tb, master, func() redis.UniversalClient {
-		return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: []string{sentinel.Addr()}})
+		return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: []string{sentinel.Addr.String()}})
 	}}.env()
 }
 
@@ -145,17 +146,17 @@ func cluster(tb testing.TB, size int) Env {
 	var servers []*Process
 	var addrs []string
 	for i := range size {
-		bus, err := FreePort()
+		bus, err := child.FreeAddr()
 		check(tb, err)
-		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus), "cluster-announce-ip 127.0.0.1",
+		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus.Port), "cluster-announce-ip 127.0.0.1",
 			"cluster-node-timeout 2000", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0", "repl-ping-replica-period 1")
 		if i < len(slots) {
 			do(tb, p, "CLUSTER ADDSLOTSRANGE "+slots[i])
 		}
 		for _, other := range servers {
-			do(tb, other, fmt.Sprint("CLUSTER MEET 127.0.0.1 ", p.Port, " ", bus))
+			do(tb, other, fmt.Sprint("CLUSTER MEET 127.0.0.1 ", p.Addr.Port, " ", bus.Port))
 		}
-		servers, addrs = append(servers, p), append(addrs, p.Addr())
+		servers, addrs = append(servers, p), append(addrs, p.Addr.String())
 	}
 	env := deployment{tb, servers[0], func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}) }}.env()
 	await := func(p *Process, command, text string) {

@@ -11,14 +11,18 @@ import (
 )
 
 // Handler sets four headers, and writes size bytes that it already has.
-func Handler(size int) http.Handler {
+func Handler(size int) http.Handler { return Spelling("ETag", size) }
+
+// Spelling is [Handler] with a choice of name for the entity tag's header. "Etag"
+// spares [http.Header.Set] the work of making it canonical.
+func Spelling(etagName string, size int) http.Handler {
 	body, length := bytes.Repeat([]byte("x"), size), strconv.Itoa(size)
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		h := w.Header()
 		h.Set("Content-Type", "application/json")
 		h.Set("Content-Length", length)
 		h.Set("Cache-Control", "public, max-age=3600")
-		h.Set("Etag", ETag)
+		h.Set(etagName, ETag)
 		_, _ = w.Write(body) // fails only if the client has gone
 	})
 }

@@ -1,0 +1,73 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/sony/gobreaker/v2"
+	"golang.org/x/sync/singleflight"
+)
+
+// cacheAside is the baseline that a careful team writes: jittered TTLs, merged
+// misses on each node, deletion after a write, and a fallback to the database.
+// Its time-out and breaker have doorstep's settings.
+type cacheAside struct {
+	origin  *origin
+	redis   *redis.Client
+	breaker *gobreaker.CircuitBreaker[[]byte]
+	misses  singleflight.Group
+}
+
+func newCacheAside(o *origin, addr string) *cacheAside {
+	const timeout = 150 * time.Millisecond
+	return &cacheAside{
+		origin: o,
+		redis: redis.NewClient(&redis.Options{
+			Addr: addr, DialTimeout: timeout, ReadTimeout: timeout, PoolTimeout: timeout, MaxRetries: -1, DialerRetries: 1,
+		}),
+		breaker: gobreaker.NewCircuitBreaker[[]byte](gobreaker.Settings{
+			Timeout:      time.Second,
+			ReadyToTrip:  func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= 5 },
+			IsSuccessful: func(err error) bool { return err == nil || errors.Is(err, redis.Nil) },
+		}),
+	}
+}
+
+func (c *cacheAside) read(ctx context.Context, id int) ([]byte, error) {
+	ctx, key := context.WithoutCancel(ctx), strconv.Itoa(id)
+	if body, err := c.breaker.Execute(func() ([]byte, error) { return c.redis.Get(ctx, key).Bytes() }); err == nil {
+		return body, nil
+	}
+	body, err, _ := c.misses.Do(key, func() (any, error) {
+		body, err := c.origin.read(ctx, id)
+		if err == nil {
+			c.try(func() error { return c.redis.Set(ctx, key, body, ttl-rand.N(ttl/10)).Err() })
+		}
+		return body, err
+	})
+	return body.([]byte), err
+}
+
+func (c *cacheAside) write(ctx context.Context, id int) ([]byte, error) {
+	body, err := c.origin.write(ctx, id)
+	var keys []string
+	for product := range coldProduct + 1 {
+		if id == everything || id == product {
+			keys = append(keys, strconv.Itoa(product))
+			c.misses.Forget(strconv.Itoa(product)) // later reads must not join an earlier query
+		}
+	}
+	c.try(func() error { return c.redis.Unlink(context.WithoutCancel(ctx), keys...).Err() })
+	return body, err
+}
+
+// try leaves a failure to the TTL.
+func (c *cacheAside) try(call func() error) {
+	_, _ = c.breaker.Execute(func() ([]byte, error) { return nil, call() })
+}

@@ -1,0 +1,159 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// A history is all that happened in one way's run. Times count from its start.
+type history struct {
+	plan
+	way       way
+	exchanges []exchange
+	queries   []query
+	redisBack time.Duration
+	cpu       time.Duration // of the nodes, Redis and PostgreSQL, after the warm-up
+}
+
+type exchange struct {
+	request
+	sent, done time.Duration
+	status     int
+	answers    []answer // the product that was read, or those that were written
+}
+
+type query struct {
+	node     int
+	from, to time.Duration
+}
+
+// What doorstep promises of an invalidation on another node.
+const (
+	usualDelay   = 100 * time.Millisecond
+	longestDelay = time.Second     // if a message is lost
+	catchUp      = 3 * time.Second // from Redis's return
+)
+
+// binding says from when a write must be seen on a node.
+func (h *history) binding(w exchange, node int) time.Duration {
+	switch {
+	case w.node == node:
+		return w.done
+	case w.done+longestDelay >= h.start(redisFrozen) && w.done < h.redisBack+catchUp:
+		return max(h.redisBack+catchUp, w.done+longestDelay)
+	}
+	return w.done + longestDelay
+}
+
+// audit counts the reads that were wrong: unreadable, of another product, or older
+// than a write that was binding when they were sent. Late ones were not wrong,
+// but missed a write that had been answered more than usualDelay before.
+func (h *history) audit() (wrong, late int) {
+	type version struct {
+		number int64
+		by     exchange
+	}
+	versions := map[int][]version{}
+	for _, x := range h.exchanges {
+		for _, a := range x.answers {
+			if x.kind != read {
+				versions[a.ID] = append(versions[a.ID], version{a.Version, x})
+			}
+		}
+	}
+	for _, x := range h.exchanges {
+		missed := func(from func(write exchange) time.Duration) bool {
+			return slices.ContainsFunc(versions[x.product], func(v version) bool { return v.number > x.answers[0].Version && from(v.by) < x.sent })
+		}
+		switch {
+		case x.kind != read || x.status != http.StatusOK:
+		case len(x.answers) != 1 || x.answers[0].ID != x.product || missed(func(w exchange) time.Duration { return h.binding(w, x.node) }):
+			wrong++
+		case missed(func(w exchange) time.Duration { return w.done + usualDelay }):
+			late++
+		}
+	}
+	return wrong, late
+}
+
+// peak returns the most queries that were running or waiting for a connection at once.
+func peak(queries []query) (most int) {
+	type step struct {
+		at     time.Duration
+		change int
+	}
+	var steps []step
+	for _, q := range queries {
+		steps = append(steps, step{q.from, 1}, step{q.to, -1})
+	}
+	slices.SortFunc(steps, func(a, b step) int { return cmp.Or(cmp.Compare(a.at, b.at), a.change-b.change) })
+	now := 0
+	for _, s := range steps {
+		now += s.change
+		most = max(most, now)
+	}
+	return most
+}
+
+// verdict says which of doorstep's promises the run has broken, warm-up included.
+func (h *history) verdict() error {
+	var broken []error
+	if wrong, _ := h.audit(); wrong > 0 {
+		broken = append(broken, fmt.Errorf("%v gave %d wrong answers", h.way, wrong))
+	}
+	for node := range nodes {
+		if n := peak(filter(h.queries, func(q query) bool { return q.node == node })); n > ceiling {
+			broken = append(broken, fmt.Errorf("node %d had %d queries at once, over its ceiling of %d", node, n, ceiling))
+		}
+	}
+	return errors.Join(broken...)
+}
+
+// A window is the part of a history that began in some stretch of time.
+type window struct {
+	exchanges []exchange
+	queries   []query
+	latencies []time.Duration // sorted
+}
+
+func (h *history) window(from, to time.Duration) window {
+	w := window{
+		exchanges: filter(h.exchanges, func(x exchange) bool { return from <= x.due && x.due < to }),
+		queries:   filter(h.queries, func(q query) bool { return from <= q.from && q.from < to }),
+	}
+	for _, x := range w.exchanges {
+		w.latencies = append(w.latencies, x.done-x.due) // not from sent, which would hide a queue
+	}
+	slices.Sort(w.latencies)
+	return w
+}
+
+// during returns the window from the start of one phase to the end of another.
+func (h *history) during(first, last phase) window { return h.window(h.start(first), h.start(last+1)) }
+
+// latency returns a percentile in milliseconds.
+func (w window) latency(percentile int) float64 {
+	if len(w.latencies) == 0 {
+		return 0
+	}
+	return w.latencies[(len(w.latencies)-1)*percentile/100].Seconds() * 1000
+}
+
+func (w window) count(is func(exchange) bool) int { return len(filter(w.exchanges, is)) }
+
+func failed(x exchange) bool { return x.status >= http.StatusInternalServerError }
+
+func filter[T any](all []T, keep func(T) bool) (kept []T) {
+	for _, v := range all {
+		if keep(v) {
+			kept = append(kept, v)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,111 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/child"
+	"github.com/doorstep/doorstep/redisstore"
+)
+
+// A way is what stands between the requests and the database.
+type way int
+
+const (
+	noCache way = iota
+	withCacheAside
+	withDoorstep
+)
+
+var ways = [...]way{noCache, withCacheAside, withDoorstep}
+
+func (w way) String() string { return [...]string{"no cache", "cache-aside", "doorstep"}[w] }
+
+// nodeVariable makes this program a node, and holds its settings as JSON.
+const nodeVariable = "DOORSTEP_DRILL_NODE"
+
+type nodeSettings struct {
+	Way                     way
+	Listen, Redis, Postgres string
+}
+
+// startNode runs a node in a process of its own, and returns its URL.
+func startNode(s nodeSettings) (*child.Server, string, error) {
+	addr, err := child.FreeAddr()
+	if err != nil {
+		return nil, "", err
+	}
+	s.Listen = addr.String()
+	settings, err := json.Marshal(s)
+	if err != nil {
+		return nil, "", err
+	}
+	cmd := exec.Command("/proc/self/exe")
+	cmd.Env = append(os.Environ(), nodeVariable+"="+string(settings))
+	server, err := child.Serve(cmd, addr, syscall.SIGKILL)
+	return server, "http://" + s.Listen, err
+}
+
+// serveNode serves until the process is killed.
+func serveNode(settings string) error {
+	var s nodeSettings
+	if err := json.Unmarshal([]byte(settings), &s); err != nil {
+		return err
+	}
+	size := strconv.Itoa(poolSize)
+	pool, err := pgxpool.New(context.Background(), s.Postgres+"&pool_min_conns="+size+"&pool_max_conns="+size)
+	if err != nil {
+		return err
+	}
+	o := &origin{pool: pool}
+	get, put := handle(o.read), handle(o.write)
+	switch s.Way {
+	case noCache:
+	case withCacheAside:
+		c := newCacheAside(o, s.Redis)
+		get, put = handle(c.read), handle(c.write)
+	case withDoorstep:
+		if get, put, err = behindDoorstep(o, s.Redis); err != nil {
+			return err
+		}
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /products/{id}", get)
+	mux.Handle("PUT /products/{id}", put)
+	mux.HandleFunc("GET /queries", o.serveQueries)
+	return (&http.Server{Addr: s.Listen, Handler: mux, ReadHeaderTimeout: time.Minute}).ListenAndServe()
+}
+
+func behindDoorstep(o *origin, redisAddr string) (get, put http.Handler, _ error) {
+	door, err := doorstep.New(doorstep.Config{Shared: redisstore.New(redis.NewClient(&redis.Options{Addr: redisAddr}), "drill")})
+	if err != nil {
+		return nil, nil, err
+	}
+	database := door.Chain().Limit(doorstep.Rate{PerSecond: 500, Burst: 1000}).Ceiling(ceiling)
+	catalog := database.For(doorstep.Public).Cache(doorstep.Policy{TTL: ttl, StaleWhileRevalidate: ttl / 4, StaleIfError: 10 * ttl})
+
+	get = catalog.Handler(handle(func(ctx context.Context, id int) ([]byte, error) {
+		doorstep.Tag(ctx, "products")
+		return o.read(ctx, id)
+	}))
+	put = database.Handler(handle(func(ctx context.Context, id int) ([]byte, error) {
+		body, err := o.write(ctx, id)
+		if id == everything { // any other write invalidates its own URL
+			_ = door.Invalidate(ctx, "products") // an error means only that the fleet will hear later
+		}
+		return body, err
+	}))
+	return get, put, nil
+}

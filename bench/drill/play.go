@@ -1,0 +1,175 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/doorstep/doorstep/bench/internal/machine"
+	"github.com/doorstep/doorstep/internal/redistest"
+)
+
+// A stage is the servers on which one way is played.
+type stage struct {
+	plan
+	db     *postgres
+	redis  *redistest.Process
+	urls   [nodes]string
+	client *http.Client
+	began  time.Time
+}
+
+// play starts Redis and the nodes, sends the load through the faults, and stops them again.
+func play(ctx context.Context, p plan, w way, db *postgres) (*history, error) {
+	dir, err := os.MkdirTemp("", "doorstep-drill-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	s := &stage{plan: p, db: db, client: &http.Client{
+		Timeout:   5 * time.Second,
+		Transport: &http.Transport{MaxIdleConnsPerHost: 4096, MaxConnsPerHost: 4096},
+	}}
+	defer s.client.CloseIdleConnections()
+	if s.redis, err = redistest.Start(dir); err != nil {
+		return nil, err
+	}
+	defer s.redis.Kill()
+	for i := range s.urls {
+		node, url, err := startNode(nodeSettings{Way: w, Redis: s.redis.Addr.String(), Postgres: db.dsn})
+		if err != nil {
+			return nil, err
+		}
+		defer node.Stop()
+		s.urls[i] = url
+	}
+
+	h, requests := &history{plan: p, way: w}, p.requests()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var load sync.WaitGroup
+	s.began = time.Now()
+	load.Go(func() { h.exchanges = s.send(ctx, requests) })
+	if err = s.direct(ctx, h); err != nil {
+		cancel()
+	}
+	if load.Wait(); err != nil {
+		return nil, err
+	}
+	return h, errors.Join(ctx.Err(), s.collect(h))
+}
+
+// direct brings on each phase's fault, and measures the processor time of all the servers.
+func (s *stage) direct(ctx context.Context, h *history) error {
+	var cpuBefore time.Duration
+	for ph := range phases + 1 {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(time.Until(s.began.Add(s.start(ph)))):
+		}
+		var err error
+		switch ph {
+		case warmUp:
+			err = s.db.setWait(ctx, usualWait)
+		case steady:
+			_, cpuBefore, err = machine.CPU(os.Getpid())
+		case coldBurst, bulkInvalidation: // these are in the load
+		case slowDatabase:
+			err = s.db.setWait(ctx, slowWait)
+		case redisFrozen:
+			err = errors.Join(s.redis.Freeze(), s.db.setWait(ctx, usualWait))
+		case redisKilled:
+			s.redis.Kill()
+		case recovery:
+			err = s.redis.Mend()
+			h.redisBack = time.Since(s.began)
+		case phases:
+			_, h.cpu, err = machine.CPU(os.Getpid())
+			h.cpu -= cpuBefore
+			return err
+		}
+		if err != nil {
+			return err
+		}
+		fmt.Printf(" [%v]", ph)
+	}
+	return nil
+}
+
+func (s *stage) send(ctx context.Context, requests []request) []exchange {
+	exchanges := make([]exchange, len(requests))
+	var wg sync.WaitGroup
+	for i, r := range requests {
+		if time.Sleep(time.Until(s.began.Add(r.due))); ctx.Err() != nil {
+			break
+		}
+		wg.Go(func() { exchanges[i] = s.exchange(ctx, r) })
+	}
+	wg.Wait()
+	return exchanges
+}
+
+func (s *stage) exchange(ctx context.Context, r request) exchange {
+	method, id := http.MethodPut, r.product
+	switch r.kind {
+	case read:
+		method = http.MethodGet
+	case writeAll:
+		id = everything
+	case write:
+	}
+	x := exchange{request: r, sent: time.Since(s.began)}
+	status, body := s.do(ctx, method, fmt.Sprint(s.urls[r.node], "/products/", id))
+	if x.done, x.status = time.Since(s.began), status; status != http.StatusOK {
+		return x
+	}
+	if r.kind == read {
+		body = fmt.Appendf(nil, "[%s]", body)
+	}
+	if json.Unmarshal(body, &x.answers) != nil {
+		x.answers = nil
+	}
+	return x
+}
+
+// do takes a broken exchange for the 502 that a load balancer would make of it.
+func (s *stage) do(ctx context.Context, method, url string) (status int, body []byte) {
+	r, err := http.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return http.StatusBadGateway, nil
+	}
+	r.Host = "shop.test" // the one name that a load balancer gives all nodes
+	res, err := s.client.Do(r)
+	if err != nil {
+		return http.StatusBadGateway, nil
+	}
+	defer res.Body.Close()
+	if body, err = io.ReadAll(res.Body); err != nil {
+		return http.StatusBadGateway, nil
+	}
+	return res.StatusCode, body
+}
+
+// collect fetches each node's record of its queries.
+func (s *stage) collect(h *history) error {
+	for node, url := range s.urls {
+		var spans []span
+		_, body := s.do(context.Background(), http.MethodGet, url+"/queries")
+		if err := json.Unmarshal(body, &spans); err != nil {
+			return fmt.Errorf("node %d gave no record of its queries: %w", node, err)
+		}
+		for _, q := range spans {
+			h.queries = append(h.queries, query{node, time.Duration(q.From - s.began.UnixNano()), time.Duration(q.To - s.began.UnixNano())})
+		}
+	}
+	return nil
+}
