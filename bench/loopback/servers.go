@@ -51,11 +51,15 @@ func serve(role, addr string) error {
 const nginxConfig = `daemon off; pid nginx.pid; worker_processes auto;
 events {}
 http {
-	access_log off; keepalive_requests 1000000; sendfile on; tcp_nopush on;
-	open_file_cache max=16;
+	access_log off; keepalive_requests 1000000; open_file_cache max=16;
 	client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
 	proxy_cache_path cache keys_zone=hot:1m inactive=1h;
-	server { listen %v; location / { proxy_pass %s; proxy_cache hot; } }
+	proxy_cache hot;
+	server {
+		listen %v;
+		location / { proxy_pass %[2]s; }
+		location /65536 { proxy_pass %[2]s; sendfile on; } # which is quicker only at this size
+	}
 }
 `
 
