@@ -40,7 +40,8 @@ type index struct {
 	slots *otter.Cache[uint64, *slot]
 	clock *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
 	// hot is a short cut past otter, whose record of each read is a sixth of a hit's time.
-	hot       [1 << 15]atomic.Pointer[slot]
+	// The collector scans it in every cycle: eight times the size costs a small server 2%.
+	hot       [1 << 12]atomic.Pointer[slot]
 	evictions atomic.Uint64
 }
 
