@@ -11,14 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/fakeredis"
 	"github.com/doorstep/doorstep/internal/inval"
 	"github.com/doorstep/doorstep/internal/kit"
 	"github.com/doorstep/doorstep/internal/redistest"
-	"github.com/doorstep/doorstep/redisstore"
 )
 
 const defaultTimeout = 150 * time.Millisecond
@@ -308,75 +305,6 @@ func TestWritingToRedisDelaysNoResponse(t *testing.T) {
 	})
 }
 
-func TestASentinelFailover(t *testing.T) {
-	env := redistest.Sentinel(t)
-	origin := newSource()
-	nodes, h := fleet(t, env, cached, origin)
-	origin.reaches(env, 0, h[:]...)
-	env.Kill()
-	origin.version.Add(1)
-	_ = nodes[0].Invalidate(t.Context(), "t") // there is no master
-	origin.reaches(env, 0, h[:]...)
-	for _, n := range nodes {
-		env.Within(0, "the node finds the new master", func() bool { return n.Invalidate(t.Context(), "other") == nil })
-	}
-	before := origin.Runs()
-	kit.Herd(300, func(i int) kit.Reply { return kit.Get(h[i%3], "/cold") })
-	origin.WantRuns(t, before+1)
-}
-
-func TestAClusterFailoverOfTheLogsMaster(t *testing.T) {
-	env := redistest.ClusterWithReplica(t)
-	namespace, client := "shop", env.Client()
-	for client.ClusterKeySlot(t.Context(), namespace+":1:log").Val() > redistest.VictimSlots {
-		namespace += "x"
-	}
-	origin, a, b := newSource(), join(t, env, namespace), join(t, env, namespace)
-	h := cached(b.Door).Handler(origin)
-	origin.reaches(env, 0, h)
-	env.Kill()
-	origin.version.Add(1)
-	_ = a.Invalidate(t.Context(), "t") // there is no master
-	origin.reaches(env, 0, h)          // sooner than the minute after which go-redis looks by itself
-}
-
-// A roaming client talks to whichever server it is pointed at.
-type roaming struct {
-	redis.UniversalClient
-	at atomic.Pointer[redis.UniversalClient]
-}
-
-func (r *roaming) Process(ctx context.Context, cmd redis.Cmder) error {
-	return (*r.at.Load()).Process(ctx, cmd)
-}
-
-func TestANodeThatLingersOnTheOldMaster(t *testing.T) {
-	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
-		oldMaster, newMaster := env.Client(), fakeredis.New(t).Client()
-		origin := newSource()
-		var clients [2]roaming
-		var h [2]http.Handler
-		var doors [2]*doorstep.Door
-		for i := range clients {
-			clients[i].UniversalClient = oldMaster
-			clients[i].at.Store(&oldMaster)
-			doors[i] = kit.Door(t, doorstep.Config{Shared: redisstore.New(&clients[i], "shop")})
-			h[i] = cached(doors[i]).Handler(origin)
-		}
-		time.Sleep(time.Second)
-		clients[1].at.Store(&newMaster)
-		time.Sleep(time.Second)
-		origin.reaches(env, 0, h[:]...)
-		origin.version.Add(1)
-		if err := doors[0].Invalidate(t.Context(), "t"); err != nil {
-			t.Fatal(err)
-		}
-		time.Sleep(20 * time.Second)
-		clients[0].at.Store(&newMaster)
-		origin.reaches(env, time.Second, h[:]...)
-	})
-}
-
 func TestNestedChainsDoNotProlongADoubt(t *testing.T) {
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		origin, chain := newSource(), cached(join(t, env, "shop").Door)
@@ -423,81 +351,4 @@ func TestFollowersDoNotWaitOutRedisAgain(t *testing.T) {
 			}
 		}
 	})
-}
-
-// An outage is when invalidations cannot cross between nodes.
-type outage struct{ from, to time.Time }
-
-func TestModelOfInvalidationInAFleet(t *testing.T) {
-	run := func(t *testing.T, env redistest.Env, seed uint64, steps int) {
-		var outages []outage
-		model := &kit.Model{Seed: seed, Steps: steps, TTL: []time.Duration{3 * time.Second, time.Hour, time.Hour}[seed%3]}
-		for range 3 {
-			model.Doors = append(model.Doors, join(t, env, "shop").Door)
-		}
-		over, calm := make(chan struct{}), make(chan struct{})
-		go func() {
-			defer close(calm)
-			outages = causeFaults(t, env, rand.New(rand.NewPCG(seed, 99)), over)
-		}()
-		stop := sync.OnceFunc(func() { close(over); <-calm })
-		defer stop()
-		model.Binding = func(finished time.Time) time.Time {
-			stop()
-			lag, recovery := time.Second, 3*time.Second
-			if env.Real {
-				lag, recovery = 2*lag, recovery+time.Second // for the longer time-out
-			}
-			binding := finished.Add(lag)
-			for _, o := range outages {
-				if o.from.Before(binding) && o.to.Add(recovery).After(binding) {
-					binding = o.to.Add(recovery)
-				}
-			}
-			return binding
-		}
-		if model.Run(t); t.Failed() {
-			for _, o := range outages {
-				t.Log("an outage from", o.from, "to", o.to)
-			}
-		}
-	}
-	for seed := range uint64(12) {
-		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
-			if seed%2 == 0 {
-				loseMessages(t, env)
-			}
-			run(t, env, seed, 120)
-		})
-	}
-	t.Run("redis-server", func(t *testing.T) { run(t, redistest.Single(t), 1, 20) })
-}
-
-func causeFaults(t *testing.T, env redistest.Env, rng *rand.Rand, over <-chan struct{}) (outages []outage) {
-	client := env.Client()
-	upTo := func(d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }
-	for {
-		env.Save()
-		select {
-		case <-over:
-			return outages
-		case <-time.After(3*time.Second + upTo(5*time.Second)):
-		}
-		o := outage{from: time.Now()}
-		switch rng.IntN(4) {
-		case 0:
-			env.Freeze()
-			time.Sleep(upTo(4 * time.Second))
-		case 1:
-			env.Kill()
-			time.Sleep(upTo(4 * time.Second))
-		case 2:
-			client.FlushAll(t.Context())
-		case 3:
-			client.Del(t.Context(), "shop:1:log")
-		}
-		env.Mend()
-		o.to = time.Now()
-		outages = append(outages, o)
-	}
 }

@@ -102,7 +102,10 @@ func (p plan) requests() []request {
 	for i := range burstSize {
 		all = append(all, request{due: p.start(coldBurst) + burstLength*time.Duration(i)/burstSize, node: i % nodes, product: coldProduct})
 	}
-	all = append(all, request{due: p.start(bulkInvalidation), kind: writeAll})
+	all = append(all,
+		request{due: p.start(bulkInvalidation), kind: writeAll},
+		request{due: p.start(slowDatabase) + p.phase/10, kind: writeAll}, // without this, nothing would reach the ceiling
+	)
 	slices.SortStableFunc(all, func(a, b request) int { return cmp.Compare(a.due, b.due) })
 	return all
 }
