@@ -128,14 +128,21 @@ func BenchmarkMiss(b *testing.B) {
 // BenchmarkFollower has 256 goroutines ask for one URL, whose handler yields until the rest have arrived.
 func BenchmarkFollower(b *testing.B) {
 	const herd = 256
-	door := kit.Door(b, doorstep.Config{})
-	h := door.Chain().For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	slow := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for range herd {
 			runtime.Gosched()
 		}
 		bare.ServeHTTP(w, r)
-	}))
-	compare(b, herd, requests(h, among(1)), "bare", requests(bare, among(1)))
-	s := door.Stats()
-	b.ReportMetric(float64(s.Followers)/float64(s.Requests), "followers/op")
+	})
+	eachSize(b, func(b *testing.B, entries int) {
+		door := kit.Door(b, doorstep.Config{MaxMemory: int64(entries) * 4 << 10})
+		fill(public(door), entries)
+		h := door.Chain().For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(slow)
+		serialAndParallel(b, func(b *testing.B, cores int) {
+			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
+			before := door.Stats().Followers
+			compare(b, herd, requests(h, among(1)), "bare", requests(bare, among(1)))
+			b.ReportMetric(float64(door.Stats().Followers-before)/float64(b.N), "followers/op")
+		})
+	})
 }

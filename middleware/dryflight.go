@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"net/http"
 	"sync"
 
 	"github.com/doorstep/doorstep/internal/store"
@@ -16,6 +17,7 @@ type dryFlights struct {
 type dryFlight struct {
 	key       string
 	leader    *visit
+	asked     http.Header // by the leader
 	followers int
 
 	landed  bool
@@ -25,15 +27,16 @@ type dryFlight struct {
 
 // join returns the key's flight, and what the visit would have been in it: Miss
 // for its leader, Follower, or Refused.
-func (d *dryFlights) join(key string, v *visit, maxFollowers int) (*dryFlight, Outcome) {
+func (d *dryFlights) join(key string, v *visit, asked http.Header, maxFollowers int) (*dryFlight, Outcome) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch f := d.flights[key]; {
-	case f == nil || f.leader.foreseen() != Miss: // a refused leader would have left at once
+	// A refused leader would have left at once, and nested chains never follow themselves.
+	case f == nil || f.leader.foreseen() != Miss || f.leader == v:
 		if d.flights == nil {
 			d.flights = map[string]*dryFlight{}
 		}
-		d.flights[key] = &dryFlight{key: key, leader: v}
+		d.flights[key] = &dryFlight{key: key, leader: v, asked: asked}
 		return d.flights[key], Miss
 	case f.followers >= maxFollowers:
 		return nil, Refused

@@ -67,7 +67,7 @@ func (c *cache) rehearse(x exchange) {
 	case !reload && found.Servable():
 		x.visit.foresee(Hit)
 	case fills && !reload && !found.Solo():
-		f, role := c.node.dryFlights.join(variantKey(r.key, found.Vary(), r.asked.Header), x.visit, c.flight.MaxFollowers)
+		f, role := c.node.dryFlights.join(variantKey(r.key, found.Vary(), r.asked.Header), x.visit, r.asked.Header, c.flight.MaxFollowers)
 		if role == Miss {
 			defer func() { c.node.dryFlights.land(f, made) }()
 		} else {
@@ -79,8 +79,11 @@ func (c *cache) rehearse(x exchange) {
 	if whole := r.watch(ticket); whole && fills {
 		made = r.conclude(found, ticket)
 	}
-	if x.visit.foreseen() == Refused && found.Fallback() {
+	switch foreseen := x.visit.foreseen(); {
+	case foreseen == Refused && found.Fallback():
 		x.visit.foresee(Hit)
+	case foreseen == Follower && r.status == http.StatusTooManyRequests: // which nobody shares
+		x.visit.foresee(Miss)
 	}
 }
 
@@ -100,6 +103,7 @@ type rehearsal struct {
 	outer, inner http.Header // set before the handler ran, and by it
 	body         []byte
 	tooLarge     bool
+	cutOff       bool // a write failed, so the handler may have stopped short
 }
 
 // watch runs the handler, and reports whether its answer stands for the resource.
@@ -111,7 +115,7 @@ func (r *rehearsal) watch(ticket uint64) (whole bool) {
 	r.tap, r.outer = tap{client: r.x.w, watcher: r}, r.x.w.Header().Clone()
 	r.x.call(r, r.x.r.WithContext(r.notes.attach(ctx, depth, ticket)))
 	r.finish()
-	return ctx.Err() == nil && r.second == 0 && r.status < http.StatusInternalServerError &&
+	return ctx.Err() == nil && !r.cutOff && r.second == 0 && r.status < http.StatusInternalServerError &&
 		r.status != http.StatusNotModified && r.status != http.StatusTooManyRequests
 }
 
@@ -134,7 +138,7 @@ func (r *rehearsal) Write(p []byte) (int, error) {
 		r.body = append(r.body, p...)
 	}
 	n, err := r.tap.Write(p)
-	r.tooLarge = r.tooLarge || err != nil // the handler may stop short
+	r.cutOff = r.cutOff || err != nil
 	return n, err
 }
 
@@ -142,7 +146,8 @@ func (r *rehearsal) Write(p []byte) (int, error) {
 // and stores it if the chain would have. It returns what followers would have got.
 func (r *rehearsal) conclude(found store.Found, ticket uint64) *store.Entry {
 	node, foreseen := r.x.node, r.x.visit.foreseen()
-	if r.sample.status = r.status; !r.tooLarge {
+	r.sample.status, r.sample.location = r.status, hashLocation(r.inner["Location"])
+	if !r.tooLarge {
 		r.sample.body = hashBody(r.body)
 	}
 	sample, request := r.sample, r.asked.Header // a pending check must not hold on to the body
@@ -165,13 +170,14 @@ func (r *rehearsal) conclude(found store.Found, ticket uint64) *store.Entry {
 	d := draft{status: r.status, header: r.inner, body: r.body, verdict: r.cache.judge(r.status, r.inner, r.began)}
 	res, why := r.cache.compose(d, r.asked, &r.notes)
 	change := store.Change{Request: request, Began: r.began, Solo: d.verdict.Unshareable != "" || why != "" || r.tooLarge}
+	if r.followed != nil {
+		if !change.Solo && res.Variant == string(rules.AppendVariant(nil, res.Vary, r.followed.asked)) {
+			return nil
+		}
+		r.x.visit.foresee(Miss) // it would have been released, or have led its own variant
+	}
 	var e *store.Entry
-	switch {
-	case r.followed != nil && !change.Solo:
-		return nil
-	case r.followed != nil:
-		r.x.visit.foresee(Miss) // it would have been released
-	case !change.Solo:
+	if !change.Solo {
 		e = store.NewEntry(res, ticket, nil)
 		if e.Asked = sample.asked; e.Keep > 0 {
 			change.Entry = e

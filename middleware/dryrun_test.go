@@ -168,3 +168,43 @@ func TestADryPerUserChainStillGuardsAPublicOneOutside(t *testing.T) {
 		}
 	})
 }
+
+func TestADryRunCatchesARedirectAndALargeBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		door := kit.Door(t, doorstep.Config{MaxBody: 5})
+		h := kit.Public(door, kit.Minute).DryRun(true).Handler(kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
+			if user := r.Header.Get("X-Login"); r.URL.Path == "/home" {
+				w.Header().Set("Location", "/"+user)
+				w.WriteHeader(301)
+			} else {
+				kit.Say(w, user)
+			}
+		}))
+		for i, target := range []string{"/home", "/name"} {
+			kit.Get(h, target, "X-Login: ann")
+			kit.Get(h, target, "X-Login: bartholomew")
+			if got := door.Stats().Mismatches; len(got) != i+1 {
+				t.Errorf("%s: got %+v", target, got)
+			}
+		}
+	})
+}
+
+func TestADryRunSeesNoFollowerWhereThereIsNone(t *testing.T) {
+	for name, origin := range map[string]func(doorstep.Chain) http.Handler{
+		"variants": func(doorstep.Chain) http.Handler { return kit.Numbered(time.Second, "Vary: X-N") },
+		"throttled": func(doorstep.Chain) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { time.Sleep(time.Second); w.WriteHeader(429) })
+		},
+		"nested": func(c doorstep.Chain) http.Handler { return c.Handler(kit.Numbered(time.Second, "Vary: X-N")) },
+	} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			chain := kit.Public(door, kit.Minute).DryRun(true)
+			h := chain.Handler(origin(chain))
+			kit.Herd(10, func(i int) kit.Reply { return kit.Get(h, "/", fmt.Sprint("X-N: ", i)) })
+			if got := door.Stats().DryRun; got != (doorstep.DryRunCounts{Requests: 10, Runs: 10}) {
+				t.Errorf("foresaw %+v", got)
+			}
+		})
+	}
+}

@@ -154,3 +154,20 @@ func TestAnUploadLeavesNoTemporaryFile(t *testing.T) {
 		t.Errorf("%s is left", files[0].Name())
 	}
 }
+
+func TestAHotEntryOutlastsChurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		chain := kit.Public(kit.Door(t, doorstep.Config{MaxMemory: 64 << 10}), doorstep.Policy{TTL: time.Hour})
+		origin := kit.Numbered(0)
+		hot, others := chain.Handler(origin), chain.Handler(kit.Numbered(0))
+		for i := range 2000 {
+			kit.Get(hot, "/hot")
+			kit.Pass(time.Millisecond)
+			for range 4 {
+				kit.Get(others, "/"+strconv.Itoa(i))
+				kit.Pass(10 * time.Millisecond)
+			}
+		}
+		origin.WantRuns(t, 1)
+	})
+}

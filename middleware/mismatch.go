@@ -12,7 +12,7 @@ import (
 )
 
 // A Mismatch is a request to which a chain, had it been live, would have given
-// another status or body than the handler did.
+// another status, Location or body than the handler did.
 type Mismatch struct {
 	Route string
 	// Age is how old the stored response was.
@@ -38,7 +38,8 @@ type sample struct {
 	pattern string
 	asked   map[string]uint64 // a hash of each request header
 	status  int
-	body    uint64 // a hash, or zero if the body was not seen whole
+	// location and body are hashes. A body over the limit has none, and equals no stored one.
+	location, body uint64
 }
 
 func hashHeader(h http.Header) map[string]uint64 {
@@ -51,9 +52,13 @@ func hashHeader(h http.Header) map[string]uint64 {
 
 func hashBody(body []byte) uint64 { return maphash.Bytes(sampleSeed, body) }
 
+func hashLocation(lines []string) uint64 {
+	return maphash.String(sampleSeed, strings.Join(lines, "\n"))
+}
+
 // compare reports a mismatch unless e is the answer that the handler gave.
 func (n *Node) compare(s sample, e *store.Entry, age time.Duration) {
-	if e.Status == s.status && (s.body == 0 || s.body == hashBody(e.Body)) {
+	if e.Status == s.status && s.body == hashBody(e.Body) && s.location == hashLocation(e.Get("Location")) {
 		return
 	}
 	m := Mismatch{Route: cmp.Or(s.pattern, unmatched), Age: age, Headers: differing(e.Asked, s.asked)}

@@ -107,18 +107,33 @@ func TestASubRequestIsARequestOfItsOwn(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.Handle("/menu", kit.Public(door, kit.Minute).Handler(kit.Numbered(0)))
 		mux.Handle("/page", door.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			clone := r.Clone(r.Context())
+			clone.URL.Path = "/menu"
+			kit.Do(mux, clone)
 			kit.Say(w, kit.Do(mux, get("/menu").WithContext(r.Context())).Body.String())
 		})))
 		outer := get("/page")
 		r, result := doorstep.Observe(outer)
 		for range 3 { // as middleware that retries would
-			kit.Do(mux, r).Want(t, 200, "v1")
+			kit.Do(mux, r).Want(t, 200, "v2")
 		}
 		if want := (doorstep.Result{Outcome: doorstep.Bypass, Reason: "uncached", Route: "/page", HandlerRan: true}); result() != want || outer.Pattern != "/page" {
 			t.Errorf("got %+v, and the pattern %q", result(), outer.Pattern)
 		}
-		if s := door.Stats(); s.Routes["/page"].HandlerRuns != 3 || s.Routes["/menu"].MemoryHits != 2 || s.Requests != 6 {
+		if s := door.Stats(); s.Routes["/page"].HandlerRuns != 3 || s.Routes["/menu"].MemoryHits != 4 || s.Requests != 9 {
 			t.Errorf("got %+v", s.Routes)
+		}
+	})
+}
+
+func TestARequestBetweenLayersIsStillOne(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		inner := door.Chain().Handler(kit.Numbered(0))
+		slow := around(inner, func(http.ResponseWriter, *http.Request) { time.Sleep(time.Minute) })
+		kit.Get(door.Chain().Handler(http.StripPrefix("/api", inner)), "/api/a").Want(t, 200, "v1")
+		kit.Get(door.Chain().Handler(http.TimeoutHandler(slow, time.Second, "")), "/").WantStatus(t, 503)
+		if kit.Pass(time.Minute); door.Stats().Requests != 2 {
+			t.Errorf("got %+v", door.Stats().Counts)
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 
 	"github.com/doorstep/doorstep/internal/tally"
@@ -60,7 +61,8 @@ type visit struct {
 	// its own router, shares one visit between goroutines.
 	mu          sync.Mutex
 	claimed     bool   // a layer will count it
-	target      string // the RequestURI that it is claimed for
+	target      string // the RequestURI and the path that it is claimed for
+	path        string
 	route       *tally.Route
 	outcome     Outcome
 	reason      string
@@ -85,7 +87,7 @@ func (s scope) visitOf(r *http.Request) *visit {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.claimed && v.target != r.RequestURI {
+	if v.claimed && (v.target != r.RequestURI || !strings.HasSuffix(v.path, r.URL.Path)) { // a suffix, for StripPrefix
 		return nil
 	}
 	return v
@@ -95,8 +97,9 @@ func (s scope) visitOf(r *http.Request) *visit {
 func (v *visit) enter(r *http.Request, route *tally.Route) (outermost bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if outermost = !v.claimed; outermost {
-		v.claimed, v.target = true, r.RequestURI
+	// A visit that was counted begins again for a retry, but not for a request that outlived its time-out.
+	if outermost = !v.claimed && (v.route == nil || r.Context().Err() == nil); outermost {
+		v.claimed, v.target, v.path = true, r.RequestURI, r.URL.Path
 		v.outcome, v.reason, v.would, v.notModified = Bypass, bypassUncached, "", false
 	}
 	if outermost || route.Pattern != "" {
@@ -157,7 +160,7 @@ func (v *visit) refused(status int) bool {
 func (v *visit) count() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.claimed = false // middleware under one Observe may try again
+	v.claimed = false
 	if v.outcome == Hit && v.reason == tierMemory && v.would == "" {
 		v.route.Hits.Add(1)
 	} else {

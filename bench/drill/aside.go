@@ -15,7 +15,7 @@ import (
 )
 
 // cacheAside is the baseline that a careful team writes: jittered TTLs, merged
-// misses on each node, deletion after a write, and a fallback to the database.
+// misses on each node, deletion after a write until it succeeds, and a fallback to the database.
 // Its time-out and breaker have doorstep's settings.
 type cacheAside struct {
 	origin  *origin
@@ -47,7 +47,7 @@ func (c *cacheAside) read(ctx context.Context, id int) ([]byte, error) {
 	body, err, _ := c.misses.Do(key, func() (any, error) {
 		body, err := c.origin.read(ctx, id)
 		if err == nil {
-			c.try(func() error { return c.redis.Set(ctx, key, body, ttl-rand.N(ttl/10)).Err() })
+			_ = c.try(func() error { return c.redis.Set(ctx, key, body, ttl-rand.N(ttl/10)).Err() }) // or the next read misses too
 		}
 		return body, err
 	})
@@ -57,17 +57,24 @@ func (c *cacheAside) read(ctx context.Context, id int) ([]byte, error) {
 func (c *cacheAside) write(ctx context.Context, id int) ([]byte, error) {
 	body, err := c.origin.write(ctx, id)
 	var keys []string
-	for product := range coldProduct + 1 {
+	for product := range lastProduct + 1 {
 		if id == everything || id == product {
 			keys = append(keys, strconv.Itoa(product))
 			c.misses.Forget(strconv.Itoa(product)) // later reads must not join an earlier query
 		}
 	}
-	c.try(func() error { return c.redis.Unlink(context.WithoutCancel(ctx), keys...).Err() })
+	unlink := func() error { return c.redis.Unlink(context.WithoutCancel(ctx), keys...).Err() }
+	if c.try(unlink) != nil {
+		go func() { // past the breaker, since other nodes' may close sooner
+			for start := time.Now(); unlink() != nil && time.Since(start) < ttl; {
+				time.Sleep(100 * time.Millisecond)
+			}
+		}()
+	}
 	return body, err
 }
 
-// try leaves a failure to the TTL.
-func (c *cacheAside) try(call func() error) {
-	_, _ = c.breaker.Execute(func() ([]byte, error) { return nil, call() })
+func (c *cacheAside) try(call func() error) error {
+	_, err := c.breaker.Execute(func() ([]byte, error) { return nil, call() })
+	return err
 }

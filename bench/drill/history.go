@@ -51,35 +51,46 @@ func (h *history) binding(w exchange, node int) time.Duration {
 	return w.done + longestDelay
 }
 
-// audit counts the reads that were wrong: unreadable, of another product, or older
-// than a write that was binding when they were sent. Late ones were not wrong,
-// but missed a write that had been answered more than usualDelay before.
-func (h *history) audit() (wrong, late int) {
+// An audit is what the reads got, held against the writes.
+type audit struct {
+	// wrong ones were unreadable, of another product, or older than a write that was binding when they were sent.
+	wrong int
+	// late ones were not wrong, but missed a write that had been answered more than usualDelay before.
+	late int
+	// oldest is the longest that any had been outdated.
+	oldest time.Duration
+}
+
+func (h *history) audit() (a audit) {
 	type version struct {
 		number int64
 		by     exchange
 	}
 	versions := map[int][]version{}
+	for _, x := range filter(h.exchanges, func(x exchange) bool { return x.kind != read }) {
+		for _, made := range x.answers {
+			versions[made.ID] = append(versions[made.ID], version{made.Version, x})
+		}
+	}
 	for _, x := range h.exchanges {
-		for _, a := range x.answers {
-			if x.kind != read {
-				versions[a.ID] = append(versions[a.ID], version{a.Version, x})
+		if x.kind != read || failed(x) || throttled(x) {
+			continue
+		}
+		wrong := len(x.answers) != 1 || x.answers[0].ID != x.product
+		var outdated time.Duration
+		for _, v := range versions[x.product] {
+			if len(x.answers) == 1 && v.number > x.answers[0].Version {
+				outdated = max(outdated, x.sent-v.by.done)
+				wrong = wrong || h.binding(v.by, x.node) < x.sent
 			}
 		}
-	}
-	for _, x := range h.exchanges {
-		missed := func(from func(write exchange) time.Duration) bool {
-			return slices.ContainsFunc(versions[x.product], func(v version) bool { return v.number > x.answers[0].Version && from(v.by) < x.sent })
-		}
-		switch {
-		case x.kind != read || x.status != http.StatusOK:
-		case len(x.answers) != 1 || x.answers[0].ID != x.product || missed(func(w exchange) time.Duration { return h.binding(w, x.node) }):
-			wrong++
-		case missed(func(w exchange) time.Duration { return w.done + usualDelay }):
-			late++
+		if a.oldest = max(a.oldest, outdated); wrong {
+			a.wrong++
+		} else if outdated > usualDelay {
+			a.late++
 		}
 	}
-	return wrong, late
+	return a
 }
 
 // peak returns the most queries that were running or waiting for a connection at once.
@@ -104,8 +115,15 @@ func peak(queries []query) (most int) {
 // verdict says which of doorstep's promises the run has broken, warm-up included.
 func (h *history) verdict() error {
 	var broken []error
-	if wrong, _ := h.audit(); wrong > 0 {
+	if wrong := h.audit().wrong; wrong > 0 {
 		broken = append(broken, fmt.Errorf("%v gave %d wrong answers", h.way, wrong))
+	}
+	// Without reads and writes that succeed, no answer could be found wrong.
+	for k, name := range [...]string{read: "reads", write: "writes", writeAll: "bulk writes"} {
+		all := filter(h.exchanges, func(x exchange) bool { return x.kind == kind(k) })
+		if good := filter(all, func(x exchange) bool { return len(x.answers) > 0 }); 2*len(good) < len(all) {
+			broken = append(broken, fmt.Errorf("only %d of %d %s succeeded", len(good), len(all), name))
+		}
 	}
 	for node := range nodes {
 		if n := peak(filter(h.queries, func(q query) bool { return q.node == node })); n > ceiling {
@@ -148,6 +166,8 @@ func (w window) latency(percentile int) float64 {
 func (w window) count(is func(exchange) bool) int { return len(filter(w.exchanges, is)) }
 
 func failed(x exchange) bool { return x.status >= http.StatusInternalServerError }
+
+func throttled(x exchange) bool { return x.status == http.StatusTooManyRequests }
 
 func filter[T any](all []T, keep func(T) bool) (kept []T) {
 	for _, v := range all {

@@ -38,8 +38,8 @@ func TestTheAuditHoldsEachReadToThePromise(t *testing.T) {
 			{request: request{kind: writeAll}, done: c.written, status: http.StatusOK, answers: []answer{{6, 9}, {7, 2}}},
 			{request: request{node: c.node, product: 7}, sent: c.asked, status: http.StatusOK, answers: c.got},
 		}}
-		if wrong, late := h.audit(); wrong != c.wrong || late != c.late || (h.verdict() != nil) != (c.wrong > 0) {
-			t.Errorf("%s: %d wrong and %d late, and the verdict %v", name, wrong, late, h.verdict())
+		if a := h.audit(); a.wrong != c.wrong || a.late != c.late || a.late > 0 && a.oldest != c.asked-c.written || (h.verdict() != nil) != (c.wrong > 0) {
+			t.Errorf("%s: got %+v, and the verdict %v", name, a, h.verdict())
 		}
 	}
 }
@@ -55,5 +55,17 @@ func TestTheCeilingIsEachNodes(t *testing.T) {
 	h.queries = append(h.queries, query{1, ms, 3 * ms})
 	if err := h.verdict(); err == nil || !strings.Contains(err.Error(), "node 1") {
 		t.Errorf("the verdict is %v", err)
+	}
+}
+
+func TestAServiceThatDoesNotAnswerFails(t *testing.T) {
+	for want, x := range map[string]exchange{
+		"1 wrong":       {status: http.StatusNotFound},
+		"0 of 1 reads":  {status: http.StatusServiceUnavailable},
+		"0 of 1 writes": {request: request{kind: write}, status: http.StatusInternalServerError},
+	} {
+		if err := (&history{exchanges: []exchange{x}}).verdict(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("the verdict is %v, want %q", err, want)
+		}
 	}
 }

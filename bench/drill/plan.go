@@ -32,6 +32,9 @@ const (
 	coldProduct = products
 	burstSize   = 1000
 	burstLength = 100 * time.Millisecond
+	// A crawler asks the slow database for so many cold products at once, which puts the ceiling to the test.
+	crawlSize   = 2 * ceiling * nodes
+	lastProduct = coldProduct + crawlSize
 )
 
 type phase int
@@ -102,10 +105,10 @@ func (p plan) requests() []request {
 	for i := range burstSize {
 		all = append(all, request{due: p.start(coldBurst) + burstLength*time.Duration(i)/burstSize, node: i % nodes, product: coldProduct})
 	}
-	all = append(all,
-		request{due: p.start(bulkInvalidation), kind: writeAll},
-		request{due: p.start(slowDatabase) + p.phase/10, kind: writeAll}, // without this, nothing would reach the ceiling
-	)
+	all = append(all, request{due: p.start(bulkInvalidation), kind: writeAll})
+	for i := range crawlSize {
+		all = append(all, request{due: p.start(slowDatabase) + p.phase/2, node: i % nodes, product: lastProduct - i})
+	}
 	slices.SortStableFunc(all, func(a, b request) int { return cmp.Compare(a.due, b.due) })
 	return all
 }

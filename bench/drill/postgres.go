@@ -51,7 +51,7 @@ func startPostgres(ctx context.Context, initdb, dir string) (*postgres, error) {
 		return nil, err
 	}
 	if out, err := command("initdb", "--username=drill", "--pwfile=password", "--auth=scram-sha-256", "--no-locale", "--no-sync").CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("initdb: %w\n%s", err, out)
+		return nil, fmt.Errorf("initdb in %s (under root, set TMPDIR to a folder that other users can enter): %w\n%s", dir, err, out)
 	}
 	addr, err := child.FreeAddr()
 	if err != nil {
@@ -85,7 +85,7 @@ func (db *postgres) seed(ctx context.Context) (err error) {
 		INSERT INTO products SELECT id, 0, repeat(md5(id::text), 30) FROM generate_series(0, %d) id;
 		CREATE TABLE reviews AS SELECT id AS product, (id + n) %% 5 + 1 AS stars FROM products, generate_series(1, %d) n ORDER BY id;
 		CREATE INDEX ON reviews (product);
-		ANALYZE`, coldProduct, reviewsEach))
+		ANALYZE`, lastProduct, reviewsEach))
 	return err
 }
 

@@ -13,31 +13,30 @@ import (
 // A summary is one way's line in the table.
 type summary struct {
 	window
-	cpu         float64 // µs a request
-	wrong, late int
+	audit
+	cpu float64 // µs a request
 }
 
 func summarise(h *history) summary {
-	s := summary{window: h.during(steady, recovery)}
+	s := summary{window: h.during(steady, recovery), audit: h.audit()}
 	s.cpu = float64(h.cpu.Microseconds()) / float64(len(s.exchanges))
-	s.wrong, s.late = h.audit()
 	return s
 }
 
 func report(out io.Writer, runs [len(ways)]*history) error {
 	var text strings.Builder
 	var all [len(ways)]summary
-	text.WriteString("\n\tp50 ms\tp95 ms\tp99 ms\tCPU µs/request\t5xx\t429\thandler runs\tpeak queries\twrong answers\tlate answers\t\n")
+	text.WriteString("\n\tp50 ms\tp95 ms\tp99 ms\tCPU µs/request\t5xx\t429\thandler runs\tpeak queries\twrong answers\tlate answers\toldest s\t\n")
 	for i, h := range runs {
 		s := summarise(h)
 		all[i] = s
-		fmt.Fprintf(&text, "%v\t%.1f\t%.1f\t%.1f\t%.0f\t%d\t%d\t%d\t%d\t%d\t%d\t\n", h.way, s.latency(50), s.latency(95), s.latency(99), s.cpu,
-			s.count(failed), s.count(func(x exchange) bool { return x.status == http.StatusTooManyRequests }),
-			len(s.queries), peak(s.queries), s.wrong, s.late)
+		fmt.Fprintf(&text, "%v\t%.1f\t%.1f\t%.1f\t%.0f\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f\t\n", h.way, s.latency(50), s.latency(95), s.latency(99), s.cpu,
+			s.count(failed), s.count(throttled), len(s.queries), peak(s.queries), s.wrong, s.late, s.oldest.Seconds())
 	}
 	fmt.Fprintf(&text, `
 %d requests each. Peak queries include those that wait for one of the %d connections.
 A late answer misses a write that is over %v old, as another node's may while Redis is away.
+Oldest is the longest that any answer had been outdated.
 
 `, len(all[noCache].exchanges), nodes*poolSize, usualDelay)
 

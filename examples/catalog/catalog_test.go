@@ -32,6 +32,7 @@ func TestAThousandColdRequestsAreOneQuery(t *testing.T) {
 		}
 		got[999].WantBody(`"name":"Product 7"`)
 		doortest.Get(t, h, "/metrics").WantBody(`doorstep_load_multiple{route="/products/{id}"} 1000`)
+		doortest.Do(t, h, doortest.Request("HEAD /products/7", "")).Want(200, doorstep.Hit)
 	})
 }
 
@@ -165,6 +166,10 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 			{"GET /products?attr.size=%", "", 400, "escape"},
 			{"GET /products?" + strings.Repeat("attr.a=1&", maxFilters+1), "", 400, "at most 8"},
 			{"PUT /products/1", `{"name":"x","attributes":[]}`, 400, "attributes"},
+			{"PUT /products/1", `{"name":"x","attributes":{"a":[[[[[[[[]]]]]]]]}}`, 422, "8 deep"},
+			{"PUT /products/1", `{"name":"x","attributes":{"a":1e100000}}`, 422, "exponents"},
+			{"PUT /products/1", "{\"name\":\"caf\xe9\"}", 400, "UTF-8"},
+			{"PUT /products/1", `{"name":"x","price":9223372036854775807}`, 422, "price"},
 			{"PUT /products/1", `{"price":"5"}`, 400, "price"},
 			{"PUT /products/1", `{"price":5}`, 422, "name"},
 			{"PUT /products/9999", `{"name":"x","price":5}`, 404, "no such"},

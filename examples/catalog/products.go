@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/doorstep/doorstep"
@@ -64,14 +67,14 @@ func (s *shop) putProduct(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if strings.TrimSpace(p.Name) == "" || p.Price < 0 {
-		return problem{http.StatusUnprocessableEntity, "A product needs a name, and a price of 0 or more cents."}
+	if strings.TrimSpace(p.Name) == "" || p.Price < 0 || p.Price > 1e12 {
+		return problem{http.StatusUnprocessableEntity, "A product needs a name, and a price from 0 to a trillion cents."}
 	}
 	if p.Attributes == nil {
 		p.Attributes = map[string]json.RawMessage{}
 	}
 	attributes, err := json.Marshal(p.Attributes)
-	if err != nil {
+	if err = cmp.Or(err, checkAttributes(attributes)); err != nil {
 		return err
 	}
 	s.log.Info("query", "for", "saving a product", "id", id)
@@ -83,6 +86,28 @@ func (s *shop) putProduct(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return writeJSON(w, p)
+}
+
+var modestNumber = regexp.MustCompile(`^-?\d{1,18}(\.\d{1,32})?([eE][-+]?\d{1,2})?$`)
+
+// checkAttributes refuses JSON that would break the listing for everyone: SQLite
+// cannot read deep nesting, and PostgreSQL writes out every digit of 1e100000.
+func checkAttributes(attributes []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(attributes))
+	decoder.UseNumber()
+	depth := 0
+	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
+		switch token {
+		case json.Delim('{'), json.Delim('['):
+			depth++
+		case json.Delim('}'), json.Delim(']'):
+			depth--
+		}
+		if n, ok := token.(json.Number); depth > 8 || ok && !modestNumber.MatchString(n.String()) {
+			return problem{http.StatusUnprocessableEntity, "Attributes may nest 8 deep, and hold numbers of 18 digits with exponents of 2."}
+		}
+	}
+	return nil
 }
 
 func (s *shop) invalidate(ctx context.Context, tags ...string) {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-chi/chi/v5"
 )
@@ -26,6 +27,9 @@ type sqlError interface {
 	error
 	SQLState() string
 }
+
+// isBadValue knows PostgreSQL's codes for such as a NUL in a text, and a key too long for its index.
+func isBadValue(state string) bool { return strings.HasPrefix(state, "22") || state == "54000" }
 
 var errNotFound = problem{http.StatusNotFound, "There is no such resource."}
 
@@ -44,7 +48,7 @@ func (s *shop) handle(handler func(http.ResponseWriter, *http.Request) error) ht
 		case errors.As(err, &p):
 		case errors.Is(err, sql.ErrNoRows):
 			p = errNotFound
-		case errors.As(err, &state) && strings.HasPrefix(state.SQLState(), "22"): // such as a NUL in PostgreSQL's text
+		case errors.As(err, &state) && isBadValue(state.SQLState()):
 			p = problem{http.StatusBadRequest, "The database cannot hold this value: " + state.Error()}
 		case errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
 			p = problem{http.StatusGatewayTimeout, "The database did not answer in time."}
@@ -78,6 +82,9 @@ func readJSON[T any](w http.ResponseWriter, r *http.Request) (value T, err error
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return value, problem{http.StatusRequestEntityTooLarge, "The body is over 64 KiB."}
+	}
+	if err == nil && !utf8.Valid(body) {
+		err = errors.New("it is not UTF-8")
 	}
 	if err == nil {
 		err = json.Unmarshal(body, &value)

@@ -46,7 +46,7 @@ func (s *shop) routes() http.Handler {
 	quota := s.door.Quota(doorstep.Quota{Requests: 20, Window: time.Minute, Key: doorstep.ByPeer})
 
 	r := chi.NewRouter()
-	r.Use(middleware.Recoverer)
+	r.Use(middleware.Recoverer, middleware.GetHead)
 
 	// A real shop serves this on an internal port.
 	registry := prometheus.NewRegistry()
