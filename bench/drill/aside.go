@@ -20,17 +20,20 @@ import (
 type cacheAside struct {
 	origin  *origin
 	redis   *redis.Client
+	retrier *redis.Client // apart, or its failed dials would make go-redis slow to reconnect the other
 	breaker *gobreaker.CircuitBreaker[[]byte]
 	misses  singleflight.Group
 }
 
 func newCacheAside(o *origin, addr string) *cacheAside {
 	const timeout = 150 * time.Millisecond
-	return &cacheAside{
-		origin: o,
-		redis: redis.NewClient(&redis.Options{
+	connect := func() *redis.Client {
+		return redis.NewClient(&redis.Options{
 			Addr: addr, DialTimeout: timeout, ReadTimeout: timeout, PoolTimeout: timeout, MaxRetries: -1, DialerRetries: 1,
-		}),
+		})
+	}
+	return &cacheAside{
+		origin: o, redis: connect(), retrier: connect(),
 		breaker: gobreaker.NewCircuitBreaker[[]byte](gobreaker.Settings{
 			Timeout:      time.Second,
 			ReadyToTrip:  func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= 5 },
@@ -63,10 +66,10 @@ func (c *cacheAside) write(ctx context.Context, id int) ([]byte, error) {
 			c.misses.Forget(strconv.Itoa(product)) // later reads must not join an earlier query
 		}
 	}
-	unlink := func() error { return c.redis.Unlink(context.WithoutCancel(ctx), keys...).Err() }
-	if c.try(unlink) != nil {
+	ctx = context.WithoutCancel(ctx)
+	if c.try(func() error { return c.redis.Unlink(ctx, keys...).Err() }) != nil {
 		go func() { // past the breaker, since other nodes' may close sooner
-			for start := time.Now(); unlink() != nil && time.Since(start) < ttl; {
+			for start := time.Now(); c.retrier.Unlink(ctx, keys...).Err() != nil && time.Since(start) < ttl; {
 				time.Sleep(100 * time.Millisecond)
 			}
 		}()

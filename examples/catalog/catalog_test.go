@@ -58,7 +58,7 @@ func TestTheListingFiltersOnAttributes(t *testing.T) {
 			"2": `{"size":"30", "glazed":1}`,
 			"4": `{"size":30.0, "glazed":"no", "color":["red"]}`,
 		} {
-			doortest.Do(t, h, doortest.Request("PUT /products/"+id, `{"name":"Pot","attributes":`+attributes+`}`)).Want(200, doorstep.Bypass)
+			doortest.Do(t, h, doortest.Request("PUT /products/"+id, `{"name":"Pot","price":1,"attributes":`+attributes+`}`)).Want(200, doorstep.Bypass)
 		}
 		doortest.Get(t, h, "/products/1").WantBody(`"parts":{"lid":1}`)
 
@@ -166,11 +166,12 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 			{"GET /products?attr.size=%", "", 400, "escape"},
 			{"GET /products?" + strings.Repeat("attr.a=1&", maxFilters+1), "", 400, "at most 8"},
 			{"PUT /products/1", `{"name":"x","attributes":[]}`, 400, "attributes"},
-			{"PUT /products/1", `{"name":"x","attributes":{"a":[[[[[[[[]]]]]]]]}}`, 422, "8 deep"},
-			{"PUT /products/1", `{"name":"x","attributes":{"a":1e100000}}`, 422, "exponents"},
+			{"PUT /products/1", `{"name":"x","price":1,"attributes":{"a":[[[[[[[[]]]]]]]]}}`, 422, "8 deep"},
+			{"PUT /products/1", `{"name":"x","price":1,"attributes":{"a":1e100000}}`, 422, "exponents"},
 			{"PUT /products/1", "{\"name\":\"caf\xe9\"}", 400, "UTF-8"},
 			{"PUT /products/1", `{"name":"x","price":9223372036854775807}`, 422, "price"},
 			{"PUT /products/1", `{"price":"5"}`, 400, "price"},
+			{"PUT /products/1", `{"name":"x","price":null}`, 422, "price"},
 			{"PUT /products/1", `{"price":5}`, 422, "name"},
 			{"PUT /products/9999", `{"name":"x","price":5}`, 404, "no such"},
 			{"PUT /products/1", strings.Repeat(" ", maxBody+1), 413, "64 KiB"},

@@ -109,7 +109,7 @@ func TestPostgresNodesCanStartTogether(t *testing.T) {
 func TestWhatPostgresCannotHoldIsTheClientsError(t *testing.T) {
 	needPostgres(t)
 	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
-		doortest.Do(t, h, doortest.Request("PUT /products/1", `{"name":"a\u0000b"}`)).Want(400, doorstep.Bypass).WantBody("0x00")
+		doortest.Do(t, h, doortest.Request("PUT /products/1", `{"name":"a\u0000b","price":1}`)).Want(400, doorstep.Bypass).WantBody("0x00")
 		doortest.Get(t, h, "/products?attr.color=%00").Want(400, doorstep.Miss).WantBody("Unicode")
 	})
 }

@@ -63,13 +63,18 @@ func (s *shop) putProduct(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	p, err := readJSON[product](w, r)
+	body, err := readJSON[struct {
+		product
+		Price *int64 `json:"price"` // a missing one must not make the product free
+	}](w, r)
 	if err != nil {
 		return err
 	}
-	if strings.TrimSpace(p.Name) == "" || p.Price < 0 || p.Price > 1e12 {
+	if strings.TrimSpace(body.Name) == "" || body.Price == nil || *body.Price < 0 || *body.Price > 1e12 {
 		return problem{http.StatusUnprocessableEntity, "A product needs a name, and a price from 0 to a trillion cents."}
 	}
+	p := body.product
+	p.Price = *body.Price
 	if p.Attributes == nil {
 		p.Attributes = map[string]json.RawMessage{}
 	}
