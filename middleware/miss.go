@@ -98,6 +98,15 @@ func (m *miss) coalesce(key string) {
 // attend follows a flight, or leads it, until the request is answered or the flight has a result.
 func (m *miss) attend(patience context.Context, s *seat, key string) (_ result, answered bool) {
 	defer s.Leave()
+	// Since this request looked, another may have fetched a stale entry from the
+	// fleet and begun its refresh. That is then the flight, and not one to wait for.
+	if m.usesFleet() {
+		if found := m.find(); found.Servable() {
+			s.Leave()
+			m.answerStored(found, tierMemory)
+			return result{}, true
+		}
+	}
 	for {
 		switch res, event := s.Wait(patience); event {
 		case flight.Finished:
