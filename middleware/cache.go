@@ -51,9 +51,7 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	depth := 1
 	if around.notes != nil {
 		depth += around.notes.depth
-		if !c.audience.public {
-			around.notes.withhold(rules.Private)
-		}
+		c.guardOuter(around.notes)
 	}
 
 	var buf [256]byte
@@ -76,6 +74,13 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	notModified := e.Serve(w, r, t.delivery(found.Age, statusHit))
 	around.hit(r, e, notModified)
 	showPattern(r, e.Route.Pattern)
+}
+
+// guardOuter keeps the runs around a per-user chain from sharing its answers.
+func (c *cache) guardOuter(around *notes) {
+	if !c.audience.public {
+		around.withhold(rules.Private)
+	}
 }
 
 // hit counts a memory hit, and tells the layers further out, if there are any.

@@ -50,7 +50,7 @@ func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last
 func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rules.Reason) {
 	v := d.verdict
 	n.tag(appendNamed(nil, v.Groups))
-	tags, withheld := n.read()
+	tags, withheld := n.read(), n.reason()
 	named := 0
 	for _, tag := range tags {
 		if tag.IsNamed() {

@@ -41,10 +41,7 @@ func (x exchange) spared() bool { return x.node.dry && x.visit.foreseen() != Mis
 
 // rehearse stands in for ServeHTTP in a dry run.
 func (c *cache) rehearse(x exchange) {
-	if !c.audience.public {
-		// Making this chain dry must not let a public one outside share its answers.
-		scopeOf(x.r.Context()).notes.withhold(rules.Private)
-	}
+	c.guardOuter(scopeOf(x.r.Context()).notes) // or making this chain dry would make a live one leak
 	if !rules.IsSafe(x.r.Method) {
 		x.write(func(*tap) {})
 		return

@@ -65,14 +65,15 @@ func (n *notes) withhold(why rules.Reason) {
 }
 
 // read returns the distinct tags.
-func (n *notes) read() (tags []inval.Tag, withheld rules.Reason) {
+func (n *notes) read() []inval.Tag {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	slices.Sort(n.tags)
 	n.tags = slices.Compact(n.tags)
-	return append(make([]inval.Tag, 0, len(n.tags)+1), n.tags...), n.withheld
+	return append(make([]inval.Tag, 0, len(n.tags)+1), n.tags...)
 }
 
+// reason returns why the response is not to be shared, or "".
 func (n *notes) reason() rules.Reason {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -65,7 +65,7 @@ func drill(ctx context.Context, p plan, svg string) error {
 	var runs [len(ways)]*history
 	for i, way := range ways {
 		fmt.Printf("%s:", way)
-		runs[i], err = play(ctx, p, way, db)
+		runs[i], err = play(ctx, p, way, db, dir)
 		if fmt.Println(); err != nil {
 			return err
 		}

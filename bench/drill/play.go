@@ -27,13 +27,8 @@ type stage struct {
 	began  time.Time
 }
 
-// play starts Redis and the nodes, sends the load through the faults, and stops them again.
-func play(ctx context.Context, p plan, w way, db *postgres) (*history, error) {
-	dir, err := os.MkdirTemp("", "doorstep-drill-")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
+// play starts Redis in dir, and the nodes, sends the load through the faults, and stops them again.
+func play(ctx context.Context, p plan, w way, db *postgres, dir string) (_ *history, err error) {
 	s := &stage{plan: p, db: db, client: &http.Client{
 		Timeout:   5 * time.Second,
 		Transport: &http.Transport{MaxIdleConnsPerHost: 4096, MaxConnsPerHost: 4096},

@@ -6,8 +6,10 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 )
@@ -54,4 +56,11 @@ func seed(ctx context.Context, db *database, statements string) (*database, erro
 		return nil, errors.Join(fmt.Errorf("seeding the database: %w", err), db.Close())
 	}
 	return db, nil
+}
+
+// isBadValue reports PostgreSQL's refusal of a client's value, such as a NUL in a
+// text or a key too long for its index.
+func isBadValue(err error) bool {
+	pg, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (strings.HasPrefix(pg.Code, "22") || pg.Code == "54000")
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -23,14 +22,6 @@ type problem struct {
 
 func (p problem) Error() string { return p.Detail }
 
-type sqlError interface {
-	error
-	SQLState() string
-}
-
-// isBadValue knows PostgreSQL's codes for such as a NUL in a text, and a key too long for its index.
-func isBadValue(state string) bool { return strings.HasPrefix(state, "22") || state == "54000" }
-
 var errNotFound = problem{http.StatusNotFound, "There is no such resource."}
 
 // handle gives a handler its time-out, and turns its error into a response. The
@@ -41,15 +32,14 @@ func (s *shop) handle(handler func(http.ResponseWriter, *http.Request) error) ht
 		defer cancel()
 		err := handler(w, r.WithContext(ctx))
 		var p problem
-		var state sqlError
 		switch {
 		case err == nil:
 			return
 		case errors.As(err, &p):
 		case errors.Is(err, sql.ErrNoRows):
 			p = errNotFound
-		case errors.As(err, &state) && isBadValue(state.SQLState()):
-			p = problem{http.StatusBadRequest, "The database cannot hold this value: " + state.Error()}
+		case isBadValue(err):
+			p = problem{http.StatusBadRequest, "The database cannot hold this value: " + err.Error()}
 		case errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
 			p = problem{http.StatusGatewayTimeout, "The database did not answer in time."}
 		default:
