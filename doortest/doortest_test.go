@@ -87,7 +87,7 @@ func TestNoLeak(t *testing.T) {
 				greet(w, r)
 			}))
 		},
-		"a came while b": func(c doorstep.Chain) http.Handler { // only b, who is slow to authenticate, ever leads
+		"a came while b": func(c doorstep.Chain) http.Handler { // only b's response is shared, and b is the slower to authenticate
 			h := c.For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if login(r) == "a" {
 					w.Header().Set("Cache-Control", "private")

@@ -56,8 +56,8 @@ func NoLeak(t testing.TB, door *doorstep.Door, h http.Handler, a, b *http.Reques
 }
 
 // during sends the second request once the first has reached its handler, and
-// holds the first there until the second has too, however long either takes to
-// authenticate. A follower never does, hence the limit.
+// holds the first there until the second has too. A follower never does, so it
+// waits a second at most.
 func during(t testing.TB, h http.Handler, first, second repeater) (early, late *Response) {
 	firstIn, secondIn := make(chan struct{}), make(chan struct{})
 	admitFirst, admitSecond := sync.OnceFunc(func() { close(firstIn) }), sync.OnceFunc(func() { close(secondIn) })

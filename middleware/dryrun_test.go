@@ -208,3 +208,36 @@ func TestADryRunSeesNoFollowerWhereThereIsNone(t *testing.T) {
 		})
 	}
 }
+
+func TestADryWriteIsNotHeldBack(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := door.Chain().DryRun(true).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(201)
+			panic("planned")
+		}))
+		if reply := kit.Do(h, kit.Request("POST", "/")); reply.Code != 201 || reply.Panic != "planned" {
+			t.Errorf("got %d and the panic %q", reply.Code, reply.Panic)
+		}
+	})
+}
+
+func TestADryRunNamesAnIgnoredCookie(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, IgnoreCookies: []string{"sid"}}).DryRun(true).Handler(echo("Cookie"))
+		kit.Get(h, "/", "Cookie: sid=a")
+		kit.Get(h, "/", "Cookie: sid=b")
+		if got := door.Stats().Mismatches; len(got) != 1 || !reflect.DeepEqual(got[0].Headers, []string{"Cookie"}) {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestADryFlightHasItsFillOfFollowers(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Coalesce(doorstep.Flight{MaxFollowers: 3}).DryRun(true).Handler(echo("X-None"))
+		wantCount(t, herd(10, h, "/"), 200, 10)
+		if got := door.Stats().DryRun; got != (doorstep.DryRunCounts{Requests: 10, Runs: 1, Followers: 3, Shed: 6}) {
+			t.Errorf("foresaw %+v", got)
+		}
+	})
+}

@@ -1,9 +1,13 @@
 package redisstore_test
 
 import (
+	"context"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
+
+	"github.com/go-chi/chi/v5"
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/kit"
@@ -153,5 +157,38 @@ func TestWhatARunLeavesForOtherNodes(t *testing.T) {
 			origin.hold(t, h[0])
 			tookAbout(t, env, kit.Get(h[1], "/"), 200*time.Millisecond)
 		})
+	})
+}
+
+// A stalling context holds its request up, once, as the door looks for its route:
+// after it has found memory empty, and before it joins a flight.
+type stalling struct {
+	context.Context
+	stall func()
+}
+
+func (c stalling) Value(key any) any {
+	if key == chi.RouteCtxKey {
+		c.stall()
+	}
+	return c.Context.Value(key)
+}
+
+func TestARequestDoesNotWaitForARefreshThatOvertookIt(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
+			return kit.Public(d, doorstep.Policy{TTL: time.Minute, StaleWhileRevalidate: time.Minute})
+		}, kit.Numbered(time.Second))
+		kit.Get(h[0], "/")
+		kit.Pass(time.Minute)
+
+		const delay = 100 * time.Millisecond
+		ctx := stalling{t.Context(), sync.OnceFunc(func() { time.Sleep(delay) })}
+		overtaken := kit.Start(h[1], kit.Request("GET", "/").WithContext(ctx))
+		kit.Get(h[1], "/").Want(t, 200, "v1") // from Redis, and it begins the refresh
+		reply := overtaken.Wait()
+		reply.Want(t, 200, "v1")
+		tookAbout(t, env, reply, delay)
+		kit.Pass(2 * time.Second)
 	})
 }

@@ -352,3 +352,20 @@ func TestFollowersDoNotWaitOutRedisAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestASubRequestDoesNotWaitOutRedisAgain(t *testing.T) {
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		chain := cached(join(t, env, "shop").Door)
+		part := chain.Handler(kit.Numbered(0))
+		page := chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			part.ServeHTTP(w, kit.Request("GET", "/part").WithContext(r.Context()))
+		}))
+		kit.Pass(0)
+		env.Freeze()
+		reply := kit.Get(page, "/page")
+		if reply.Want(t, 200, "v1"); reply.Took != defaultTimeout {
+			t.Errorf("took %v", reply.Took)
+		}
+		env.Mend()
+	})
+}

@@ -111,5 +111,10 @@ func TestWhatPostgresCannotHoldIsTheClientsError(t *testing.T) {
 	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
 		doortest.Do(t, h, doortest.Request("PUT /products/1", `{"name":"a\u0000b","price":1}`)).Want(400, doorstep.Bypass).WantBody("0x00")
 		doortest.Get(t, h, "/products?attr.color=%00").Want(400, doorstep.Miss).WantBody("Unicode")
+		var device string
+		for range 200 {
+			device += rand.Text() // which does not compress to fit the index
+		}
+		doortest.Do(t, h, doortest.Request("POST /telemetry", `{"device":"`+device+`"}`)).Want(400, doorstep.Bypass).WantBody("index")
 	})
 }
