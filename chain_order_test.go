@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/middleware"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 func TestABadSettingPanicsInHandlerAndNamesItsField(t *testing.T) {

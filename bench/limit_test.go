@@ -11,7 +11,7 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/bucket"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 // BenchmarkBucket finds one key's bucket in a table, where x/time/rate has only the one.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/bench/internal/static"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 var bare = static.Handler(1 << 10)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // NoLeak fails the test if a route gives one user's response to another. a and b
@@ -29,7 +29,7 @@ func NoLeak(t testing.TB, door *doorstep.Door, h http.Handler, a, b *http.Reques
 			if err := door.InvalidateAll(t.Context()); err != nil {
 				t.Fatal(err)
 			}
-			Pass(store.SoloPeriod) // or the door might remember not to coalesce
+			Pass(httpcache.HitForPassPeriod) // or the door might remember not to coalesce
 			var early, late *Response
 			if how == "while" {
 				early, late = during(t, h, users[first], users[1-first])

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/fakeredis"
+	"github.com/doorstep/doorstep/internal/testing/fakeredis"
 	"github.com/doorstep/doorstep/redisstore"
 )
 

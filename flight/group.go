@@ -23,7 +23,7 @@ type Limits struct {
 // A Group holds the flights in progress, whose result is a V. The zero value is
 // ready, and it is safe for concurrent use.
 type Group[V any] struct {
-	mu      sync.Mutex // guards flights, every flight and every Seat's role
+	mu      sync.Mutex // guards flights, every flight and every Member's role
 	flights map[string]*flight[V]
 }
 
@@ -33,8 +33,8 @@ type flight[V any] struct {
 	limits Limits
 
 	leaders, followers, failures int
-	led                          time.Time  // when the latest leader began
-	orphans                      []*Seat[V] // leaders that run only for the followers
+	led                          time.Time    // when the latest leader began
+	orphans                      []*Member[V] // leaders that run only for the followers
 
 	finished bool
 	result   V
@@ -55,16 +55,16 @@ type flight[V any] struct {
 //
 // A caller that could not use the result of a flight passes its old seat as
 // after. All who do so with one key meet in one flight.
-func (g *Group[V]) Join(key string, limits Limits, after *Seat[V]) *Seat[V] {
+func (g *Group[V]) Join(key string, limits Limits, after *Member[V]) *Member[V] {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	f := g.flights[key]
 	if after != nil {
 		if sequel := after.flight.sequels[key]; sequel != nil && sequel.finished {
-			return &Seat[V]{flight: sequel}
+			return &Member[V]{flight: sequel}
 		}
 	}
-	var seat *Seat[V]
+	var seat *Member[V]
 	switch {
 	case f == nil:
 		seat = g.open(key, limits)
@@ -83,7 +83,7 @@ func (g *Group[V]) Join(key string, limits Limits, after *Seat[V]) *Seat[V] {
 }
 
 // Lead starts a flight for key and returns its leader's seat, or nil if one is in progress.
-func (g *Group[V]) Lead(key string, limits Limits) *Seat[V] {
+func (g *Group[V]) Lead(key string, limits Limits) *Member[V] {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.flights[key] != nil {
@@ -99,22 +99,22 @@ func (g *Group[V]) Len() int {
 	return len(g.flights)
 }
 
-func (g *Group[V]) open(key string, limits Limits) *Seat[V] {
+func (g *Group[V]) open(key string, limits Limits) *Member[V] {
 	if g.flights == nil {
 		g.flights = map[string]*flight[V]{}
 	}
 	f := &flight[V]{group: g, key: key, limits: limits, leaders: 1, led: time.Now()}
 	g.flights[key] = f
-	return &Seat[V]{flight: f, role: leader}
+	return &Member[V]{flight: f, role: leader}
 }
 
-func (f *flight[V]) follow() *Seat[V] {
+func (f *flight[V]) follow() *Member[V] {
 	if f.done == nil {
 		f.done, f.failed, f.turn = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
 		f.stall = time.AfterFunc(f.limits.Stall-time.Since(f.led), f.offerTurn)
 	}
 	f.followers++
-	return &Seat[V]{flight: f, role: follower}
+	return &Member[V]{flight: f, role: follower}
 }
 
 func (f *flight[V]) offerTurn() {

@@ -17,7 +17,7 @@ var limits = flight.Limits{Stall: 5 * time.Second, MaxFollowers: 100}
 func ExampleGroup() {
 	var group flight.Group[string]
 	limits := flight.Limits{Stall: 5 * time.Second, MaxFollowers: 100}
-	seats := []*flight.Seat[string]{group.Join("key", limits, nil), group.Join("key", limits, nil)}
+	seats := []*flight.Member[string]{group.Join("key", limits, nil), group.Join("key", limits, nil)}
 	for _, seat := range seats { // each would be on its own goroutine
 		if result, event := seat.Wait(context.Background()); event == flight.Leading {
 			fmt.Println("working")
@@ -32,7 +32,7 @@ func ExampleGroup() {
 	// given the answer
 }
 
-func wantEvent(t *testing.T, s *flight.Seat[int], want flight.Event) int {
+func wantEvent(t *testing.T, s *flight.Member[int], want flight.Event) int {
 	t.Helper()
 	result, got := s.Wait(t.Context())
 	if got != want {

@@ -3,8 +3,8 @@ package middleware
 import (
 	"net/http"
 
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // Cache returns middleware that answers reads from stored responses. It
@@ -62,7 +62,7 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	reload := t&hasControl != 0 && c.policy.AllowReload && rules.WantsReload(r.Header)
+	reload := t&hasControl != 0 && c.policy.AllowReload && httpcache.WantsReload(r.Header)
 	found := c.node.memory.Find(key, r.Header)
 	if reload || !found.Fresh() {
 		m := &miss{cache: c, key: string(key), traits: t, depth: depth, reload: reload}
@@ -79,12 +79,12 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // guardOuter keeps the runs around a per-user chain from sharing its answers.
 func (c *cache) guardOuter(around *notes) {
 	if !c.audience.public {
-		around.withhold(rules.Private)
+		around.withhold(httpcache.Private)
 	}
 }
 
 // hit counts a memory hit, and tells the layers further out, if there are any.
-func (s scope) hit(r *http.Request, e *store.Entry, notModified bool) {
+func (s scope) hit(r *http.Request, e *entry.Entry, notModified bool) {
 	if s.notes != nil {
 		s.notes.include(e)
 	}
@@ -114,7 +114,7 @@ func (c *cache) bypass(x exchange, reason string) {
 			t.Header().Add("Cache-Status", statusBypass(reason))
 		}
 	}
-	if !rules.IsSafe(x.r.Method) {
+	if !httpcache.IsSafe(x.r.Method) {
 		x.write(label)
 		return
 	}

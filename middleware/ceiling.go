@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // Ceiling returns middleware that lets at most limit requests run at once, over
@@ -49,7 +49,7 @@ type slot struct {
 }
 
 func (s *slot) leaving(t *tap) {
-	if rules.IsStream(t.status, t.Header()) {
+	if httpcache.IsStream(t.status, t.Header()) {
 		s.release()
 	}
 }

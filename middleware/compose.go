@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/etag"
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 const (
@@ -28,26 +28,26 @@ type draft struct {
 	status  int
 	header  http.Header
 	body    []byte
-	verdict rules.Verdict
+	verdict httpcache.Verdict
 }
 
-func (c *cache) judge(status int, h http.Header, asked time.Time) rules.Verdict {
+func (c *cache) judge(status int, h http.Header, asked time.Time) httpcache.Verdict {
 	p := &c.policy
-	return rules.Judge(status, h, rules.Defaults{
+	return httpcache.Judge(status, h, httpcache.Defaults{
 		TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError,
 	}, asked, time.Now())
 }
 
 // wants reports whether a response is of use to followers, to a later
 // revalidation, or in place of a later error.
-func (c *cache) wants(v rules.Verdict, h http.Header) bool {
-	return v.Unshareable == "" || v.Unshareable == rules.NoCache && c.stores && (hasValidator(h) || v.Usable() > v.Age)
+func (c *cache) wants(v httpcache.Verdict, h http.Header) bool {
+	return v.Unshareable == "" || v.Unshareable == httpcache.NoCache && c.stores && (hasValidator(h) || v.Usable() > v.Age)
 }
 
 func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last-Modified"]) > 0 }
 
 // compose gives a response to r its lifetime, tags and headers, or says why it cannot be shared.
-func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rules.Reason) {
+func (c *cache) compose(d draft, r *http.Request, n *notes) (entry.Response, httpcache.Reason) {
 	v := d.verdict
 	n.tag(appendNamed(nil, v.Groups))
 	tags, withheld := n.read(), n.reason()
@@ -59,40 +59,40 @@ func (c *cache) compose(d draft, r *http.Request, n *notes) (store.Response, rul
 	}
 	switch {
 	case withheld != "":
-		return store.Response{}, withheld
+		return entry.Response{}, withheld
 	case named > c.node.config.MaxTags:
-		return store.Response{}, rules.TooManyTags
+		return entry.Response{}, httpcache.TooManyTags
 	}
-	tags = append(tags, inval.URL(r.URL.Path, r.URL.RawQuery))
+	tags = append(tags, invalidation.URL(r.URL.Path, r.URL.RawQuery))
 	if received := receivedURL(r); received != nil {
-		tags = append(tags, inval.URL(received.Path, received.RawQuery))
+		tags = append(tags, invalidation.URL(received.Path, received.RawQuery))
 	}
 
-	res := store.Response{Status: d.status, Body: d.body, Born: time.Now().Add(-v.Age), Vary: v.Vary, Tags: tags}
+	res := entry.Response{Status: d.status, Body: d.body, GeneratedAt: time.Now().Add(-v.Age), Vary: v.Vary, Tags: tags}
 	if cap(res.Body) > len(res.Body)+len(res.Body)/4 {
 		res.Body = bytes.Clone(res.Body)
 	}
-	res.Variant = string(rules.AppendVariant(nil, v.Vary, r.Header))
+	res.Variant = string(httpcache.AppendVariant(nil, v.Vary, r.Header))
 	if c.storable(v) {
 		res.Lifetime = v.Lifetime
 		if !v.Declared {
 			res.Fresh -= time.Duration(rand.Float64() * c.policy.Jitter * float64(res.Fresh))
 		}
-		res.Keep = res.Usable()
+		res.EvictAfter = res.Usable()
 		if hasValidator(d.header) {
-			res.Keep = max(res.Keep, v.Age) + revalidationPeriod
+			res.EvictAfter = max(res.EvictAfter, v.Age) + revalidationPeriod
 		}
 	}
 	c.setFields(&res, d, named > 0)
 	return res, ""
 }
 
-func (c *cache) setFields(res *store.Response, d draft, tagged bool) {
-	h, stored := d.header, res.Keep > 0
-	res.Fields = make([]store.Field, 0, len(h)+4)
+func (c *cache) setFields(res *entry.Response, d draft, tagged bool) {
+	h, stored := d.header, res.EvictAfter > 0
+	res.Fields = make([]entry.Field, 0, len(h)+4)
 	for name, values := range h {
-		if name != "Vary" && (name != "Age" || !stored) && rules.Storable(name, h) {
-			res.Fields = append(res.Fields, store.Field{Name: name, Values: values})
+		if name != "Vary" && (name != "Age" || !stored) && httpcache.Storable(name, h) {
+			res.Fields = append(res.Fields, entry.Field{Name: name, Values: values})
 		}
 	}
 	res.Own = len(res.Fields)
@@ -100,7 +100,7 @@ func (c *cache) setFields(res *store.Response, d draft, tagged bool) {
 	added := make([]string, 0, 4)
 	add := func(name, value string) {
 		added = append(added, value)
-		res.Fields = append(res.Fields, store.Field{Name: name, Values: added[len(added)-1 : len(added) : len(added)]})
+		res.Fields = append(res.Fields, entry.Field{Name: name, Values: added[len(added)-1 : len(added) : len(added)]})
 	}
 	lacks := func(name string) bool { _, ok := h[name]; return !ok }
 
@@ -114,7 +114,7 @@ func (c *cache) setFields(res *store.Response, d draft, tagged bool) {
 		add("Etag", etag.Make(res.Body))
 	}
 	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from
-		add("Date", res.Born.UTC().Format(http.TimeFormat))
+		add("Date", res.GeneratedAt.UTC().Format(http.TimeFormat))
 	}
 	control, vary := c.downstream(h, d.verdict, tagged)
 	if control != "" {
@@ -126,11 +126,13 @@ func (c *cache) setFields(res *store.Response, d draft, tagged bool) {
 }
 
 // storable reports whether a response that is shared or wanted is also to be kept.
-func (c *cache) storable(v rules.Verdict) bool { return c.stores && (v.Declared || v.Fresh > v.Age) }
+func (c *cache) storable(v httpcache.Verdict) bool {
+	return c.stores && (v.Declared || v.Fresh > v.Age)
+}
 
 // downstream returns the Cache-Control to add and the whole Vary, either of
 // which may be empty, so that caches further on tell apart what we tell apart.
-func (c *cache) downstream(h http.Header, v rules.Verdict, tagged bool) (control, vary string) {
+func (c *cache) downstream(h http.Header, v httpcache.Verdict, tagged bool) (control, vary string) {
 	names := slices.Concat(v.Vary, c.policy.KeyHeaders)
 	// A public response with Expires has told those caches enough already.
 	silent := len(h["Cache-Control"]) == 0 && (len(h["Expires"]) == 0 || tagged || !c.audience.public)
@@ -142,13 +144,13 @@ func (c *cache) downstream(h http.Header, v rules.Verdict, tagged bool) (control
 			names = append(names, "Authorization", "Cookie")
 		}
 	}
-	return control, rules.MergeVary(names, nil)
+	return control, httpcache.MergeVary(names, nil)
 }
 
-func (c *cache) defaultControl(l rules.Lifetime, tagged bool) string {
+func (c *cache) defaultControl(l httpcache.Lifetime, tagged bool) string {
 	switch {
 	case !c.audience.public:
-		return cmp.Or(c.policy.CacheControl, store.PrivateControl)
+		return cmp.Or(c.policy.CacheControl, entry.PrivateControl)
 	case c.policy.CacheControl != "":
 		return c.policy.CacheControl
 	case tagged:

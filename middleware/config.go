@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // Off switches off a default, in the settings whose comments allow it.
@@ -101,7 +101,7 @@ func orOff(field string, value *time.Duration, fallback time.Duration) error {
 func canonicalNames(field string, names *[]string) error {
 	canonical := make([]string, len(*names))
 	for i, name := range *names {
-		if !rules.IsToken(name) {
+		if !httpcache.IsToken(name) {
 			return fmt.Errorf("doorstep: %s holds %q; give one header name an element, such as \"X-Tenant\"", field, name)
 		}
 		canonical[i] = http.CanonicalHeaderKey(name)

@@ -5,19 +5,19 @@ import (
 	"slices"
 
 	"github.com/doorstep/doorstep/flight"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // deliver answers the leader's own client.
-func (r *run) deliver(rec *flight.Recorder, res flight.Response, e *store.Entry, cacheStatus string) {
+func (r *run) deliver(rec *flight.Recorder, res flight.Response, e *entry.Entry, cacheStatus string) {
 	if res.Started {
 		r.sendAsIs(rec)
 		return
 	}
 	rec.Wait()
 	if r.ending == failed || r.ending == refused {
-		if found := r.find(); found.Fallback() && found.Entry != e {
+		if found := r.find(); found.CanServeOnError() && found.Entry != e {
 			if r.ending == refused {
 				r.status = 0 // the handler gave none
 			}
@@ -28,8 +28,8 @@ func (r *run) deliver(rec *flight.Recorder, res flight.Response, e *store.Entry,
 	switch {
 	case e != nil:
 		for name, values := range res.Header {
-			if rules.IsQuota(name) { // true for this client, though never stored
-				rules.Merge(r.x.w.Header(), name, slices.Clone(values))
+			if httpcache.IsQuota(name) { // true for this client, though never stored
+				httpcache.Merge(r.x.w.Header(), name, slices.Clone(values))
 			}
 		}
 		r.answer(e, cacheStatus)
@@ -44,7 +44,7 @@ func (r *run) deliver(rec *flight.Recorder, res flight.Response, e *store.Entry,
 
 func (r *run) sendAsIs(rec *flight.Recorder) {
 	if r.ending == failed {
-		scopeOf(r.x.r.Context()).notes.withhold(rules.Broken) // a chain outside may see only a success
+		scopeOf(r.x.r.Context()).notes.withhold(httpcache.Broken) // a chain outside may see only a success
 	}
 	rec.Send()
 }
@@ -53,15 +53,15 @@ func (r *run) sendAsIs(rec *flight.Recorder) {
 func (r *run) SendHeader(status int, inner http.Header) bool {
 	h := r.x.w.Header()
 	for name, values := range inner {
-		rules.Merge(h, name, slices.Clone(values))
+		httpcache.Merge(h, name, slices.Clone(values))
 	}
 	if !r.x.visit.refused(status) {
 		r.label(h, inner)
 	}
-	unchanged := r.traits&hasCondition != 0 && !rules.IsStream(status, inner) &&
-		rules.NotModified(r.x.r.Header, status, inner.Get("Etag"), inner["Last-Modified"])
+	unchanged := r.traits&hasCondition != 0 && !httpcache.IsStream(status, inner) &&
+		httpcache.NotModified(r.x.r.Header, status, inner.Get("Etag"), inner["Last-Modified"])
 	if unchanged {
-		rules.StripForNotModified(h)
+		httpcache.StripForNotModified(h)
 		r.x.visit.sentNotModified()
 		status = http.StatusNotModified
 	}
@@ -74,12 +74,12 @@ func (r *run) SendHeader(status int, inner http.Header) bool {
 func (r *run) label(h, inner http.Header) {
 	control, vary := r.cache.downstream(inner, r.verdict, true)
 	if control != "" {
-		if values := []string{control}; store.FitsOuter(h, "Cache-Control", values, false) {
+		if values := []string{control}; entry.FitsOuter(h, "Cache-Control", values, false) {
 			h["Cache-Control"] = values
 		}
 	}
 	if vary != "" {
-		rules.Merge(h, "Vary", []string{vary})
+		httpcache.Merge(h, "Vary", []string{vary})
 	}
 	cacheStatus := r.forward
 	if why := r.withheld.Load(); why != nil {

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
 )
 
 // dryFlights are the flights that a dry run would have had. Nobody waits in them:
@@ -21,8 +21,8 @@ type dryFlight struct {
 	followers int
 
 	landed  bool
-	entry   *store.Entry // the leader's response, if followers would have got it
-	pending []func(*store.Entry)
+	entry   *entry.Entry // the leader's response, if followers would have got it
+	pending []func(*entry.Entry)
 }
 
 // join returns the key's flight, and what the visit would have been in it: Miss
@@ -47,7 +47,7 @@ func (d *dryFlights) join(key string, v *visit, asked http.Header, maxFollowers 
 }
 
 // land ends a flight, with nil if its followers would have got nothing from it.
-func (d *dryFlights) land(f *dryFlight, e *store.Entry) {
+func (d *dryFlights) land(f *dryFlight, e *entry.Entry) {
 	d.mu.Lock()
 	if d.flights[f.key] == f {
 		delete(d.flights, f.key)
@@ -62,7 +62,7 @@ func (d *dryFlights) land(f *dryFlight, e *store.Entry) {
 }
 
 // offer calls check with the leader's response, now or when there is one.
-func (d *dryFlights) offer(f *dryFlight, check func(*store.Entry)) {
+func (d *dryFlights) offer(f *dryFlight, check func(*entry.Entry)) {
 	d.mu.Lock()
 	landed := f.landed
 	if !landed {

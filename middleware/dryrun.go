@@ -6,9 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	tier "github.com/doorstep/doorstep/internal/cache"
+
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // DryRun returns a view of the node under which [Cache], [Coalesce], [Limit] and
@@ -21,7 +23,7 @@ func (n *Node) DryRun() *Node {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.shadow == nil {
-		n.shadow = &Node{nodeState: n.nodeState, dry: true, memory: store.NewMemory(n.log, n.config.MaxMemory, n.config.MaxVariants)}
+		n.shadow = &Node{nodeState: n.nodeState, dry: true, memory: tier.NewMemory(n.log, n.config.MaxMemory, n.config.MaxVariants)}
 	}
 	return n.shadow
 }
@@ -42,7 +44,7 @@ func (x exchange) spared() bool { return x.node.dry && x.visit.foreseen() != Mis
 // rehearse stands in for ServeHTTP in a dry run.
 func (c *cache) rehearse(x exchange) {
 	c.guardOuter(scopeOf(x.r.Context()).notes) // or making this chain dry would make a live one leak
-	if !rules.IsSafe(x.r.Method) {
+	if !httpcache.IsSafe(x.r.Method) {
 		x.write(func(*tap) {})
 		return
 	}
@@ -55,13 +57,13 @@ func (c *cache) rehearse(x exchange) {
 	// The handler gets the request itself, and may change it.
 	r := &rehearsal{cache: c, x: x, key: string(key), asked: c.shareable(x.r).Clone(context.Background()), began: time.Now()}
 	r.sample = sample{pattern: x.pattern, asked: hashHeader(x.r.Header)}
-	ticket := c.node.log.Ticket()
+	seq := c.node.log.Seq()
 	found := c.node.memory.Find(key, r.asked.Header)
 	fills := x.r.Method == http.MethodGet && t&hasRange == 0
 
-	var made *store.Entry
-	switch reload := c.policy.AllowReload && rules.WantsReload(x.r.Header); {
-	case !reload && found.Servable():
+	var made *entry.Entry
+	switch reload := c.policy.AllowReload && httpcache.WantsReload(x.r.Header); {
+	case !reload && found.CanServeStale():
 		x.visit.foresee(Hit)
 	case fills && !reload && !found.Solo():
 		f, role := c.node.dryFlights.join(variantKey(r.key, found.Vary(), r.asked.Header), x.visit, r.asked.Header, c.flight.MaxFollowers)
@@ -73,11 +75,11 @@ func (c *cache) rehearse(x exchange) {
 		}
 	}
 
-	if whole := r.watch(ticket); whole && fills {
-		made = r.conclude(found, ticket)
+	if whole := r.watch(seq); whole && fills {
+		made = r.conclude(found, seq)
 	}
 	switch foreseen := x.visit.foreseen(); {
-	case foreseen == Refused && found.Fallback():
+	case foreseen == Refused && found.CanServeOnError():
 		x.visit.foresee(Hit)
 	case foreseen == Follower && r.status == http.StatusTooManyRequests: // which nobody shares
 		x.visit.foresee(Miss)
@@ -104,13 +106,13 @@ type rehearsal struct {
 }
 
 // watch runs the handler, and reports whether its answer stands for the resource.
-func (r *rehearsal) watch(ticket uint64) (whole bool) {
+func (r *rehearsal) watch(seq uint64) (whole bool) {
 	ctx, depth := r.x.r.Context(), 0
 	if around := scopeOf(ctx).notes; around != nil {
 		depth = around.depth // and no deeper, which would change the keys of a live chain inside
 	}
 	r.tap, r.outer = tap{client: r.x.w, watcher: r}, r.x.w.Header().Clone()
-	r.x.call(r, r.x.r.WithContext(r.notes.attach(ctx, depth, ticket)))
+	r.x.call(r, r.x.r.WithContext(r.notes.attach(ctx, depth, seq)))
 	r.finish()
 	return ctx.Err() == nil && !r.cutOff && r.second == 0 && r.status < http.StatusInternalServerError &&
 		r.status != http.StatusNotModified && r.status != http.StatusTooManyRequests
@@ -141,15 +143,15 @@ func (r *rehearsal) Write(p []byte) (int, error) {
 
 // conclude compares the handler's answer with what the chain would have served,
 // and stores it if the chain would have. It returns what followers would have got.
-func (r *rehearsal) conclude(found store.Found, ticket uint64) *store.Entry {
+func (r *rehearsal) conclude(found tier.Found, seq uint64) *entry.Entry {
 	node, foreseen := r.x.node, r.x.visit.foreseen()
 	r.sample.status, r.sample.location = r.status, hashLocation(r.inner["Location"])
 	if !r.tooLarge {
 		r.sample.body = hashBody(r.body)
 	}
 	sample, request := r.sample, r.asked.Header // a pending check must not hold on to the body
-	check := func(e *store.Entry, age time.Duration) {
-		if e.Matches(request) && node.log.Check(&e.Mark, e.Tags) != inval.Invalid {
+	check := func(e *entry.Entry, age time.Duration) {
+		if e.Matches(request) && node.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid {
 			node.compare(sample, e, age)
 		}
 	}
@@ -157,7 +159,7 @@ func (r *rehearsal) conclude(found store.Found, ticket uint64) *store.Entry {
 	case foreseen == Refused:
 		return nil
 	case r.followed != nil:
-		node.dryFlights.offer(r.followed, func(e *store.Entry) { check(e, 0) })
+		node.dryFlights.offer(r.followed, func(e *entry.Entry) { check(e, 0) })
 	case foreseen == Hit && found.Entry != nil:
 		if check(found.Entry, found.Age); found.Fresh() {
 			return nil
@@ -166,17 +168,17 @@ func (r *rehearsal) conclude(found store.Found, ticket uint64) *store.Entry {
 
 	d := draft{status: r.status, header: r.inner, body: r.body, verdict: r.cache.judge(r.status, r.inner, r.began)}
 	res, why := r.cache.compose(d, r.asked, &r.notes)
-	change := store.Change{Request: request, Began: r.began, Solo: d.verdict.Unshareable != "" || why != "" || r.tooLarge}
+	change := tier.Change{Request: request, Began: r.began, Solo: d.verdict.Unshareable != "" || why != "" || r.tooLarge}
 	if r.followed != nil {
-		if !change.Solo && res.Variant == string(rules.AppendVariant(nil, res.Vary, r.followed.asked)) {
+		if !change.Solo && res.Variant == string(httpcache.AppendVariant(nil, res.Vary, r.followed.asked)) {
 			return nil
 		}
 		r.x.visit.foresee(Miss) // it would have been released, or have led its own variant
 	}
-	var e *store.Entry
+	var e *entry.Entry
 	if !change.Solo {
-		e = store.NewEntry(res, ticket, nil)
-		if e.Asked = sample.asked; e.Keep > 0 {
+		e = entry.New(res, seq, nil)
+		if e.Asked = sample.asked; e.EvictAfter > 0 {
 			change.Entry = e
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"net/http"
 
 	"github.com/doorstep/doorstep/etag"
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // maxETagBody is the largest body that [ETag] holds back in order to hash it.
@@ -28,14 +28,14 @@ func ETag(next http.Handler) http.Handler {
 
 func validate(t *tap, r *http.Request) {
 	h := t.Header()
-	if t.status != http.StatusOK || t.second != 0 || rules.IsStream(t.status, h) || r.Context().Err() != nil {
+	if t.status != http.StatusOK || t.second != 0 || httpcache.IsStream(t.status, h) || r.Context().Err() != nil {
 		return
 	}
 	if t.finished && len(t.held) > 0 && h.Get("Etag") == "" {
 		h.Set("Etag", etag.Make(t.held))
 	}
-	if rules.NotModified(r.Header, t.status, h.Get("Etag"), h["Last-Modified"]) {
-		rules.StripForNotModified(h)
+	if httpcache.NotModified(r.Header, t.status, h.Get("Etag"), h["Last-Modified"]) {
+		httpcache.StripForNotModified(h)
 		t.status, t.muted = http.StatusNotModified, true
 	}
 }

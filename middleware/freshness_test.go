@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 // lenient is fresh for a minute, refreshed for another, and a fallback for ten.

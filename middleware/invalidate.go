@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // Invalidate outdates every response that has one of the tags. Once it returns,
@@ -32,10 +32,10 @@ func (n *Node) InvalidateURL(ctx context.Context, target string) error {
 
 // InvalidateAll is [Node.Invalidate] for every response.
 func (n *Node) InvalidateAll(ctx context.Context) error {
-	return n.invalidate(ctx, []inval.Tag{inval.All})
+	return n.invalidate(ctx, []invalidation.Tag{invalidation.All})
 }
 
-func (n *Node) invalidate(ctx context.Context, tags []inval.Tag) error {
+func (n *Node) invalidate(ctx context.Context, tags []invalidation.Tag) error {
 	switch {
 	case len(tags) == 0:
 	case n.fleet != nil:
@@ -52,7 +52,7 @@ func (n *Node) invalidate(ctx context.Context, tags []inval.Tag) error {
 func Invalidate(node *Node) func(http.Handler) http.Handler {
 	must(require(node != nil, "Invalidate needs a Node; get one from NewNode"))
 	return wrapper(node, func(x exchange) {
-		if rules.IsSafe(x.r.Method) {
+		if httpcache.IsSafe(x.r.Method) {
 			x.pass()
 		} else {
 			x.write(func(*tap) {})
@@ -72,7 +72,7 @@ func (x exchange) write(leaving func(*tap)) {
 		tags = x.node.appendWritten(tags, received)
 	}
 	// The store logs an outage once, and the write stands either way.
-	invalidate := func(tags []inval.Tag) { _ = x.node.invalidate(context.WithoutCancel(ctx), tags) }
+	invalidate := func(tags []invalidation.Tag) { _ = x.node.invalidate(context.WithoutCancel(ctx), tags) }
 
 	done := false
 	t := &tap{client: x.w, hold: writeHold, watcher: watcherFunc(func(t *tap) {
@@ -119,43 +119,43 @@ func (n *Node) learnIgnored(patterns []string) {
 }
 
 // appendWritten covers the bare path too: PUT /p/1?force=1 changes /p/1.
-func (n *Node) appendWritten(tags []inval.Tag, u *url.URL) []inval.Tag {
+func (n *Node) appendWritten(tags []invalidation.Tag, u *url.URL) []invalidation.Tag {
 	if u.RawQuery != "" {
-		tags = append(tags, inval.URL(u.Path, u.RawQuery))
+		tags = append(tags, invalidation.URL(u.Path, u.RawQuery))
 		n.mu.Lock()
 		ignored := n.ignored
 		n.mu.Unlock()
 		for _, patterns := range ignored {
-			tags = append(tags, inval.URL(u.Path, string(appendKept(nil, u.RawQuery, "&", patterns))))
+			tags = append(tags, invalidation.URL(u.Path, string(appendKept(nil, u.RawQuery, "&", patterns))))
 		}
 	}
-	return append(tags, inval.URL(u.Path, ""))
+	return append(tags, invalidation.URL(u.Path, ""))
 }
 
 // appendAnnounced adds what the response to a write says that it changed.
-func appendAnnounced(tags []inval.Tag, r *http.Request, h http.Header) []inval.Tag {
+func appendAnnounced(tags []invalidation.Tag, r *http.Request, h http.Header) []invalidation.Tag {
 	for _, name := range [...]string{"Location", "Content-Location"} {
 		if ref := h.Get(name); ref != "" {
 			if u, err := r.URL.Parse(ref); err == nil && (u.Host == "" || strings.EqualFold(u.Host, r.Host)) {
-				tags = append(tags, inval.URL(u.Path, u.RawQuery))
+				tags = append(tags, invalidation.URL(u.Path, u.RawQuery))
 			}
 		}
 	}
 	return appendGroups(tags, h)
 }
 
-func appendGroups(tags []inval.Tag, h http.Header) []inval.Tag {
-	groups, ok := rules.Groups(h["Cache-Group-Invalidation"])
+func appendGroups(tags []invalidation.Tag, h http.Header) []invalidation.Tag {
+	groups, ok := httpcache.Groups(h["Cache-Group-Invalidation"])
 	if !ok {
 		// Something changed, and there is no telling what.
-		return append(tags, inval.All)
+		return append(tags, invalidation.All)
 	}
 	return appendNamed(tags, groups)
 }
 
-func appendNamed(tags []inval.Tag, names []string) []inval.Tag {
+func appendNamed(tags []invalidation.Tag, names []string) []invalidation.Tag {
 	for _, name := range names {
-		tags = append(tags, inval.Named(name))
+		tags = append(tags, invalidation.Named(name))
 	}
 	return tags
 }

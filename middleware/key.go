@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // Why a request goes past the cache, as Cache-Status and the statistics name it.
@@ -128,7 +128,7 @@ func appendForwarding(key []byte, h http.Header, t traits) []byte {
 	}
 	if t&hasForwarded != 0 {
 		var buf [128]byte
-		key = appendField(key, rules.AppendForwardedTarget(buf[:0], h["Forwarded"]))
+		key = appendField(key, httpcache.AppendForwardedTarget(buf[:0], h["Forwarded"]))
 	}
 	if t&hasRewrite != 0 {
 		key = appendHeaders(key, h, rewriteHeaders...)
@@ -172,5 +172,5 @@ func variantKey(key string, vary []string, request http.Header) string {
 	if len(vary) == 0 {
 		return key
 	}
-	return string(rules.AppendVariant(appendField([]byte(key), strings.Join(vary, ",")), vary, request))
+	return string(httpcache.AppendVariant(appendField([]byte(key), strings.Join(vary, ",")), vary, request))
 }

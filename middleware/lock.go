@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/guard"
+	"github.com/doorstep/doorstep/internal/keylock"
 )
 
 var (
 	// ErrLocked means that another holder kept the lock for the whole wait.
-	ErrLocked = guard.ErrLocked
+	ErrLocked = keylock.ErrLocked
 	// ErrLockLost is the [context.Cause] of a holder's cancellation when its lock is gone.
-	ErrLockLost = guard.ErrLockLost
+	ErrLockLost = keylock.ErrLockLost
 	// ErrUnavailable is wrapped by every error that means Redis did not answer.
 	ErrUnavailable = fleet.ErrUnavailable
 )
@@ -54,8 +54,8 @@ func checkLockTTL(field string, ttl *time.Duration) error {
 	return errors.Join(err, require(*ttl >= 100*time.Millisecond, field+" is too short to renew; give 100ms or more"))
 }
 
-func (l *Locker) job(key string) guard.Job {
-	return guard.Job{Key: "lock " + bounded(key), Wait: l.lock.Wait, TTL: l.lock.TTL}
+func (l *Locker) job(key string) keylock.Job {
+	return keylock.Job{Key: "lock " + bounded(key), Wait: l.lock.Wait, TTL: l.lock.TTL}
 }
 
 // Handler runs next under the lock for each request's key. It answers 409 if the
@@ -83,7 +83,7 @@ func (l *Locker) Do(ctx context.Context, key string, work func(context.Context) 
 }
 
 // guarded does a job without HTTP.
-func (n *Node) guarded(ctx context.Context, job guard.Job, work func(context.Context) error) (ran bool, _ error) {
+func (n *Node) guarded(ctx context.Context, job keylock.Job, work func(context.Context) error) (ran bool, _ error) {
 	var failure error
 	ran, err := n.guard.Do(ctx, job, func(ctx context.Context) bool {
 		if failure = work(ctx); failure != nil && errors.Is(context.Cause(ctx), ErrLockLost) {
@@ -95,7 +95,7 @@ func (n *Node) guarded(ctx context.Context, job guard.Job, work func(context.Con
 }
 
 // guard hands r on as the job's work, and reports whether the job was unchanged and left out.
-func (x exchange) guard(layer string, job guard.Job, r *http.Request) (skipped bool) {
+func (x exchange) guard(layer string, job keylock.Job, r *http.Request) (skipped bool) {
 	ran, err := x.node.guard.Do(r.Context(), job, func(ctx context.Context) bool {
 		t := &tap{client: x.w, watcher: watcherFunc(func(*tap) {})}
 		x.call(t, r.WithContext(ctx))

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
 )
 
 // A Mismatch is a request to which a chain, had it been live, would have given
@@ -57,7 +57,7 @@ func hashLocation(lines []string) uint64 {
 }
 
 // compare reports a mismatch unless e is the answer that the handler gave.
-func (n *Node) compare(s sample, e *store.Entry, age time.Duration) {
+func (n *Node) compare(s sample, e *entry.Entry, age time.Duration) {
 	if e.Status == s.status && s.body == hashBody(e.Body) && s.location == hashLocation(e.Get("Location")) {
 		return
 	}

@@ -6,10 +6,12 @@ import (
 	"net/http"
 	"time"
 
+	tier "github.com/doorstep/doorstep/internal/cache"
+
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // A miss is a read for which memory holds nothing fresh.
@@ -30,26 +32,26 @@ type miss struct {
 // A result is what a flight's leader hands to its followers.
 type result struct {
 	// entry is nil if the response was not theirs to have.
-	entry *store.Entry
-	// ticket is the latest invalidation that entry is known to reflect.
-	ticket uint64
-	// tier is where the entry was found, or "" if a handler has just made it.
-	tier   string
+	entry *entry.Entry
+	// seq is the latest invalidation that entry is known to reflect.
+	seq uint64
+	// from is where the entry was found, or "" if a handler has just made it.
+	from   string
 	failed bool
 	// waited reports that the leader has waited out Redis, and so its followers have.
 	waited bool
 }
 
-type seat = flight.Seat[result]
+type seat = flight.Member[result]
 
-func (m *miss) serve(x exchange, found store.Found) {
-	m.x, m.shared, m.arrived = x, m.cache.shareable(x.r), x.node.log.Ticket()
+func (m *miss) serve(x exchange, found tier.Found) {
+	m.x, m.shared, m.arrived = x, m.cache.shareable(x.r), x.node.log.Seq()
 	if m.shared != x.r {
 		found = m.find() // a hidden cookie may have decided the variant
 	}
 	m.forward = statusForward(found, m.reload)
 	switch {
-	case !m.reload && found.Servable():
+	case !m.reload && found.CanServeStale():
 		m.answerStored(found, tierMemory)
 	case !m.fills():
 		m.readOnly(found)
@@ -60,7 +62,7 @@ func (m *miss) serve(x exchange, found store.Found) {
 	}
 }
 
-func (m *miss) find() store.Found {
+func (m *miss) find() tier.Found {
 	var buf [256]byte
 	return m.x.node.memory.Find(append(buf[:0], m.key...), m.shared.Header)
 }
@@ -101,7 +103,7 @@ func (m *miss) attend(patience context.Context, s *seat, key string) (_ result, 
 	// Since this request looked, another may have fetched a stale entry from the
 	// fleet and begun its refresh. That is then the flight, and not one to wait for.
 	if m.usesFleet() {
-		if found := m.find(); found.Servable() {
+		if found := m.find(); found.CanServeStale() {
 			s.Leave()
 			m.answerStored(found, tierMemory)
 			return result{}, true
@@ -114,7 +116,7 @@ func (m *miss) attend(patience context.Context, s *seat, key string) (_ result, 
 		case flight.Leading:
 			return m.lead(s.Detach(m.x.r.Context()), s, key)
 		case flight.Setback:
-			if found := m.find(); found.Fallback() {
+			if found := m.find(); found.CanServeOnError() {
 				s.Leave()
 				m.answerFallback(found, 0)
 				return result{}, true
@@ -136,10 +138,10 @@ func (m *miss) attend(patience context.Context, s *seat, key string) (_ result, 
 func (m *miss) take(res result) bool {
 	e := res.entry
 	if res.waited {
-		fleet.BudgetOf(m.x.r.Context()).Spend()
+		fleet.BudgetOf(m.x.r.Context()).MarkRedisFailed()
 	}
 	if res.failed {
-		if found := m.find(); found.Fallback() {
+		if found := m.find(); found.CanServeOnError() {
 			m.answerFallback(found, 0)
 			return true
 		}
@@ -156,10 +158,10 @@ func (m *miss) take(res result) bool {
 	// A run that began after this request arrived is new enough whatever has
 	// happened since. Without that, a tag that is invalidated faster than the
 	// handler answers would starve its followers.
-	case res.ticket < m.arrived && m.x.node.log.Check(&e.Mark, e.Tags) == inval.Invalid:
+	case res.seq < m.arrived && m.x.node.log.Check(&e.Checkpoint, e.Tags) == invalidation.Invalid:
 		return false
-	case res.tier != "":
-		m.answerStored(store.Found{Entry: e, Age: time.Since(e.Born)}, res.tier)
+	case res.from != "":
+		m.answerStored(tier.Found{Entry: e, Age: time.Since(e.GeneratedAt)}, res.from)
 	default:
 		m.x.visit.settle(Follower, "")
 		m.answer(e, m.forward+"; collapsed")
@@ -170,7 +172,7 @@ func (m *miss) take(res result) bool {
 // giveUp answers a request whose context ended while it waited. Silence would
 // become an empty 200 under middleware that only sets a deadline.
 func (m *miss) giveUp() {
-	if found := m.find(); found.Fallback() {
+	if found := m.find(); found.CanServeOnError() {
 		m.answerFallback(found, 0)
 		return
 	}
@@ -183,7 +185,7 @@ func (m *miss) giveUp() {
 }
 
 func (m *miss) fail(refusal Refusal) {
-	if found := m.find(); found.Fallback() {
+	if found := m.find(); found.CanServeOnError() {
 		m.answerFallback(found, 0)
 	} else {
 		m.x.refuse(refusal)
@@ -191,7 +193,7 @@ func (m *miss) fail(refusal Refusal) {
 }
 
 // answerStored serves an entry that is fresh, or may be served while it is refreshed.
-func (m *miss) answerStored(found store.Found, tier string) {
+func (m *miss) answerStored(found tier.Found, from string) {
 	if !found.Fresh() && m.fills() {
 		m.refresh(found)
 	}
@@ -200,17 +202,17 @@ func (m *miss) answerStored(found store.Found, tier string) {
 	case found.Age >= found.Entry.Fresh:
 		m.x.visit.settle(Stale, whileRefreshing)
 		status += statusStale(found, whileRefreshing)
-	case tier == tierRedis:
+	case from == tierRedis:
 		status = statusRedisHit
 		fallthrough
 	default:
-		m.x.visit.settle(Hit, tier)
+		m.x.visit.settle(Hit, from)
 	}
 	m.answer(found.Entry, status)
 }
 
 // answerFallback serves an entry in place of an error, whose status may be unknown.
-func (m *miss) answerFallback(found store.Found, status int) {
+func (m *miss) answerFallback(found tier.Found, status int) {
 	if found.Age < found.Entry.Fresh { // another run has filled it meanwhile
 		m.x.visit.settle(Hit, tierMemory)
 		m.answer(found.Entry, m.forward+statusForwarded(status))
@@ -220,9 +222,9 @@ func (m *miss) answerFallback(found store.Found, status int) {
 	m.answer(found.Entry, forwardStale+statusForwarded(status)+statusStale(found, insteadOfError))
 }
 
-func (m *miss) answer(e *store.Entry, cacheStatus string) {
+func (m *miss) answer(e *entry.Entry, cacheStatus string) {
 	scopeOf(m.x.r.Context()).notes.include(e)
-	if e.Serve(m.x.w, m.x.r, m.traits.delivery(time.Since(e.Born), cacheStatus)) {
+	if e.Serve(m.x.w, m.x.r, m.traits.delivery(time.Since(e.GeneratedAt), cacheStatus)) {
 		m.x.visit.sentNotModified()
 	}
 	showPattern(m.x.r, m.x.pattern)

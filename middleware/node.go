@@ -6,32 +6,33 @@ import (
 	"sync"
 	"sync/atomic"
 
+	tier "github.com/doorstep/doorstep/internal/cache"
+
 	"golang.org/x/sync/semaphore"
 
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/guard"
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/store"
-	"github.com/doorstep/doorstep/internal/tally"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/keylock"
 )
 
 // A Node holds what the layers of one process share. It is safe for concurrent use.
 type Node struct {
 	*nodeState
-	memory *store.Memory // nil in the stand-in for a nil Node
+	memory *tier.Memory // nil in the stand-in for a nil Node
 	dry    bool
 }
 
 // nodeState is what a Node shares with its dry-run view.
 type nodeState struct {
 	config  Config
-	log     *inval.Log
-	live    *store.Memory
+	log     *invalidation.Log
+	live    *tier.Memory
 	flights flight.Group[result]
 	fleet   fleet.Conn // nil without Config.Shared
-	routes  *tally.Table
-	guard   *guard.Guard
+	routes  *counters.Table
+	guard   *keylock.Guard
 	traits  *traitTable
 
 	dryFlights dryFlights
@@ -59,22 +60,22 @@ func NewNode(config Config) (*Node, error) {
 	}
 	n := &Node{nodeState: &nodeState{
 		config:       config,
-		log:          new(inval.Log),
-		routes:       new(tally.Table),
+		log:          new(invalidation.Log),
+		routes:       new(counters.Table),
 		traits:       newTraitTable(config.CredentialHeaders),
 		refreshSlots: semaphore.NewWeighted(int64(config.MaxRefreshes)),
 	}}
-	n.memory = store.NewMemory(n.log, config.MaxMemory, config.MaxVariants)
+	n.memory = tier.NewMemory(n.log, config.MaxMemory, config.MaxVariants)
 	n.live = n.memory
 	n.life, n.end = context.WithCancel(context.Background())
 	if config.Shared != nil {
-		host := fleet.Host{Logger: config.Logger, Ticket: n.log.Ticket, Invalidate: n.log.Add, Doubt: n.log.Doubt}
+		host := fleet.Host{Logger: config.Logger, Seq: n.log.Seq, Invalidate: n.log.Add, MarkGap: n.log.MarkGap}
 		if n.fleet, err = config.Shared.Connect(host); err != nil {
 			n.memory.Close()
 			return nil, err
 		}
 	}
-	n.guard = guard.New(n.fleet, config.MaxFingerprints)
+	n.guard = keylock.New(n.fleet, config.MaxFingerprints)
 	return n, nil
 }
 
@@ -84,7 +85,7 @@ func (n *Node) orAlone() *Node {
 		return n
 	}
 	config, _ := Config{}.withDefaults() // the zero Config is valid
-	return &Node{nodeState: &nodeState{config: config, routes: new(tally.Table)}}
+	return &Node{nodeState: &nodeState{config: config, routes: new(counters.Table)}}
 }
 
 // Close cancels the background refreshes, waits for them and ends the Node's

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // An Audience says who may be given the same response: [Public] or [PerUser].
@@ -125,7 +125,7 @@ func checkPatterns(field string, patterns *[]string) error {
 }
 
 func checkControl(value string, a Audience) error {
-	c := rules.ParseControl([]string{value})
+	c := httpcache.ParseControl([]string{value})
 	return errors.Join(
 		require(!c.Malformed, fmt.Sprintf("Policy.CacheControl is %q; give directives such as \"public, max-age=60\"", value)),
 		require(value == "" || a.public || c.Private || c.NoStore,

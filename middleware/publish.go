@@ -3,15 +3,17 @@ package middleware
 import (
 	"net/http"
 
+	tier "github.com/doorstep/doorstep/internal/cache"
+
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // publish ends the run for everyone but its own client, who may be slow. It
 // returns the entry to answer that client from, if there is one.
-func (r *run) publish(res flight.Response) (_ *store.Entry, cacheStatus string) {
+func (r *run) publish(res flight.Response) (_ *entry.Entry, cacheStatus string) {
 	if r.ending == refused || r.ending == throttled {
 		r.lease.End(fleet.Failed)
 		if r.seat != nil {
@@ -39,13 +41,13 @@ func (r *run) publish(res flight.Response) (_ *store.Entry, cacheStatus string) 
 	if r.ending == failed {
 		r.abandon(e)
 	} else {
-		r.finish(result{entry: e, ticket: r.ticket})
+		r.finish(result{entry: e, seq: r.seq})
 	}
 	return e, cacheStatus
 }
 
 // entry returns the recorded response as an entry, or nil if it cannot be one.
-func (r *run) entry(res flight.Response) *store.Entry {
+func (r *run) entry(res flight.Response) *entry.Entry {
 	d := draft{status: res.Status, header: res.Header, body: res.Body, verdict: r.verdict}
 	if r.merged != nil {
 		old := r.prior.Entry
@@ -58,7 +60,7 @@ func (r *run) entry(res flight.Response) *store.Entry {
 	}
 	stored, why := r.cache.compose(d, r.shared, &r.notes)
 	if res.Trailers {
-		why = rules.Trailers
+		why = httpcache.Trailers
 	}
 	if why != "" {
 		if r.ending == answered {
@@ -66,20 +68,20 @@ func (r *run) entry(res flight.Response) *store.Entry {
 		}
 		return nil
 	}
-	e := store.NewEntry(stored, r.ticket, r.x.node.routes.Route(r.x.pattern))
+	e := entry.New(stored, r.seq, r.x.node.routes.Route(r.x.pattern))
 	e.Began = r.asked
 	return e
 }
 
-func (r *run) store(e *store.Entry) bool {
-	change := store.Change{Request: r.shared.Header, Began: r.asked, Solo: r.withheld.Load() != nil}
-	if e.Keep > 0 {
+func (r *run) store(e *entry.Entry) bool {
+	change := tier.Change{Request: r.shared.Header, Began: r.asked, Solo: r.withheld.Load() != nil}
+	if e.EvictAfter > 0 {
 		change.Entry = e
 	}
 	if r.ending == failed {
 		// A time-out's bare 504 carries the headers that were meant for a success.
 		timedOut := e.Status == http.StatusGatewayTimeout && len(e.Body) == 0
-		if change.Entry == nil || timedOut || r.find().Fallback() {
+		if change.Entry == nil || timedOut || r.find().CanServeOnError() {
 			return false
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/bucket"
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // A Quota allows each client so many requests in a window, which opens at the
@@ -46,7 +46,7 @@ func ByPeer(r *http.Request) string {
 // ByHeader names a client by a request header. Use one that was verified further
 // out, such as an API key: a client that may invent values has no quota.
 func ByHeader(name string) func(*http.Request) string {
-	must(require(rules.IsToken(name), fmt.Sprintf("ByHeader was given %q; give a header's name", name)))
+	must(require(httpcache.IsToken(name), fmt.Sprintf("ByHeader was given %q; give a header's name", name)))
 	name = http.CanonicalHeaderKey(name)
 	return func(r *http.Request) string { return strings.TrimSpace(r.Header.Get(name)) }
 }

@@ -8,14 +8,15 @@ import (
 	"runtime/debug"
 	"time"
 
+	tier "github.com/doorstep/doorstep/internal/cache"
+
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/route"
-	"github.com/doorstep/doorstep/internal/store"
 )
 
 // refresh starts a background run to replace an entry, unless one is in
 // progress, the last one failed recently, or the node has its fill of them.
-func (m *miss) refresh(found store.Found) {
+func (m *miss) refresh(found tier.Found) {
 	node, old := m.x.node, found.Entry
 	if !old.Backoff.Due(found.Age) || !node.refreshSlots.TryAcquire(1) {
 		return
@@ -47,7 +48,7 @@ func (m *miss) refresh(found store.Found) {
 		defer s.Leave()
 		defer visit.countRefresh()
 		defer background.logPanic()
-		defer func() { old.Backoff.End(time.Since(old.Born)) }()
+		defer func() { old.Backoff.End(time.Since(old.GeneratedAt)) }()
 		background.lead(ctx, s, key)
 	}()
 }

@@ -8,10 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	tier "github.com/doorstep/doorstep/internal/cache"
+
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // A run is one recorded call of the handler. It decides what becomes of the
@@ -20,9 +22,9 @@ type run struct {
 	*miss
 	seat   *seat // nil if nobody can follow
 	lease  fleet.Lease
-	ticket uint64      // taken before prior was read
-	prior  store.Found // the expired entry, if there is one
-	bypass string      // set if the run only guards a HEAD or Range against errors
+	seq    uint64     // taken before prior was read
+	prior  tier.Found // the expired entry, if there is one
+	bypass string     // set if the run only guards a HEAD or Range against errors
 
 	ctx          context.Context
 	notes        notes
@@ -33,9 +35,9 @@ type run struct {
 	ending  ending
 	status  int         // the handler's
 	merged  http.Header // the prior entry's header, if a 304 confirmed it
-	verdict rules.Verdict
+	verdict httpcache.Verdict
 	// withheld is why the followers were released. SendHeader reads it on another goroutine.
-	withheld atomic.Pointer[rules.Reason]
+	withheld atomic.Pointer[httpcache.Reason]
 }
 
 // streamAfter is how long a response may keep being flushed before it counts as a stream.
@@ -74,7 +76,7 @@ func (r *run) do(ctx context.Context) {
 
 	res := rec.Seal()
 	inside := r.notes.reason()
-	if r.ending == answered && (res.Broken || res.Status == 0 || ctx.Err() != nil || inside == rules.Broken) {
+	if r.ending == answered && (res.Broken || res.Status == 0 || ctx.Err() != nil || inside == httpcache.Broken) {
 		r.ending = failed
 	}
 	e, cacheStatus := r.publish(res)
@@ -87,7 +89,7 @@ func (r *run) request() *http.Request {
 	if r.bypass != "" {
 		return r.x.r
 	}
-	req := r.shared.WithContext(r.notes.attach(r.ctx, r.depth, r.ticket))
+	req := r.shared.WithContext(r.notes.attach(r.ctx, r.depth, r.seq))
 	req.URL = new(*req.URL) // the key and the tags must not follow a rewrite inside
 	req.Header = maps.Clone(req.Header)
 	// These are one client's too. With "Connection: Upgrade", chi's Recoverer would not even write its 500.
@@ -98,7 +100,7 @@ func (r *run) request() *http.Request {
 		delete(req.Header, "If-Modified-Since")
 	}
 	// A validator can be too coarse to notice the write behind a lost invalidation.
-	if e := r.prior.Entry; e != nil && e.Mark.Reached(r.ticket) {
+	if e := r.prior.Entry; e != nil && e.Checkpoint.Reached(r.seq) {
 		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
 			if values := e.Get(validator); len(values) > 0 {
 				if req.Header == nil {
@@ -124,13 +126,13 @@ func (r *run) Choose(status int, h http.Header) flight.Mode {
 	case status >= http.StatusInternalServerError || r.ctx.Err() != nil:
 		r.ending, r.verdict = failed, r.cache.judge(status, h, r.asked)
 		if panicking() {
-			r.verdict.Unshareable = rules.Status
+			r.verdict.Unshareable = httpcache.Status
 		}
 	case r.bypass != "":
 		return flight.Pass
 	case status == http.StatusNotModified && r.revalidating:
 		r.merged = r.prior.Entry.Header()
-		rules.Update(r.merged, h)
+		httpcache.Update(r.merged, h)
 		r.judge(r.prior.Entry.Status, r.merged)
 		return flight.Hold
 	case r.judge(status, h):
@@ -138,7 +140,7 @@ func (r *run) Choose(status int, h http.Header) flight.Mode {
 	default:
 		return flight.Pass
 	}
-	if r.prior.Entry != nil && r.find().Fallback() {
+	if r.prior.Entry != nil && r.find().CanServeOnError() {
 		return flight.Hold
 	}
 	return flight.Record
@@ -172,34 +174,34 @@ func (r *run) Escaped(why flight.Escape) {
 	case r.ending != answered:
 		r.abandon(nil)
 	case why == flight.TooLarge:
-		r.release(rules.TooLarge)
+		r.release(httpcache.TooLarge)
 	default:
 		r.status = max(r.status, http.StatusSwitchingProtocols)
-		r.release(rules.Stream)
+		r.release(httpcache.Stream)
 	}
 }
 
 // release lets the followers, and for a while later requests, run for themselves.
-func (r *run) release(why rules.Reason) {
+func (r *run) release(why httpcache.Reason) {
 	if r.bypass != "" || !r.withheld.CompareAndSwap(nil, &why) {
 		return
 	}
-	r.x.node.memory.Apply(r.key, store.Change{Request: r.shared.Header, Began: r.asked, Solo: true})
+	r.x.node.memory.Apply(r.key, tier.Change{Request: r.shared.Header, Began: r.asked, Solo: true})
 	r.lease.End(fleet.Unshareable)
 	r.finish(result{})
 }
 
 // abandon makes way for a successor. e is a 5xx that followers may share.
-func (r *run) abandon(e *store.Entry) {
+func (r *run) abandon(e *entry.Entry) {
 	r.lease.End(fleet.Failed)
 	if r.seat != nil {
-		r.seat.Fail(result{entry: e, ticket: r.ticket, failed: true})
+		r.seat.Fail(result{entry: e, seq: r.seq, failed: true})
 	}
 }
 
 func (r *run) finish(res result) {
 	if r.seat != nil {
-		res.waited = fleet.BudgetOf(r.ctx).Spent()
+		res.waited = fleet.BudgetOf(r.ctx).RedisFailed()
 		r.seat.Finish(res)
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/doorstep/doorstep/internal/fingerprint"
-	"github.com/doorstep/doorstep/internal/guard"
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/keylock"
 )
 
 // ErrBadEvent is wrapped by the error of [Skipper.Do] for a body that is over
@@ -107,7 +107,7 @@ func mustParsePath(field, text string) fingerprint.Path {
 // client's disconnect. Safe methods pass through.
 func (s *Skipper) Handler(next http.Handler) http.Handler {
 	return newLayer(s.node, next, func(x exchange) {
-		if rules.IsSafe(x.r.Method) {
+		if httpcache.IsSafe(x.r.Method) {
 			x.pass()
 			return
 		}
@@ -184,7 +184,7 @@ func (s *Skipper) resource(key string) string {
 
 // job reads an event. Where its fields are in doubt, the job has no fingerprint:
 // it then always runs, and clears the resource's.
-func (s *Skipper) job(r *http.Request, body []byte) (guard.Job, error) {
+func (s *Skipper) job(r *http.Request, body []byte) (keylock.Job, error) {
 	u := &s.config
 	doc, notJSON := fingerprint.Parse(body)
 	key, err := "", notJSON
@@ -196,10 +196,10 @@ func (s *Skipper) job(r *http.Request, body []byte) (guard.Job, error) {
 		key, err = doc.Key(s.key)
 	}
 	if err != nil {
-		return guard.Job{}, err
+		return keylock.Job{}, err
 	}
 
-	job := guard.Job{Key: s.resource(key), Wait: u.Wait, TTL: u.LockTTL, Keep: u.TTL, Alone: u.WriteWithoutRedis}
+	job := keylock.Job{Key: s.resource(key), Wait: u.Wait, TTL: u.LockTTL, Keep: u.TTL, Alone: u.WriteWithoutRedis}
 	if notJSON == nil || s.fields == nil {
 		job.Fingerprint = s.fingerprint(job.Key, r, doc, body)
 	}

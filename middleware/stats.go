@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/doorstep/doorstep/internal/tally"
+	"github.com/doorstep/doorstep/internal/counters"
 )
 
 // unmatched names the requests that matched no route, and any route past the 1,000th.
@@ -92,7 +92,7 @@ func (n *Node) Stats() Stats {
 	return s
 }
 
-func (c *Counts) add(r tally.Reading) {
+func (c *Counts) add(r counters.Reading) {
 	if c.Bypasses == nil {
 		c.Bypasses, c.Refusals = map[string]uint64{}, map[string]uint64{}
 	}

@@ -4,7 +4,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/store"
+	tier "github.com/doorstep/doorstep/internal/cache"
+
+	"github.com/doorstep/doorstep/internal/entry"
 )
 
 // The values of Cache-Status (RFC 9211).
@@ -26,7 +28,7 @@ func statusBypass(reason string) string {
 }
 
 // statusForward says why a request that found this had to go on.
-func statusForward(found store.Found, reload bool) string {
+func statusForward(found tier.Found, reload bool) string {
 	switch {
 	case reload:
 		return forwardRequest
@@ -39,7 +41,7 @@ func statusForward(found store.Found, reload bool) string {
 }
 
 // statusStale returns the parameters of a stale answer. Its ttl is always negative.
-func statusStale(found store.Found, why string) string {
+func statusStale(found tier.Found, why string) string {
 	overdue := int64((found.Age - found.Entry.Fresh) / time.Second)
 	return "; ttl=-" + strconv.FormatInt(max(overdue, 1), 10) + "; detail=" + why
 }
@@ -51,6 +53,6 @@ func statusForwarded(status int) string {
 	return "; fwd-status=" + strconv.Itoa(status)
 }
 
-func (t traits) delivery(age time.Duration, cacheStatus string) store.Delivery {
-	return store.Delivery{Age: age, CacheStatus: cacheStatus, Conditional: t&hasCondition != 0, Ranged: t&hasRange != 0}
+func (t traits) delivery(age time.Duration, cacheStatus string) entry.Delivery {
+	return entry.Delivery{Age: age, CacheStatus: cacheStatus, Conditional: t&hasCondition != 0, Ranged: t&hasRange != 0}
 }

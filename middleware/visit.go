@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/doorstep/doorstep/internal/tally"
+	"github.com/doorstep/doorstep/internal/counters"
 )
 
 // An Outcome is how a request ended at the door. Each request has exactly one.
@@ -63,7 +63,7 @@ type visit struct {
 	claimed     bool   // a layer will count it
 	target      string // the RequestURI and the path that it is claimed for
 	path        string
-	route       *tally.Route
+	route       *counters.Route
 	outcome     Outcome
 	reason      string
 	ran         bool // the innermost layer called the handler
@@ -94,7 +94,7 @@ func (s scope) visitOf(r *http.Request) *visit {
 }
 
 // enter reports whether the calling layer is the outermost.
-func (v *visit) enter(r *http.Request, route *tally.Route) (outermost bool) {
+func (v *visit) enter(r *http.Request, route *counters.Route) (outermost bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	// A visit that was counted begins again for a retry, but not for a request that outlived its time-out.
@@ -164,7 +164,7 @@ func (v *visit) count() {
 	if v.outcome == Hit && v.reason == tierMemory && v.would == "" {
 		v.route.Hits.Add(1)
 	} else {
-		v.route.Add(tally.Label{Outcome: string(v.outcome), Reason: v.reason, Foreseen: string(v.would)})
+		v.route.Add(counters.Label{Outcome: string(v.outcome), Reason: v.reason, Foreseen: string(v.would)})
 	}
 	if v.ran {
 		v.route.Runs.Add(1)

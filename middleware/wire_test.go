@@ -20,7 +20,7 @@ import (
 	chimw "github.com/go-chi/chi/v5/middleware"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 // A wire is net/http's own client, connected to its own server.

@@ -95,13 +95,13 @@ func (c *conn) call(ctx context.Context, s script, keys []string, args ...string
 	}
 	reply, err := c.attempt(ctx, s, keys, args...)
 	if err != nil {
-		fleet.BudgetOf(ctx).Spend()
+		fleet.BudgetOf(ctx).MarkRedisFailed()
 	}
 	return reply, err
 }
 
 func (c *conn) worthTrying(ctx context.Context) bool {
-	return c.life.Err() == nil && !c.BreakerOpen() && !fleet.BudgetOf(ctx).Spent()
+	return c.life.Err() == nil && !c.BreakerOpen() && !fleet.BudgetOf(ctx).RedisFailed()
 }
 
 // attempt runs a script, and tells the breaker how it went.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // docs/fleet.md describes the format.
@@ -36,12 +36,12 @@ func (e *encoder) texts(list []string) {
 	}
 }
 
-func encode(res *store.Response, at stamp) string {
+func encode(res *entry.Response, at stamp) string {
 	e := make(encoder, idSize, 512+len(res.Body))
 	e.number(at.epoch)
 	e.number(at.number)
-	e.number(uint64(res.Born.UnixMicro()))
-	for _, d := range [...]time.Duration{res.Fresh, res.WhileRevalidate, res.IfError, res.Keep} {
+	e.number(uint64(res.GeneratedAt.UnixMicro()))
+	for _, d := range [...]time.Duration{res.Fresh, res.WhileRevalidate, res.IfError, res.EvictAfter} {
 		e.number(uint64(d))
 	}
 	e.count(len(res.Tags))
@@ -119,26 +119,26 @@ func decodeList[T any](d *decoder, element func() T) []T {
 	return list
 }
 
-func decode(data string) (res store.Response, at stamp, _ error) {
+func decode(data string) (res entry.Response, at stamp, _ error) {
 	if len(data) < idSize || data[0] != formatVersion ||
 		binary.BigEndian.Uint64([]byte(data[1:idSize])) != xxhash.Sum64String(data[idSize:]) {
 		return res, at, errCorrupt
 	}
 	d := &decoder{rest: data[idSize:]}
 	at = stamp{d.number(), d.number()}
-	res.Born = time.UnixMicro(int64(d.number()))
+	res.GeneratedAt = time.UnixMicro(int64(d.number()))
 	for _, field := range [...]*time.Duration{&res.Fresh, &res.WhileRevalidate, &res.IfError} {
 		*field = time.Duration(d.upTo(maxDuration - 1))
 	}
-	res.Keep = time.Duration(d.upTo(maxDuration))
-	res.Tags = decodeList(d, func() inval.Tag { return inval.Tag(d.number()) })
+	res.EvictAfter = time.Duration(d.upTo(maxDuration))
+	res.Tags = decodeList(d, func() invalidation.Tag { return invalidation.Tag(d.number()) })
 	res.Vary = decodeList(d, d.text)
 	res.Variant = d.text()
 	res.Status = int(d.upTo(999))
-	res.Fields = decodeList(d, func() store.Field { return store.Field{Name: d.text(), Values: decodeList(d, d.text)} })
+	res.Fields = decodeList(d, func() entry.Field { return entry.Field{Name: d.text(), Values: decodeList(d, d.text)} })
 	res.Own = int(d.upTo(uint64(len(res.Fields))))
 	if d.failed || res.Status < 200 {
-		return store.Response{}, stamp{}, errCorrupt
+		return entry.Response{}, stamp{}, errCorrupt
 	}
 	res.Body = []byte(d.rest)
 	return res, at, nil

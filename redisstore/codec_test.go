@@ -10,22 +10,22 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
-var sample = store.Response{
-	Status:   200,
-	Fields:   []store.Field{{Name: "X-Two", Values: []string{"a", ""}}, {Name: "Content-Type"}, {Name: "Etag", Values: []string{`"1"`}}},
-	Own:      2,
-	Body:     []byte("body\x00"),
-	Born:     time.UnixMicro(1_700_000_000_000_000),
-	Lifetime: rules.Lifetime{Fresh: time.Minute, WhileRevalidate: time.Second, IfError: time.Hour},
-	Keep:     time.Minute + time.Hour,
-	Vary:     []string{"Accept"},
-	Variant:  "\x00\x00\x00\x00",
-	Tags:     []inval.Tag{inval.Named("products"), inval.URL("/products", "page=2")},
+var sample = entry.Response{
+	Status:      200,
+	Fields:      []entry.Field{{Name: "X-Two", Values: []string{"a", ""}}, {Name: "Content-Type"}, {Name: "Etag", Values: []string{`"1"`}}},
+	Own:         2,
+	Body:        []byte("body\x00"),
+	GeneratedAt: time.UnixMicro(1_700_000_000_000_000),
+	Lifetime:    httpcache.Lifetime{Fresh: time.Minute, WhileRevalidate: time.Second, IfError: time.Hour},
+	EvictAfter:  time.Minute + time.Hour,
+	Vary:        []string{"Accept"},
+	Variant:     "\x00\x00\x00\x00",
+	Tags:        []invalidation.Tag{invalidation.Named("products"), invalidation.URL("/products", "page=2")},
 }
 
 // The file must never be regenerated: every later release has to read it, tags included.
@@ -61,6 +61,6 @@ func FuzzDecode(f *testing.F) {
 		if err != nil || !reflect.DeepEqual(again, res) || res.Usable() < 0 {
 			t.Errorf("%+v came back as %+v, error %v", res, again, err)
 		}
-		store.NewEntry(res, 0, nil).Serve(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil), store.Delivery{Conditional: true})
+		entry.New(res, 0, nil).Serve(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil), entry.Delivery{Conditional: true})
 	})
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/fakeredis"
-	"github.com/doorstep/doorstep/internal/kit"
-	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/internal/testing/fakeredis"
+	"github.com/doorstep/doorstep/internal/testing/kit"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 	"github.com/doorstep/doorstep/redisstore"
 )
 

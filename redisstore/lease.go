@@ -6,8 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 const (
@@ -44,7 +45,7 @@ type lease struct {
 
 func (c *conn) newLease(key string) *lease { return &lease{conn: c, key: key, stamp: c.log.stamp()} }
 
-func (c *conn) Unleased(key string) fleet.Lease { return c.newLease(key) }
+func (c *conn) WriteOnly(key string) fleet.Lease { return c.newLease(key) }
 
 // hold renews a granted lease until the run ends, or counts as stalled.
 func (l *lease) hold(token string, stall time.Duration) {
@@ -80,7 +81,7 @@ func (l *lease) end() bool {
 	return !l.conn.BreakerOpen()
 }
 
-func (l *lease) Publish(res *store.Response, also ...string) {
+func (l *lease) Publish(res *entry.Response, also ...string) {
 	if !l.end() || l.stamp.epoch == 0 {
 		return
 	}
@@ -98,7 +99,7 @@ func (l *lease) Publish(res *store.Response, also ...string) {
 		data, keys := encode(res, l.stamp), append([]string{l.key}, also...)
 		for i, key := range keys {
 			if !slices.Contains(keys[:i], key) {
-				l.settle(key, data, "", res.Keep-time.Since(res.Born))
+				l.settle(key, data, "", res.EvictAfter-time.Since(res.GeneratedAt))
 			}
 		}
 	})
@@ -109,7 +110,7 @@ func (l *lease) End(how fleet.Ending) {
 		return
 	}
 	marker := [...]string{fleet.Failed: "", fleet.Unstored: markUnstored, fleet.Unshareable: markUnshareable}[how]
-	l.conn.spawn(func() { l.settle(l.key, "", marker, store.SoloPeriod) })
+	l.conn.spawn(func() { l.settle(l.key, "", marker, httpcache.HitForPassPeriod) })
 }
 
 // settle ignores failure: the lease expires, and a missing entry is a miss.

@@ -10,8 +10,8 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/kit"
-	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/internal/testing/kit"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
 func tookAbout(t *testing.T, env redistest.Env, reply kit.Reply, want time.Duration) {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 const (
@@ -43,7 +43,7 @@ type stamp struct{ epoch, number uint64 }
 // Redis are checked against it, so that they need not share a Cluster slot with the log.
 type mirror struct {
 	epoch uint64 // zero until Redis has answered
-	inval.Log
+	invalidation.Log
 }
 
 // A sharedLog keeps a node in step with the fleet's invalidations. One goroutine
@@ -80,23 +80,23 @@ func (l *sharedLog) inStep() bool { return l.lapses.Load() == l.madeGood.Load() 
 
 func (l *sharedLog) stamp() stamp {
 	m := l.mirror.Load()
-	return stamp{m.epoch, m.Ticket()}
+	return stamp{m.epoch, m.Seq()}
 }
 
 // vouches reports whether an entry from Redis is valid. The caller must have
-// taken the entry's ticket first: an invalidation reaches the mirror, or counts
+// taken the entry's seq first: an invalidation reaches the mirror, or counts
 // as a lapse, before it reaches the node's log, so one of the two checks sees it.
-func (l *sharedLog) vouches(s stamp, tags []inval.Tag) bool {
+func (l *sharedLog) vouches(s stamp, tags []invalidation.Tag) bool {
 	if !l.inStep() {
 		return false
 	}
-	var mark inval.Mark
+	var mark invalidation.Checkpoint
 	mark.Start(s.number)
 	m := l.mirror.Load()
-	return s.epoch == m.epoch && m.Check(&mark, tags) == inval.Valid
+	return s.epoch == m.epoch && m.Check(&mark, tags) == invalidation.Valid
 }
 
-func (c *conn) Invalidate(ctx context.Context, tags []inval.Tag) error {
+func (c *conn) Invalidate(ctx context.Context, tags []invalidation.Tag) error {
 	l := c.log
 	b := l.outbox.add(tags)
 	l.wake()
@@ -111,7 +111,7 @@ func (c *conn) Invalidate(ctx context.Context, tags []inval.Tag) error {
 		if err == nil {
 			return nil
 		}
-		fleet.BudgetOf(ctx).Spend()
+		fleet.BudgetOf(ctx).MarkRedisFailed()
 	}
 	l.lapses.Add(1)
 	c.host.Invalidate(tags...)
@@ -176,9 +176,9 @@ func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
 	c, at := l.conn, l.stamp()
 	args := []string{
 		hex(at.epoch), strconv.FormatUint(at.number, 10), hex(rand.Uint64() | 1), c.channel(),
-		strconv.Itoa(inval.Capacity), strconv.Itoa(page), millis(logLifetime),
+		strconv.Itoa(invalidation.Capacity), strconv.Itoa(page), millis(logLifetime),
 	}
-	var tags []inval.Tag
+	var tags []invalidation.Tag
 	for tag := range maps.Keys(l.outbox.unsent) {
 		if tags, args = append(tags, tag), append(args, hex(uint64(tag))); len(tags) == page {
 			break
@@ -205,7 +205,7 @@ func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
 type news struct {
 	epoch, floor, latest uint64
 	age                  time.Duration // of the epoch, at most
-	tags                 []inval.Tag
+	tags                 []invalidation.Tag
 	numbers              []uint64
 }
 
@@ -224,7 +224,7 @@ func parseNews(reply []string) (n news, err error) {
 	for pair := range slices.Chunk(pairs, 2) {
 		// On a member that is no tag, ParseUint gives 0, which invalidates everything.
 		tag, _ := strconv.ParseUint(pair[0], 16, 64)
-		n.tags, n.numbers = append(n.tags, inval.Tag(tag)), append(n.numbers, parse(pair[1], 10))
+		n.tags, n.numbers = append(n.tags, invalidation.Tag(tag)), append(n.numbers, parse(pair[1], 10))
 	}
 	return n, err
 }
@@ -235,11 +235,11 @@ func (l *sharedLog) apply(n news) {
 	if n.epoch != m.epoch {
 		m = &mirror{epoch: n.epoch}
 		l.mirror.Store(m)
-		host.Doubt()
+		host.MarkGap()
 	}
-	if m.Ticket() < n.floor { // the log has forgotten some that we never saw
-		m.Replay(inval.All, n.floor)
-		host.Invalidate(inval.All)
+	if m.Seq() < n.floor { // the log has forgotten some that we never saw
+		m.Replay(invalidation.All, n.floor)
+		host.Invalidate(invalidation.All)
 	}
 	for i, tag := range n.tags {
 		m.Replay(tag, n.numbers[i])

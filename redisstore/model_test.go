@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/kit"
-	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/internal/testing/kit"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
 // An outage is when invalidations cannot cross between nodes.

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/fakeredis"
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/kit"
-	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/testing/fakeredis"
+	"github.com/doorstep/doorstep/internal/testing/kit"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
 const defaultTimeout = 150 * time.Millisecond
@@ -127,7 +127,7 @@ func TestLosingRedisUnderLoad(t *testing.T) {
 					t.Errorf("recovery ran %d of %d warm keys at once", runs, warmKeys)
 				}
 				if !env.Real {
-					time.Sleep(inval.DoubtPeriod)
+					time.Sleep(invalidation.GapPeriod)
 				}
 				if runs := l.warmRuns.Load() - warmKeys; runs > warmKeys*3/2 && !env.Real || runs > 3*warmKeys {
 					t.Errorf("recovery cost %d runs for %d warm keys", runs, warmKeys)
@@ -248,7 +248,7 @@ func TestAnOldSnapshotBringsNoEntryBack(t *testing.T) {
 		env.Kill()
 		env.Mend()
 		kit.Get(cached(join(t, env, "shop").Door).Handler(origin), "/").Want(t, 200, "v1")
-		origin.reaches(env, inval.DoubtPeriod, h[1:]...)
+		origin.reaches(env, invalidation.GapPeriod, h[1:]...)
 	})
 }
 
@@ -263,7 +263,7 @@ func TestMoreInvalidationsThanTheLogHolds(t *testing.T) {
 		_ = n.Close()
 	}
 	writer := join(t, env, "shop")
-	for batch := range inval.Capacity/1000 + 5 {
+	for batch := range invalidation.Capacity/1000 + 5 {
 		var tags []string
 		for i := range 1000 {
 			tags = append(tags, fmt.Sprint(batch, "/", i))
@@ -272,7 +272,7 @@ func TestMoreInvalidationsThanTheLogHolds(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if size := env.Client().ZCard(t.Context(), "shop:1:log").Val(); size != inval.Capacity+2 {
+	if size := env.Client().ZCard(t.Context(), "shop:1:log").Val(); size != invalidation.Capacity+2 {
 		t.Errorf("the log has %d members", size)
 	}
 	late := join(t, env, "shop")

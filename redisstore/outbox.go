@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // resendMargin is how long before the end of an epoch an invalidation must have
@@ -13,13 +13,13 @@ import (
 const resendMargin = 3 * time.Second
 
 // A tagSet is bounded: past the log's capacity it becomes "everything".
-type tagSet map[inval.Tag]struct{}
+type tagSet map[invalidation.Tag]struct{}
 
-func (s *tagSet) add(tag inval.Tag) {
+func (s *tagSet) add(tag invalidation.Tag) {
 	if *s == nil {
 		*s = tagSet{}
-	} else if len(*s) >= inval.Capacity {
-		*s = tagSet{inval.All: {}}
+	} else if len(*s) >= invalidation.Capacity {
+		*s = tagSet{invalidation.All: {}}
 	}
 	(*s)[tag] = struct{}{}
 }
@@ -52,12 +52,12 @@ type outbox struct {
 	// These belong to the log's goroutine.
 	unsent tagSet
 	// recent and older say when tags were delivered, for all that were after the time forgotten.
-	recent, older      map[inval.Tag]time.Time
+	recent, older      map[invalidation.Tag]time.Time
 	rotated, forgotten time.Time
 	contact            time.Time // the latest exchange
 }
 
-func (o *outbox) add(tags []inval.Tag) *batch {
+func (o *outbox) add(tags []invalidation.Tag) *batch {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.next == nil {
@@ -88,14 +88,14 @@ func (o *outbox) pending() bool {
 }
 
 // sent records an exchange that delivered tags.
-func (o *outbox) sent(tags []inval.Tag) {
+func (o *outbox) sent(tags []invalidation.Tag) {
 	o.contact = time.Now()
 	for _, tag := range tags {
-		if o.recent == nil || len(o.recent) >= inval.Capacity {
+		if o.recent == nil || len(o.recent) >= invalidation.Capacity {
 			if o.older != nil {
 				o.forgotten = o.rotated
 			}
-			o.older, o.recent, o.rotated = o.recent, map[inval.Tag]time.Time{}, o.contact
+			o.older, o.recent, o.rotated = o.recent, map[invalidation.Tag]time.Time{}, o.contact
 		}
 		o.recent[tag] = o.contact
 		delete(o.unsent, tag)
@@ -111,10 +111,10 @@ func (o *outbox) resend(epochAge time.Duration) (queued bool) {
 	}
 	since := time.Now().Add(-max(epochAge, time.Since(o.contact)) - resendMargin)
 	if o.forgotten.After(since) {
-		o.unsent.add(inval.All)
+		o.unsent.add(invalidation.All)
 		return true
 	}
-	for _, delivered := range [...]map[inval.Tag]time.Time{o.older, o.recent} {
+	for _, delivered := range [...]map[invalidation.Tag]time.Time{o.older, o.recent} {
 		for tag, at := range delivered {
 			if at.After(since) {
 				o.unsent.add(tag)

@@ -25,7 +25,7 @@ func (c *conn) entryKeys(key string) []string {
 	return []string{c.key("e", key, sha256.Size), c.key("r", key, sha256.Size)}
 }
 
-func (c *conn) Seek(ctx context.Context, s fleet.Search) (fleet.Answer, fleet.Lease) {
+func (c *conn) GetOrLease(ctx context.Context, s fleet.Search) (fleet.Answer, fleet.Lease) {
 	var token string
 	if s.Hold > 0 {
 		token = rand.Text()
@@ -56,7 +56,7 @@ func (c *conn) ready(ctx context.Context) bool {
 	case <-time.After(c.timeout):
 	}
 	if !c.log.inStep() {
-		fleet.BudgetOf(ctx).Spend()
+		fleet.BudgetOf(ctx).MarkRedisFailed()
 	}
 	return c.log.inStep()
 }
@@ -85,7 +85,7 @@ func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.
 			rejected = reply[1][:min(idSize, len(reply[1]))]
 			continue
 		case reply[1] == markUnshareable:
-			return fleet.RunSolo, false
+			return fleet.HitForPass, false
 		case reply[1] != holder:
 			holder = reply[1]
 			holders++
@@ -105,15 +105,15 @@ func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.
 // offer gives the searcher an entry, if it is readable and valid.
 func (c *conn) offer(s fleet.Search, data, millisLeft string) (accepted bool) {
 	res, at, err := decode(data)
-	ticket := c.host.Ticket()
+	seq := c.host.Seq()
 	if err != nil || !c.log.vouches(at, res.Tags) {
 		return false
 	}
 	// The writer's clock may be ahead of ours, but Redis has counted the time too.
-	age := max(time.Since(res.Born), 0)
+	age := max(time.Since(res.GeneratedAt), 0)
 	if left, err := strconv.ParseInt(millisLeft, 10, 64); err == nil && left >= 0 {
-		age = max(age, res.Keep-time.Duration(left+1)*time.Millisecond)
+		age = max(age, res.EvictAfter-time.Duration(left+1)*time.Millisecond)
 	}
-	res.Born = time.Now().Add(-age)
-	return age < res.Keep && s.Accept(res, ticket)
+	res.GeneratedAt = time.Now().Add(-age)
+	return age < res.EvictAfter && s.Accept(res, seq)
 }

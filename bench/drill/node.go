@@ -16,7 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/child"
+	"github.com/doorstep/doorstep/internal/testing/child"
 	"github.com/doorstep/doorstep/redisstore"
 )
 

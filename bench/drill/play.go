@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/bench/internal/machine"
-	"github.com/doorstep/doorstep/internal/redistest"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
 // A stage is the servers on which one way is played.

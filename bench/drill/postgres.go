@@ -15,7 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/doorstep/doorstep/internal/child"
+	"github.com/doorstep/doorstep/internal/testing/child"
 )
 
 // nobody is the user who runs PostgreSQL for root, whom it refuses.

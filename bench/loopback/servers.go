@@ -19,8 +19,8 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/bench/internal/static"
-	"github.com/doorstep/doorstep/internal/child"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/child"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 // roleVariable makes this program the server "bare" or "doorstep", at the address in its argument.

@@ -11,7 +11,7 @@ import (
 	"strconv"
 
 	"github.com/doorstep/doorstep/bench/internal/machine"
-	"github.com/doorstep/doorstep/internal/kit"
+	"github.com/doorstep/doorstep/internal/testing/kit"
 )
 
 const connections = 64

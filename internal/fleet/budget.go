@@ -13,28 +13,29 @@ type Budget struct{ spent atomic.Pointer[time.Time] }
 // lives for hours use the store again.
 const budgetPeriod = 3 * time.Second
 
-type budgetKey struct{}
+// BudgetKey is the context key under which a request keeps its *Budget.
+type BudgetKey struct{}
 
 // WithBudget returns a context with an unspent budget.
 func WithBudget(ctx context.Context) context.Context {
-	return context.WithValue(ctx, budgetKey{}, new(Budget))
+	return context.WithValue(ctx, BudgetKey{}, new(Budget))
 }
 
 // BudgetOf returns the context's budget. A nil one is never spent.
 func BudgetOf(ctx context.Context) *Budget {
-	b, _ := ctx.Value(budgetKey{}).(*Budget)
+	b, _ := ctx.Value(BudgetKey{}).(*Budget)
 	return b
 }
 
-// Spend records that the store failed this request.
-func (b *Budget) Spend() {
+// MarkRedisFailed records that the store failed this request.
+func (b *Budget) MarkRedisFailed() {
 	if b != nil {
 		b.spent.Store(new(time.Now()))
 	}
 }
 
-// Spent reports whether the request should leave the store alone.
-func (b *Budget) Spent() bool {
+// RedisFailed reports whether the request should leave the store alone.
+func (b *Budget) RedisFailed() bool {
 	if b == nil {
 		return false
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/bucket"
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/store"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // ErrUnavailable is wrapped by every error that means the shared store did not answer.
@@ -20,10 +20,10 @@ var ErrUnavailable = errors.New("doorstep: the shared store is unavailable")
 // A Host is what a [Conn] needs of its node.
 type Host struct {
 	Logger *slog.Logger
-	// Ticket, Invalidate and Doubt reach the node's own [inval.Log].
-	Ticket     func() uint64
-	Invalidate func(tags ...inval.Tag)
-	Doubt      func()
+	// Seq, Invalidate and MarkGap reach the node's own [invalidation.Log].
+	Seq        func() uint64
+	Invalidate func(tags ...invalidation.Tag)
+	MarkGap    func()
 }
 
 // A Conn is one node's link to the fleet. No method waits for the store longer
@@ -31,12 +31,12 @@ type Host struct {
 type Conn interface {
 	// Invalidate has applied the tags to the Host when it returns. After an
 	// error it keeps trying to deliver them to the fleet.
-	Invalidate(ctx context.Context, tags []inval.Tag) error
+	Invalidate(ctx context.Context, tags []invalidation.Tag) error
 
-	// Seek looks for an entry and, failing that, for the right to make it.
-	Seek(ctx context.Context, s Search) (Answer, Lease)
-	// Unleased is for a run that does not ask leave, but may store its entry.
-	Unleased(key string) Lease
+	// GetOrLease looks for an entry and, failing that, for the right to make it.
+	GetOrLease(ctx context.Context, s Search) (Answer, Lease)
+	// WriteOnly is for a run that does not ask leave, but may store its entry.
+	WriteOnly(key string) Lease
 
 	// Take is [bucket.Tokens.Take] for the whole fleet.
 	Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error)
@@ -75,13 +75,13 @@ type Grant struct {
 	Receipt         string
 }
 
-// A Search describes one call of [Conn.Seek].
+// A Search describes one call of [Conn.GetOrLease].
 type Search struct {
 	Key string
-	// Accept is offered each valid entry with a ticket from the Host's log, and
+	// Accept is offered each valid entry with a seq from the Host's log, and
 	// reports whether that ends the search.
-	Accept func(res store.Response, ticket uint64) bool
-	// Hold is how long to keep a lease at most. With zero, Seek only reads.
+	Accept func(res entry.Response, seq uint64) bool
+	// Hold is how long to keep a lease at most. With zero, GetOrLease only reads.
 	Hold time.Duration
 	// MaxWait, unless zero, bounds the wait for another node's run.
 	MaxWait time.Duration
@@ -95,16 +95,16 @@ const (
 	Run Answer = iota
 	// Accepted means that Accept took an entry.
 	Accepted
-	// RunSolo means that another node's response could not be shared, so
+	// HitForPass means that another node's response could not be shared, so
 	// nobody should wait for this node's either.
-	RunSolo
+	HitForPass
 )
 
 // A Lease is one run's standing with the fleet. Only the first call of a method
 // that ends it counts, and none waits for the store.
 type Lease interface {
 	// Publish stores res under the lease's key and under also, and ends the lease.
-	Publish(res *store.Response, also ...string)
+	Publish(res *entry.Response, also ...string)
 	// End ends the lease without an entry.
 	End(Ending)
 }

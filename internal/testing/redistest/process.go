@@ -13,7 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/doorstep/doorstep/internal/child"
+	"github.com/doorstep/doorstep/internal/testing/child"
 )
 
 // A Process is a redis-server on loopback.

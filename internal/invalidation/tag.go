@@ -1,11 +1,11 @@
-// Package inval numbers invalidations, so that a response can be checked
+// Package invalidation numbers invalidations, so that a response can be checked
 // against all that happened since the run that made it began.
 //
 // A response's tags are unknown until the handler answers, so nothing is deleted
-// when a tag is invalidated. Instead a run takes a ticket before it starts, and
+// when a tag is invalidated. Instead a run takes a seq before it starts, and
 // its response is valid while none of its tags has a later number. The check
 // happens on every read, which makes a late write to the cache harmless.
-package inval
+package invalidation
 
 import (
 	"net/url"

@@ -1,4 +1,4 @@
-package inval
+package invalidation
 
 import (
 	"math/rand/v2"
@@ -10,8 +10,8 @@ import (
 // Capacity is how many distinct tags a log is sure to remember.
 const Capacity = 1 << 16
 
-// DoubtPeriod is how long a response outlives a call of [Log.Doubt], at most.
-const DoubtPeriod = 10 * time.Second
+// GapPeriod is how long a response outlives a call of [Log.MarkGap], at most.
+const GapPeriod = 10 * time.Second
 
 // A State is what the log says about a response.
 type State uint8
@@ -19,28 +19,28 @@ type State uint8
 const (
 	// Valid means that none of its tags was invalidated.
 	Valid State = iota
-	// Doubted means that it may be served, but should be refreshed now.
-	Doubted
+	// Suspect means that it may be served, but should be refreshed now.
+	Suspect
 	// Invalid means that a tag was invalidated, or that the log cannot tell any more.
 	Invalid
 )
 
-// A Mark is a response's place in the log. It moves forward with every check
+// A Checkpoint is a response's place in the log. It moves forward with every check
 // that passes, so a response in use never becomes too old to check.
-type Mark struct {
+type Checkpoint struct {
 	checked atomic.Uint64
 	phase   time.Duration // its moment in the first half of a doubt period
 }
 
-// Start places the mark at the ticket of the run that made the response.
-func (m *Mark) Start(ticket uint64) {
-	m.checked.Store(ticket)
-	m.phase = rand.N(DoubtPeriod / 2)
+// Start places the mark at the seq of the run that made the response.
+func (m *Checkpoint) Start(seq uint64) {
+	m.checked.Store(seq)
+	m.phase = rand.N(GapPeriod / 2)
 }
 
 // Reached reports whether the response is known to reflect every invalidation up
-// to ticket. After a check that passed, only a doubt keeps it from that.
-func (m *Mark) Reached(ticket uint64) bool { return m.checked.Load() >= ticket }
+// to seq. After a check that passed, only a doubt keeps it from that.
+func (m *Checkpoint) Reached(seq uint64) bool { return m.checked.Load() >= seq }
 
 // A Log remembers the latest invalidation of recent tags. The zero value is
 // ready, and it is safe for concurrent use.
@@ -59,8 +59,8 @@ type doubt struct {
 	at     time.Time
 }
 
-// Ticket returns the number of the latest invalidation.
-func (l *Log) Ticket() uint64 { return l.head.Load() }
+// Seq returns the number of the latest invalidation.
+func (l *Log) Seq() uint64 { return l.head.Load() }
 
 // Add invalidates tags under the next number.
 func (l *Log) Add(tags ...Tag) {
@@ -94,13 +94,13 @@ func (l *Log) record(tag Tag, number uint64) {
 	l.recent[tag] = number
 }
 
-// Doubt records that invalidations may have been lost. Each response from before
-// now turns [Doubted] at a moment of its own, and [Invalid] half a [DoubtPeriod]
+// MarkGap records that invalidations may have been lost. Each response from before
+// now turns [Suspect] at a moment of its own, and [Invalid] half a [GapPeriod]
 // later, so that they are replaced without all missing at once.
-func (l *Log) Doubt() {
+func (l *Log) MarkGap() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.doubts) > 0 && time.Since(l.doubts[0].at) >= DoubtPeriod {
+	for len(l.doubts) > 0 && time.Since(l.doubts[0].at) >= GapPeriod {
 		l.floor, l.doubts = max(l.floor, l.doubts[0].number), l.doubts[1:]
 	}
 	l.doubts = append(l.doubts, doubt{l.head.Add(1), time.Now()})
@@ -108,14 +108,14 @@ func (l *Log) Doubt() {
 
 // Check judges the response that has the given mark and tags. It takes no lock
 // unless something was invalidated since the last check.
-func (l *Log) Check(m *Mark, tags []Tag) State {
+func (l *Log) Check(m *Checkpoint, tags []Tag) State {
 	if m.checked.Load() >= l.head.Load() {
 		return Valid
 	}
 	return l.recheck(m, tags)
 }
 
-func (l *Log) recheck(m *Mark, tags []Tag) State {
+func (l *Log) recheck(m *Checkpoint, tags []Tag) State {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	checked := m.checked.Load()
@@ -134,8 +134,8 @@ func (l *Log) recheck(m *Mark, tags []Tag) State {
 		switch late := time.Since(d.at) - m.phase; {
 		case late < 0:
 			return Valid
-		case late < DoubtPeriod/2:
-			return Doubted
+		case late < GapPeriod/2:
+			return Suspect
 		}
 		return Invalid
 	}

@@ -1,9 +1,14 @@
-package rules
+package httpcache
 
 import (
 	"net/http"
 	"strings"
+	"time"
 )
+
+// HitForPassPeriod is how long requests for a key do not wait for each other
+// after a response that could not be shared.
+const HitForPassPeriod = 10 * time.Second
 
 // A Reason says why a response is not shared. It is a token, fit for Cache-Status.
 type Reason string

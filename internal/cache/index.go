@@ -1,4 +1,4 @@
-package store
+package cache
 
 import (
 	"hash/maphash"
@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/maypok86/otter/v2"
+
+	"github.com/doorstep/doorstep/internal/entry"
 )
 
 const (
@@ -22,9 +24,9 @@ const (
 // apart from the index's own atomic fields.
 type slot struct {
 	key       string
-	entries   []*Entry // those with Vary first, since they fit a request best
+	entries   []*entry.Entry // those with Vary first, since they fit a request best
 	soloUntil time.Time
-	one       [1]*Entry // backs entries in the usual case, which spares a hit one fetch from memory
+	one       [1]*entry.Entry // backs entries in the usual case, which spares a hit one fetch from memory
 
 	reads    atomic.Uint32
 	gone     atomic.Bool
@@ -126,7 +128,7 @@ func (x *index) close() {
 func (s *slot) size() uint32 {
 	n := slotOverhead + len(s.key)
 	for _, e := range s.entries {
-		n += e.size()
+		n += e.Size()
 	}
 	return uint32(min(int64(n), math.MaxUint32))
 }
@@ -137,7 +139,7 @@ func (s *slot) timeLeft() time.Duration {
 		left = max(left, time.Until(s.soloUntil))
 	}
 	for _, e := range s.entries {
-		left = max(left, e.Keep-time.Since(e.Born))
+		left = max(left, e.EvictAfter-time.Since(e.GeneratedAt))
 	}
 	return left
 }

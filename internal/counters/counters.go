@@ -1,5 +1,5 @@
-// Package tally counts what happens to requests, per route pattern.
-package tally
+// Package counters counts what happens to requests, per route pattern.
+package counters
 
 import (
 	"maps"

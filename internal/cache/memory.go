@@ -1,49 +1,48 @@
-package store
+package cache
 
 import (
 	"net/http"
 	"slices"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
-
-// SoloPeriod is how long a key skips coalescing after a response that could not be shared.
-const SoloPeriod = 10 * time.Second
 
 // Memory is the in-process tier. It is safe for concurrent use, and reads take
 // no exclusive lock.
 type Memory struct {
-	log         *inval.Log
+	log         *invalidation.Log
 	index       *index
 	maxVariants int
 }
 
 // NewMemory returns a tier of at most maxBytes, whose entries are valid as log says. It must be closed.
-func NewMemory(log *inval.Log, maxBytes int64, maxVariants int) *Memory {
+func NewMemory(log *invalidation.Log, maxBytes int64, maxVariants int) *Memory {
 	return &Memory{log: log, index: newIndex(maxBytes), maxVariants: maxVariants}
 }
 
 // Found is what memory holds for one request.
 type Found struct {
 	// Entry is nil unless one matches and has not been invalidated.
-	Entry   *Entry
+	Entry   *entry.Entry
 	Age     time.Duration
-	Doubted bool
+	Suspect bool
 
 	slot *slot
 }
 
 // Fresh reports whether the entry can be served and left alone.
-func (f Found) Fresh() bool { return f.Entry != nil && !f.Doubted && f.Age < f.Entry.Fresh }
+func (f Found) Fresh() bool { return f.Entry != nil && !f.Suspect && f.Age < f.Entry.Fresh }
 
-// Servable reports whether the entry can be served, if need be while it is refreshed.
-func (f Found) Servable() bool {
+// CanServeStale reports whether the entry can be served, if need be while it is refreshed.
+func (f Found) CanServeStale() bool {
 	return f.Entry != nil && f.Age < f.Entry.Fresh+f.Entry.WhileRevalidate
 }
 
-// Fallback reports whether the entry can be served in place of an error.
-func (f Found) Fallback() bool { return f.Entry != nil && f.Age < f.Entry.Usable() }
+// CanServeOnError reports whether the entry can be served in place of an error.
+func (f Found) CanServeOnError() bool { return f.Entry != nil && f.Age < f.Entry.Usable() }
 
 // Solo reports whether the key's latest response could not be shared.
 func (f Found) Solo() bool {
@@ -69,14 +68,14 @@ func (m *Memory) Find(key []byte, request http.Header) Found {
 		if !e.Matches(request) {
 			continue
 		}
-		age, state := time.Since(e.Born), m.log.Check(&e.Mark, e.Tags)
-		if state == inval.Invalid || age >= e.Keep {
+		age, state := time.Since(e.GeneratedAt), m.log.Check(&e.Checkpoint, e.Tags)
+		if state == invalidation.Invalid || age >= e.EvictAfter {
 			continue
 		}
 		if hot {
 			m.index.remind(s, age)
 		}
-		found := Found{Entry: e, Age: age, Doubted: state == inval.Doubted, slot: s}
+		found := Found{Entry: e, Age: age, Suspect: state == invalidation.Suspect, slot: s}
 		if found.Fresh() {
 			return found
 		}
@@ -95,7 +94,7 @@ type Change struct {
 	// Began is when its run began. The entry of a run that began later stays, and nothing changes.
 	Began time.Time
 	// Entry is to be stored, unless it is nil.
-	Entry *Entry
+	Entry *entry.Entry
 	// Solo starts a [SoloPeriod] for the key; otherwise it ends one.
 	Solo bool
 }
@@ -103,7 +102,7 @@ type Change struct {
 // Apply makes the change, and reports whether its entry was stored. It is not
 // if it has been invalidated, or if the key has all the variants that it may have.
 func (m *Memory) Apply(key string, c Change) (stored bool) {
-	if c.Entry != nil && m.log.Check(&c.Entry.Mark, c.Entry.Tags) == inval.Invalid {
+	if c.Entry != nil && m.log.Check(&c.Entry.Checkpoint, c.Entry.Tags) == invalidation.Invalid {
 		return false // and it outdates nothing: what is there may be newer
 	}
 	m.index.update(key, func(old *slot) *slot {
@@ -116,7 +115,7 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 			s.entries = append(s.entries, m.survivors(old.entries, c)...)
 		}
 		if c.Solo {
-			s.soloUntil = time.Now().Add(SoloPeriod)
+			s.soloUntil = time.Now().Add(httpcache.HitForPassPeriod)
 		}
 		switch stored = c.Entry != nil && len(s.entries) < m.maxVariants; {
 		case stored && len(c.Entry.Vary) > 0:
@@ -131,20 +130,20 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 	return stored
 }
 
-func (m *Memory) overtaken(entries []*Entry, c Change) bool {
-	return !c.Began.IsZero() && slices.ContainsFunc(entries, func(e *Entry) bool {
-		return e.Began.After(c.Began) && e.Matches(c.Request) && m.log.Check(&e.Mark, e.Tags) == inval.Valid
+func (m *Memory) overtaken(entries []*entry.Entry, c Change) bool {
+	return !c.Began.IsZero() && slices.ContainsFunc(entries, func(e *entry.Entry) bool {
+		return e.Began.After(c.Began) && e.Matches(c.Request) && m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Valid
 	})
 }
 
-func (m *Memory) survivors(entries []*Entry, c Change) []*Entry {
-	kept := slices.DeleteFunc(slices.Clone(entries), func(e *Entry) bool {
+func (m *Memory) survivors(entries []*entry.Entry, c Change) []*entry.Entry {
+	kept := slices.DeleteFunc(slices.Clone(entries), func(e *entry.Entry) bool {
 		return c.Request != nil && e.Matches(c.Request) ||
 			c.Entry != nil && e.Variant == c.Entry.Variant && slices.Equal(e.Vary, c.Entry.Vary) ||
-			m.log.Check(&e.Mark, e.Tags) == inval.Invalid
+			m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Invalid
 	})
 	if len(kept) >= m.maxVariants {
-		kept = slices.DeleteFunc(kept, func(e *Entry) bool { return time.Since(e.Born) >= e.Usable() })
+		kept = slices.DeleteFunc(kept, func(e *entry.Entry) bool { return time.Since(e.GeneratedAt) >= e.Usable() })
 	}
 	return kept
 }

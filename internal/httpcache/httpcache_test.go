@@ -1,4 +1,4 @@
-package rules_test
+package httpcache_test
 
 import (
 	"bytes"
@@ -8,18 +8,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 var now = time.Date(2030, time.August, 8, 12, 0, 0, 0, time.UTC)
 
-func judge(status int, lines ...string) rules.Verdict {
+func judge(status int, lines ...string) httpcache.Verdict {
 	h := http.Header{}
 	for _, line := range lines {
 		name, value, _ := strings.Cut(line, ": ")
 		h.Add(name, value)
 	}
-	return rules.Judge(status, h, rules.Defaults{TTL: time.Minute}, now, now)
+	return httpcache.Judge(status, h, httpcache.Defaults{TTL: time.Minute}, now, now)
 }
 
 func TestSecondsOfFreshnessLeft(t *testing.T) {
@@ -86,7 +86,7 @@ func TestVariants(t *testing.T) {
 		{"Accept-Encoding", []string{"gzip"}, []string{"gz ip"}, false},
 	} {
 		variant := func(lines []string) []byte {
-			return rules.AppendVariant(nil, []string{c.name}, http.Header{c.name: lines})
+			return httpcache.AppendVariant(nil, []string{c.name}, http.Header{c.name: lines})
 		}
 		if bytes.Equal(variant(c.a), variant(c.b)) != c.same {
 			t.Errorf("%s: %q and %q; want same = %v", c.name, c.a, c.b, c.same)
@@ -128,7 +128,7 @@ func FuzzParseDate(f *testing.F) {
 	f.Add("Thursday, 08-Aug-30 12:00:10 GMT")
 	f.Add("Thu Aug  8 12:00:10 2030")
 	f.Fuzz(func(t *testing.T, text string) {
-		if got, ok := rules.ParseDate([]string{text}); ok {
+		if got, ok := httpcache.ParseDate([]string{text}); ok {
 			if want, err := http.ParseTime(strings.ToUpper(strings.TrimSpace(text))); err != nil || !got.Equal(want) {
 				t.Errorf("%q is %v, but net/http reads %v, error %v", text, got, want, err)
 			}
@@ -140,7 +140,7 @@ func FuzzVariantsDoNotRunTogether(f *testing.F) {
 	f.Add("ab", "c", "a", "bc")
 	f.Fuzz(func(t *testing.T, x1, y1, x2, y2 string) {
 		variant := func(x, y string) string {
-			return string(rules.AppendVariant(nil, []string{"X", "Y"}, http.Header{"X": {x}, "Y": {y}}))
+			return string(httpcache.AppendVariant(nil, []string{"X", "Y"}, http.Header{"X": {x}, "Y": {y}}))
 		}
 		if (variant(x1, y1) == variant(x2, y2)) != (x1 == x2 && y1 == y2) {
 			t.Error("the variants disagree with the headers")
@@ -152,7 +152,7 @@ func FuzzForwardedKeepsItsTarget(f *testing.F) {
 	f.Add(`for="[::1]";by=x`, "a.test")
 	f.Add(`for="x`, "a.test")
 	f.Fuzz(func(t *testing.T, before, host string) {
-		if got := rules.AppendForwardedTarget(nil, []string{before + ";host=" + host}); rules.IsToken(host) && !bytes.Contains(got, []byte("host="+host+";")) {
+		if got := httpcache.AppendForwardedTarget(nil, []string{before + ";host=" + host}); httpcache.IsToken(host) && !bytes.Contains(got, []byte("host="+host+";")) {
 			t.Errorf("%q lost its host", got)
 		}
 	})

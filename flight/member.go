@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// A Seat is one caller's place in a flight. Its methods are for that caller's
-// goroutine, and it must end with [Seat.Leave].
-type Seat[V any] struct {
+// A Member is one caller's place in a flight. Its methods are for that caller's
+// goroutine, and it must end with [Member.Leave].
+type Member[V any] struct {
 	flight      *flight[V]
 	role        role
 	toldFailure bool
@@ -25,12 +25,12 @@ const (
 	leader
 )
 
-// An Event is what ends a [Seat.Wait].
+// An Event is what ends a [Member.Wait].
 type Event uint8
 
 const (
 	// Leading means that the caller must do the work, and then call
-	// [Seat.Finish] or [Seat.Fail]. If it just leaves, the next follower leads.
+	// [Member.Finish] or [Member.Fail]. If it just leaves, the next follower leads.
 	Leading Event = iota
 	// Finished means that the flight has its result.
 	Finished
@@ -42,7 +42,7 @@ const (
 )
 
 // Wait blocks until something concerns the caller. The result comes with [Finished].
-func (s *Seat[V]) Wait(ctx context.Context) (result V, _ Event) {
+func (s *Member[V]) Wait(ctx context.Context) (result V, _ Event) {
 	f := s.flight
 	for {
 		if event, ok := s.poll(ctx); ok {
@@ -67,7 +67,7 @@ func (s *Seat[V]) Wait(ctx context.Context) (result V, _ Event) {
 // poll decides from the flight's state alone; the channels only say when to look.
 // A follower that was woken for the turn and does not take it passes it on, in
 // its next poll or in Leave.
-func (s *Seat[V]) poll(ctx context.Context) (Event, bool) {
+func (s *Member[V]) poll(ctx context.Context) (Event, bool) {
 	f := s.flight
 	f.group.mu.Lock()
 	defer f.group.mu.Unlock()
@@ -94,7 +94,7 @@ func (s *Seat[V]) poll(ctx context.Context) (Event, bool) {
 
 // Detach returns the context for a leader's work. It has the values of ctx, but
 // is cancelled only once ctx has ended and no follower is waiting.
-func (s *Seat[V]) Detach(ctx context.Context) context.Context {
+func (s *Member[V]) Detach(ctx context.Context) context.Context {
 	if ctx.Done() == nil {
 		return ctx
 	}
@@ -108,13 +108,13 @@ func (s *Seat[V]) Detach(ctx context.Context) context.Context {
 
 // Finish gives result to every follower and ends the flight, unless it has
 // ended already. The leader's work may go on, for its own caller.
-func (s *Seat[V]) Finish(result V) {
+func (s *Member[V]) Finish(result V) {
 	s.update(func(f *flight[V]) { f.finish(result) })
 }
 
 // Fail gives up the lead. After a flight's first failure one follower succeeds
 // the leader; its second finishes it with result.
-func (s *Seat[V]) Fail(result V) {
+func (s *Member[V]) Fail(result V) {
 	s.update(func(f *flight[V]) {
 		if s.role != leader {
 			return
@@ -129,7 +129,7 @@ func (s *Seat[V]) Fail(result V) {
 }
 
 // Leave gives up the seat and ends the context from Detach. It may be called again.
-func (s *Seat[V]) Leave() {
+func (s *Member[V]) Leave() {
 	if s.cancel != nil {
 		s.unwatch()
 		s.cancel()
@@ -137,7 +137,7 @@ func (s *Seat[V]) Leave() {
 	s.update(func(*flight[V]) { s.vacate() })
 }
 
-func (s *Seat[V]) update(change func(*flight[V])) {
+func (s *Member[V]) update(change func(*flight[V])) {
 	f := s.flight
 	f.group.mu.Lock()
 	defer f.group.mu.Unlock()
@@ -145,7 +145,7 @@ func (s *Seat[V]) update(change func(*flight[V])) {
 	f.settle()
 }
 
-func (s *Seat[V]) vacate() {
+func (s *Member[V]) vacate() {
 	switch s.role {
 	case leader:
 		s.flight.leaders--

@@ -13,8 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/doorstep/doorstep/internal/child"
-	"github.com/doorstep/doorstep/internal/fakeredis"
+	"github.com/doorstep/doorstep/internal/testing/child"
+	"github.com/doorstep/doorstep/internal/testing/fakeredis"
 )
 
 // RequireVariable names the environment variable that turns a skip for want of a server into a failure.

@@ -1,6 +1,6 @@
-// Package rules holds the HTTP caching rules as pure functions of headers:
+// Package httpcache holds the HTTP caching rules as pure functions of headers:
 // who may share a response, for how long, and which requests it answers.
-package rules
+package httpcache
 
 import (
 	"iter"

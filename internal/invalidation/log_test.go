@@ -1,19 +1,19 @@
-package inval_test
+package invalidation_test
 
 import (
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/inval"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 func TestAnInvalidationIsNeverForgotten(t *testing.T) {
-	var log inval.Log
-	var outdated, untouched inval.Mark
+	var log invalidation.Log
+	var outdated, untouched invalidation.Checkpoint
 	log.Add(1)
-	for i := range inval.Tag(3 * inval.Capacity) {
-		if log.Add(10 + i); log.Check(&outdated, []inval.Tag{1}) != inval.Invalid || log.Check(&untouched, []inval.Tag{2}) != inval.Valid {
+	for i := range invalidation.Tag(3 * invalidation.Capacity) {
+		if log.Add(10 + i); log.Check(&outdated, []invalidation.Tag{1}) != invalidation.Invalid || log.Check(&untouched, []invalidation.Tag{2}) != invalidation.Valid {
 			t.Fatalf("wrong after %d more invalidations", i)
 		}
 	}
@@ -21,16 +21,16 @@ func TestAnInvalidationIsNeverForgotten(t *testing.T) {
 
 func TestDoubtRetiresResponsesGradually(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var log inval.Log
-		marks := make([]inval.Mark, 1000)
+		var log invalidation.Log
+		marks := make([]invalidation.Checkpoint, 1000)
 		for i := range marks {
-			marks[i].Start(log.Ticket())
+			marks[i].Start(log.Seq())
 		}
-		log.Doubt()
-		var later inval.Mark
-		later.Start(log.Ticket())
+		log.MarkGap()
+		var later invalidation.Checkpoint
+		later.Start(log.Seq())
 		for _, want := range [][3]int{{500, 500, 0}, {0, 1000, 0}, {0, 500, 500}, {0, 0, 1000}} {
-			time.Sleep(inval.DoubtPeriod / 4)
+			time.Sleep(invalidation.GapPeriod / 4)
 			var got [3]int
 			for i := range marks {
 				got[log.Check(&marks[i], nil)]++
@@ -41,7 +41,7 @@ func TestDoubtRetiresResponsesGradually(t *testing.T) {
 				}
 			}
 		}
-		if log.Check(&later, nil) != inval.Valid {
+		if log.Check(&later, nil) != invalidation.Valid {
 			t.Error("a response from after the doubt was retired")
 		}
 	})

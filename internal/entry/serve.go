@@ -1,4 +1,4 @@
-package store
+package entry
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/rules"
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // PrivateControl is the Cache-Control of a response that only one user may keep.
@@ -31,8 +31,8 @@ func (e *Entry) Serve(w http.ResponseWriter, r *http.Request, d Delivery) (notMo
 	h := w.Header()
 	e.setHeader(h, d)
 	switch {
-	case d.Conditional && rules.NotModified(r.Header, e.Status, e.etag, e.modified()):
-		rules.StripForNotModified(h)
+	case d.Conditional && httpcache.NotModified(r.Header, e.Status, e.etag, e.modified()):
+		httpcache.StripForNotModified(h)
 		w.WriteHeader(http.StatusNotModified)
 		return true
 	case r.Method == http.MethodHead:
@@ -73,7 +73,7 @@ func (e *Entry) setHeader(h http.Header, d Delivery) {
 		}
 		h["Cache-Status"] = status
 	}
-	if e.Keep > 0 {
+	if e.EvictAfter > 0 {
 		h["Age"] = age
 	}
 }
@@ -83,11 +83,11 @@ func (e *Entry) mergeHeader(h http.Header, values, status []string) {
 	for i, f := range e.Fields {
 		n := copy(values, f.Values)
 		if own := values[:n:n]; i < e.Own || FitsOuter(h, f.Name, own, encodedOutside) {
-			rules.Merge(h, f.Name, own)
+			httpcache.Merge(h, f.Name, own)
 		}
 		values = values[n:]
 	}
-	rules.Merge(h, "Cache-Status", status)
+	httpcache.Merge(h, "Cache-Status", status)
 }
 
 // FitsOuter adapts a header that we added to what outer middleware has set in
@@ -119,7 +119,7 @@ func (e *Entry) serveRange(w http.ResponseWriter, r *http.Request) bool {
 		h["Content-Type"] = nil // or ServeContent would sniff encoded bytes
 	}
 	delete(h, "Content-Length")
-	modified, _ := rules.ParseDate(e.Get("Last-Modified"))
+	modified, _ := httpcache.ParseDate(e.Get("Last-Modified"))
 	// The other conditions were settled already, by rules that read every line of them.
 	ranged := &http.Request{Method: http.MethodGet, Header: http.Header{
 		"Range": {"bytes=" + ranges}, "If-Range": r.Header["If-Range"],

@@ -1,4 +1,4 @@
-package rules
+package httpcache
 
 import (
 	"net/http"

@@ -1,6 +1,6 @@
 // Package store holds finished responses: the [Entry], how it is put on the
 // wire, and the [Memory] tier that keeps entries within a size.
-package store
+package entry
 
 import (
 	"math"
@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/inval"
-	"github.com/doorstep/doorstep/internal/rules"
-	"github.com/doorstep/doorstep/internal/tally"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // A Field is one response header.
@@ -28,28 +28,28 @@ type Response struct {
 	Own    int
 	Body   []byte
 
-	// Born is when its age was zero.
-	Born time.Time
-	rules.Lifetime
-	// Keep is the age at which it is dropped. With zero it is only handed to followers.
-	Keep time.Duration
+	// GeneratedAt is when its age was zero.
+	GeneratedAt time.Time
+	httpcache.Lifetime
+	// EvictAfter is the age at which it is dropped. With zero it is only handed to followers.
+	EvictAfter time.Duration
 
 	// Vary names the request headers that select it, and Variant holds their values.
 	Vary    []string
 	Variant string
-	Tags    []inval.Tag
+	Tags    []invalidation.Tag
 }
 
 // An Entry is a response that can be given to many clients. Once shared, only
-// Mark and Backoff change.
+// Checkpoint and Backoff change.
 type Entry struct {
 	Response
-	Mark    inval.Mark
-	Backoff Backoff
+	Checkpoint invalidation.Checkpoint
+	Backoff    Backoff
 	// Began is when the run that made it began, as far as this node knows.
 	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
-	Route *tally.Route
+	Route *counters.Route
 	// Asked holds, in a dry run, a hash of each header of the request that made it.
 	Asked map[string]uint64
 
@@ -58,10 +58,10 @@ type Entry struct {
 	plain bool // every field has one value, and none is Cache-Status
 }
 
-// NewEntry returns an entry for res, which a run with the given ticket made.
-func NewEntry(res Response, ticket uint64, route *tally.Route) *Entry {
-	e := &Entry{Response: res, Began: res.Born, Route: route, plain: true}
-	e.Mark.Start(ticket)
+// New returns an entry for res, which a run with the given seq made.
+func New(res Response, seq uint64, route *counters.Route) *Entry {
+	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, plain: true}
+	e.Checkpoint.Start(seq)
 	for _, f := range res.Fields {
 		e.lines += len(f.Values)
 		if f.Name == "Etag" && len(f.Values) > 0 {
@@ -78,7 +78,7 @@ func (e *Entry) Matches(request http.Header) bool {
 		return true
 	}
 	var buf [128]byte
-	return string(rules.AppendVariant(buf[:0], e.Vary, request)) == e.Variant
+	return string(httpcache.AppendVariant(buf[:0], e.Vary, request)) == e.Variant
 }
 
 // Get returns the values of one of the handler's headers.
@@ -110,7 +110,7 @@ const (
 	valueOverhead = 24
 )
 
-func (e *Entry) size() int {
+func (e *Entry) Size() int {
 	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags) + fieldOverhead*len(e.Asked)
 	for _, f := range e.Fields {
 		n += fieldOverhead + len(f.Name)

@@ -1,11 +1,11 @@
-// Package guard runs work for one key at a time, and can leave out work that
+// Package keylock runs work for one key at a time, and can leave out work that
 // would repeat the key's last.
 //
 // The order is: lock, compare, clear, work, and set only after success while
 // still holding the lock. A holder that dies thus leaves no fingerprint, and one
 // that has lost its lock clears whatever it finds. Either way the next piece of
 // work runs.
-package guard
+package keylock
 
 import (
 	"context"
@@ -102,7 +102,7 @@ func (g *Guard) Do(ctx context.Context, job Job, work func(context.Context) bool
 			q.outages.Add(1)
 		}
 	} else {
-		fleet.BudgetOf(ctx).Spend()
+		fleet.BudgetOf(ctx).MarkRedisFailed()
 	}
 	if job.Alone && errors.Is(err, fleet.ErrUnavailable) {
 		q.held.Store(true)
