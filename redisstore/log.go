@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -57,15 +56,17 @@ type sharedLog struct {
 	wakeup chan struct{}
 	tried  chan struct{} // closed after the first round
 
-	// The mirror can vouch for entries only while these are equal. A lapse is a
-	// failed round, or an invalidation that this node applied without Redis.
-	lapses, madeGood atomic.Uint64
+	// heard is when the latest round that succeeded began, and zero before the
+	// first. It belongs to the log's goroutine.
+	heard time.Time
+	// lost holds heard unless the latest round succeeded.
+	lost atomic.Pointer[time.Time]
 }
 
 func newSharedLog(c *conn) *sharedLog {
 	l := &sharedLog{conn: c, wakeup: make(chan struct{}, 1), tried: make(chan struct{})}
 	l.mirror.Store(new(mirror))
-	l.lapses.Store(1)
+	l.lost.Store(new(time.Time))
 	return l
 }
 
@@ -76,47 +77,32 @@ func (l *sharedLog) wake() {
 	}
 }
 
-func (l *sharedLog) inStep() bool { return l.lapses.Load() == l.madeGood.Load() }
+func (l *sharedLog) inStep() bool { return l.lost.Load() == nil }
+
+func (c *conn) Lost() (since time.Time, lost bool) {
+	if at := c.log.lost.Load(); at != nil {
+		return *at, true
+	}
+	return since, false
+}
 
 func (l *sharedLog) stamp() stamp {
 	m := l.mirror.Load()
 	return stamp{m.epoch, m.Seq()}
 }
 
-// vouches reports whether an entry from Redis is valid. The caller must have
-// taken the entry's seq first: an invalidation reaches the mirror, or counts
-// as a lapse, before it reaches the node's log, so one of the two checks sees it.
+// vouches reports whether an entry from Redis is valid. The caller must have taken
+// the entry's seq first. An invalidation that the node's log had by then is in the
+// outbox or the mirror, and leaves the first only once it is in the second, so one
+// of the checks below sees it. Any later one is seen in the node's log.
 func (l *sharedLog) vouches(s stamp, tags []invalidation.Tag) bool {
-	if !l.inStep() {
+	if !l.inStep() || l.outbox.outdates(tags) {
 		return false
 	}
 	var mark invalidation.Checkpoint
 	mark.Start(s.number)
 	m := l.mirror.Load()
 	return s.epoch == m.epoch && m.Check(&mark, tags) == invalidation.Valid
-}
-
-func (c *conn) Invalidate(ctx context.Context, tags []invalidation.Tag) error {
-	l := c.log
-	b := l.outbox.add(tags)
-	l.wake()
-	err := errNotTried
-	if c.worthTrying(ctx) {
-		select {
-		case <-b.done:
-			err = b.err
-		case <-time.After(c.timeout):
-			err = errTimeout
-		}
-		if err == nil {
-			return nil
-		}
-		fleet.BudgetOf(ctx).MarkRedisFailed()
-	}
-	l.lapses.Add(1)
-	c.host.Invalidate(tags...)
-	l.wake()
-	return fmt.Errorf("%w; the invalidation holds on this node, and will reach the others later", err)
 }
 
 func (l *sharedLog) run() {
@@ -141,48 +127,34 @@ func (l *sharedLog) run() {
 	}
 }
 
-// finish makes a last try, even past an open breaker: nobody else will deliver these.
-func (l *sharedLog) finish() {
-	if !l.outbox.pending() {
-		return
-	}
-	err := l.round(func(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
-		return l.conn.bounded(ctx, s, keys, args)
-	})
-	if err != nil {
-		l.conn.host.Logger.Error("doorstep: closing with invalidations that the fleet has not heard of", "error", err)
-	}
-}
-
 type caller func(ctx context.Context, s script, keys []string, args ...string) ([]string, error)
 
 // round exchanges until everything is sent and the mirror is up to date.
 func (l *sharedLog) round(call caller) (err error) {
-	lapses := l.lapses.Load() // before the outbox: a lapse's tags are in there first
-	b := l.outbox.take()
-	for behind := true; err == nil && (behind || len(l.outbox.unsent) > 0); {
-		behind, err = l.exchange(call)
+	began, b := time.Now(), l.outbox.begin()
+	members := l.outbox.unsent()
+	for behind := true; err == nil && (behind || len(members) > 0); members = l.outbox.unsent() {
+		behind, err = l.exchange(call, members)
 	}
 	if err != nil {
-		l.lapses.Add(1)
+		l.lost.Store(new(l.heard))
 	} else {
-		l.madeGood.Store(lapses)
+		l.outbox.end()
+		l.heard = began
+		l.lost.Store(nil)
 	}
 	b.finish(err)
 	return err
 }
 
-func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
+func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ error) {
 	c, at := l.conn, l.stamp()
 	args := []string{
 		hex(at.epoch), strconv.FormatUint(at.number, 10), hex(rand.Uint64() | 1), c.channel(),
 		strconv.Itoa(invalidation.Capacity), strconv.Itoa(page), millis(logLifetime),
 	}
-	var tags []invalidation.Tag
-	for tag := range maps.Keys(l.outbox.unsent) {
-		if tags, args = append(tags, tag), append(args, hex(uint64(tag))); len(tags) == page {
-			break
-		}
+	for _, m := range members {
+		args = append(args, m.String())
 	}
 	reply, err := call(context.Background(), exchangeScript, []string{c.prefix + "log"}, args...)
 	if err != nil {
@@ -192,11 +164,10 @@ func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	if news.epoch != at.epoch && l.outbox.resend(news.age) {
-		l.lapses.Add(1) // the new epoch's entries may be older than those invalidations
-		l.wake()
+	if news.epoch != at.epoch {
+		l.outbox.resend(news.age)
 	}
-	l.outbox.sent(tags)
+	l.outbox.sent(members)
 	l.apply(news)
 	return l.stamp().number < news.latest, nil
 }
@@ -205,12 +176,14 @@ func (l *sharedLog) exchange(call caller) (behind bool, _ error) {
 type news struct {
 	epoch, floor, latest uint64
 	age                  time.Duration // of the epoch, at most
-	tags                 []invalidation.Tag
+	quiet                time.Duration // since the latest append
+	members              []member
 	numbers              []uint64
 }
 
 func parseNews(reply []string) (n news, err error) {
-	if len(reply) < 4 || len(reply)%2 != 0 {
+	const tailSize = 5
+	if len(reply) < tailSize || (len(reply)-tailSize)%2 != 0 {
 		return n, fmt.Errorf("%w: the log's reply has %d parts", fleet.ErrUnavailable, len(reply))
 	}
 	parse := func(text string, base int) uint64 {
@@ -218,13 +191,12 @@ func parseNews(reply []string) (n news, err error) {
 		err = errors.Join(err, bad)
 		return value
 	}
-	pairs, tail := reply[:len(reply)-4], reply[len(reply)-4:]
+	pairs, tail := reply[:len(reply)-tailSize], reply[len(reply)-tailSize:]
 	n.epoch, n.floor, n.latest = parse(tail[0], 16), parse(tail[1], 10), parse(tail[2], 10)
 	n.age = time.Duration(parse(tail[3], 10)) * time.Second
+	n.quiet = time.Duration(parse(tail[4], 10)) * time.Millisecond
 	for pair := range slices.Chunk(pairs, 2) {
-		// On a member that is no tag, ParseUint gives 0, which invalidates everything.
-		tag, _ := strconv.ParseUint(pair[0], 16, 64)
-		n.tags, n.numbers = append(n.tags, invalidation.Tag(tag)), append(n.numbers, parse(pair[1], 10))
+		n.members, n.numbers = append(n.members, parseMember(pair[0])), append(n.numbers, parse(pair[1], 10))
 	}
 	return n, err
 }
@@ -238,15 +210,31 @@ func (l *sharedLog) apply(n news) {
 		host.MarkGap()
 	}
 	if m.Seq() < n.floor { // the log has forgotten some that we never saw
-		m.Replay(invalidation.All, n.floor)
+		m.Forget(n.floor)
 		host.Invalidate(invalidation.All)
 	}
-	for i, tag := range n.tags {
-		m.Replay(tag, n.numbers[i])
+	var tags []invalidation.Tag
+	when := l.spanOf(n)
+	for i, member := range n.members {
+		if e, ok := member.event(); ok {
+			m.Replay(when, e, n.numbers[i])
+			tags = append(tags, e.Tag)
+		} else {
+			m.Skip(n.numbers[i])
+		}
 	}
-	if len(n.tags) > 0 {
-		host.Invalidate(n.tags...)
-	}
+	host.Invalidate(tags...)
 }
 
-func hex(n uint64) string { return strconv.FormatUint(n, 16) }
+// spanOf says when the invalidations in n happened. The log holds no times, but
+// a node that is in step hears of each at once.
+func (l *sharedLog) spanOf(n news) invalidation.Span {
+	when := invalidation.Now()
+	if !l.inStep() {
+		when.Earliest = l.heard
+	}
+	if l.heard.IsZero() {
+		when.Latest = when.Latest.Add(-n.quiet)
+	}
+	return when
+}

@@ -1,7 +1,7 @@
 package redisstore
 
 import (
-	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,27 +12,30 @@ import (
 // been delivered for every node to have fetched it.
 const resendMargin = 3 * time.Second
 
-// A tagSet is bounded: past the log's capacity it becomes "everything".
-type tagSet map[invalidation.Tag]struct{}
+// A memberSet says of each member whether Redis has it. It is bounded: past the
+// log's capacity it becomes "everything".
+type memberSet map[member]bool
 
-func (s *tagSet) add(tag invalidation.Tag) {
+func (s *memberSet) add(m member) {
 	if *s == nil {
-		*s = tagSet{}
-	} else if len(*s) >= invalidation.Capacity {
-		*s = tagSet{invalidation.All: {}}
+		*s = memberSet{}
+	} else if _, known := (*s)[m]; !known && len(*s) >= invalidation.Capacity {
+		*s = memberSet{{tag: invalidation.All}: false}
 	}
-	(*s)[tag] = struct{}{}
+	(*s)[m] = false
 }
 
-func (s *tagSet) addAll(other tagSet) {
-	for tag := range maps.Keys(other) {
-		s.add(tag)
+func (s memberSet) has(tag invalidation.Tag) bool {
+	for strength := range invalidation.Strengths {
+		if _, ok := s[member{tag, kind(strength)}]; ok {
+			return true
+		}
 	}
+	return false
 }
 
-// A batch is the invalidations that wait for one round.
+// A batch is the callers that wait for one round.
 type batch struct {
-	tags tagSet
 	done chan struct{}
 	err  error // set before done is closed
 }
@@ -44,83 +47,113 @@ func (b *batch) finish(err error) {
 	}
 }
 
-// An outbox holds this node's invalidations until the fleet is sure to have them.
+// An outbox holds this node's invalidations until they have come back from the fleet's log.
 type outbox struct {
-	mu   sync.Mutex // guards next
-	next *batch
+	mu      sync.RWMutex // guards the fields below
+	next    *batch
+	queued  memberSet // for the next round
+	sending memberSet // from rounds that have not succeeded yet
 
-	// These belong to the log's goroutine.
-	unsent tagSet
-	// recent and older say when tags were delivered, for all that were after the time forgotten.
-	recent, older      map[invalidation.Tag]time.Time
+	// These belong to the log's goroutine. recent and older say when members were
+	// delivered, for all that were after the time forgotten.
+	recent, older      map[member]time.Time
 	rotated, forgotten time.Time
 	contact            time.Time // the latest exchange
 }
 
-func (o *outbox) add(tags []invalidation.Tag) *batch {
+// add returns the batch whose success means that the fleet has the members, and all that came before.
+func (o *outbox) add(members []member) *batch {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.next == nil {
 		o.next = &batch{done: make(chan struct{})}
 	}
-	for _, tag := range tags {
-		o.next.tags.add(tag)
+	for _, m := range members {
+		o.queued.add(m)
 	}
 	return o.next
 }
 
-// take moves the waiting batch, if there is one, to unsent.
-func (o *outbox) take() *batch {
+// begin starts a round, and returns its batch, if there is one.
+func (o *outbox) begin() *batch {
 	o.mu.Lock()
-	b := o.next
-	o.next = nil
-	o.mu.Unlock()
-	if b != nil {
-		o.unsent.addAll(b.tags)
+	defer o.mu.Unlock()
+	for m := range o.queued {
+		o.sending.add(m)
 	}
+	b := o.next
+	o.next, o.queued = nil, nil
 	return b
 }
 
-func (o *outbox) pending() bool {
+// end is for a round that has succeeded: the mirror has all that it sent.
+func (o *outbox) end() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.next != nil || len(o.unsent) > 0
+	o.sending = nil
 }
 
-// sent records an exchange that delivered tags.
-func (o *outbox) sent(tags []invalidation.Tag) {
+// unsent returns up to a page of the round's members that Redis lacks.
+func (o *outbox) unsent() (members []member) {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for m, sent := range o.sending {
+		if !sent {
+			members = append(members, m)
+		}
+		if len(members) == page {
+			break
+		}
+	}
+	return members
+}
+
+func (o *outbox) pending() bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return len(o.queued)+len(o.sending) > 0
+}
+
+// outdates reports whether an invalidation that the mirror may lack applies to a response with the tags.
+func (o *outbox) outdates(tags []invalidation.Tag) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	has := func(tag invalidation.Tag) bool { return o.queued.has(tag) || o.sending.has(tag) }
+	return has(invalidation.All) || slices.ContainsFunc(tags, has)
+}
+
+// sent records an exchange that delivered members.
+func (o *outbox) sent(members []member) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.contact = time.Now()
-	for _, tag := range tags {
+	for _, m := range members {
 		if o.recent == nil || len(o.recent) >= invalidation.Capacity {
 			if o.older != nil {
 				o.forgotten = o.rotated
 			}
-			o.older, o.recent, o.rotated = o.recent, map[invalidation.Tag]time.Time{}, o.contact
+			o.older, o.recent, o.rotated = o.recent, map[member]time.Time{}, o.contact
 		}
-		o.recent[tag] = o.contact
-		delete(o.unsent, tag)
+		o.recent[m], o.sending[m] = o.contact, true
 	}
 }
 
 // resend queues again what other nodes may have missed before an epoch of the
-// given age, and reports whether there was any. After a failover, this node may
-// have gone on writing to the old master well into the new epoch.
-func (o *outbox) resend(epochAge time.Duration) (queued bool) {
-	if o.recent == nil {
-		return false
-	}
+// given age. After a failover, this node may have gone on writing to the old
+// master well into the new epoch.
+func (o *outbox) resend(epochAge time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	since := time.Now().Add(-max(epochAge, time.Since(o.contact)) - resendMargin)
 	if o.forgotten.After(since) {
-		o.unsent.add(invalidation.All)
-		return true
+		o.sending.add(member{tag: invalidation.All})
+		return
 	}
-	for _, delivered := range [...]map[invalidation.Tag]time.Time{o.older, o.recent} {
-		for tag, at := range delivered {
+	for _, delivered := range [...]map[member]time.Time{o.older, o.recent} {
+		for m, at := range delivered {
 			if at.After(since) {
-				o.unsent.add(tag)
-				queued = true
+				o.sending.add(m)
 			}
 		}
 	}
-	return queued
 }

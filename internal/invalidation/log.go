@@ -1,60 +1,46 @@
 package invalidation
 
 import (
-	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// Capacity is how many distinct tags a log is sure to remember.
-const Capacity = 1 << 16
+const (
+	// Capacity is how many distinct tags a log is sure to remember.
+	Capacity = 1 << 16
+	// sweepEvery is how many new tags come between two calls of Log.Sweep. Twice
+	// that and two batches fit in Capacity, since a sweep may end as the next begins.
+	sweepEvery = 3 * Capacity / 8
+	batchSize  = 2048
+)
 
 // GapPeriod is how long a response outlives a call of [Log.MarkGap], at most.
 const GapPeriod = 10 * time.Second
 
-// A State is what the log says about a response.
-type State uint8
-
-const (
-	// Valid means that none of its tags was invalidated.
-	Valid State = iota
-	// Suspect means that it may be served, but should be refreshed now.
-	Suspect
-	// Invalid means that a tag was invalidated, or that the log cannot tell any more.
-	Invalid
-)
-
-// A Checkpoint is a response's place in the log. It moves forward with every check
-// that passes, so a response in use never becomes too old to check.
-type Checkpoint struct {
-	checked atomic.Uint64
-	phase   time.Duration // its moment in the first half of a doubt period
-}
-
-// Start places the mark at the seq of the run that made the response.
-func (m *Checkpoint) Start(seq uint64) {
-	m.checked.Store(seq)
-	m.phase = rand.N(GapPeriod / 2)
-}
-
-// Reached reports whether the response is known to reflect every invalidation up
-// to seq. After a check that passed, only a doubt keeps it from that.
-func (m *Checkpoint) Reached(seq uint64) bool { return m.checked.Load() >= seq }
-
-// A Log remembers the latest invalidation of recent tags. The zero value is
+// A Log remembers the latest invalidations of recent tags. The zero value is
 // ready, and it is safe for concurrent use.
 type Log struct {
-	head atomic.Uint64 // the latest number; written under mu
+	// Sweep, if set before use, is called whenever so many tags have been added that
+	// the responses in use must be checked, or the log would forget too much to vouch for them.
+	Sweep func()
+
+	head      atomic.Uint64 // the latest number; written under mu
+	forgotten atomic.Uint64
 
 	mu            sync.RWMutex // guards the fields below
-	recent, older map[Tag]uint64
+	start         time.Time
+	all           [Strengths]record // of the tag All
+	recent, older generation
 	rotated       uint64 // no number in older is above this
-	floor         uint64 // tickets below this are invalid
-	doubts        []doubt
+	floor         uint64 // invalidations up to this number may have been forgotten
+	unswept       int
+	gaps          []gap
 }
 
-type doubt struct {
+// A gap is a place in the log at which invalidations may be missing.
+type gap struct {
 	number uint64
 	at     time.Time
 }
@@ -62,37 +48,53 @@ type doubt struct {
 // Seq returns the number of the latest invalidation.
 func (l *Log) Seq() uint64 { return l.head.Load() }
 
-// Add invalidates tags under the next number.
-func (l *Log) Add(tags ...Tag) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	number := l.head.Load() + 1
-	for _, tag := range tags {
-		l.record(tag, number)
-	}
-}
+// Add makes a [Hard] invalidation of each tag, now.
+func (l *Log) Add(tags ...Tag) { l.Apply(Now(), Events(Hard, tags...)) }
 
-// Replay invalidates a tag under a number that another log gave it. Numbers must not decrease.
-func (l *Log) Replay(tag Tag, number uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.record(tag, number)
-}
-
-func (l *Log) record(tag Tag, number uint64) {
-	l.head.Store(number)
-	if tag == All {
-		l.floor, l.recent, l.older = number, nil, nil
-		return
-	}
-	if l.recent == nil || len(l.recent) >= Capacity {
-		if l.older != nil {
-			l.floor = max(l.floor, l.rotated)
+// Apply records events under new numbers.
+func (l *Log) Apply(when Span, events []Event) {
+	for batch := range slices.Chunk(events, batchSize) {
+		l.mu.Lock()
+		number := l.head.Load() + 1
+		for _, e := range batch {
+			l.rememberLocked(e, number, when)
 		}
-		l.older, l.recent, l.rotated = l.recent, map[Tag]uint64{}, number
+		due := l.unswept >= sweepEvery
+		if due {
+			l.unswept = 0
+		}
+		l.mu.Unlock()
+		if due && l.Sweep != nil {
+			l.Sweep()
+		}
 	}
-	l.recent[tag] = number
 }
+
+// Replay records an event under a number that another log gave it. Numbers must not decrease.
+func (l *Log) Replay(when Span, e Event, number uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rememberLocked(e, number, when)
+}
+
+// Skip is [Log.Replay] for a number that stands for no event.
+func (l *Log) Skip(number uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.head.Store(number)
+}
+
+// Forget records that the log has missed invalidations for good, up to the given
+// number or its next one, whichever is greater. Every response from before is [Invalid].
+func (l *Log) Forget(upTo uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.floor = max(upTo, l.head.Load()+1)
+	l.head.Store(l.floor)
+}
+
+// Forgotten returns how many responses were [Invalid] only because the log had forgotten too much.
+func (l *Log) Forgotten() uint64 { return l.forgotten.Load() }
 
 // MarkGap records that invalidations may have been lost. Each response from before
 // now turns [Suspect] at a moment of its own, and [Invalid] half a [GapPeriod]
@@ -100,45 +102,26 @@ func (l *Log) record(tag Tag, number uint64) {
 func (l *Log) MarkGap() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.doubts) > 0 && time.Since(l.doubts[0].at) >= GapPeriod {
-		l.floor, l.doubts = max(l.floor, l.doubts[0].number), l.doubts[1:]
+	for len(l.gaps) > 1 && time.Since(l.gaps[1].at) >= GapPeriod {
+		l.gaps = l.gaps[1:] // the next one voids all that this one does
 	}
-	l.doubts = append(l.doubts, doubt{l.head.Add(1), time.Now()})
+	l.gaps = append(l.gaps, gap{l.head.Add(1), time.Now()})
 }
 
-// Check judges the response that has the given mark and tags. It takes no lock
-// unless something was invalidated since the last check.
-func (l *Log) Check(m *Checkpoint, tags []Tag) State {
-	if m.checked.Load() >= l.head.Load() {
-		return Valid
+// Settling returns the cutoff for a response whose run began at the given time,
+// if that was less than window after an invalidation of one of its tags. The run
+// may have read a replica that lagged, or come before a late commit, so the
+// invalidation applies once more when the window ends.
+func (l *Log) Settling(began time.Time, tags []Tag, window time.Duration) (c Cutoff) {
+	if window <= 0 {
+		return c
 	}
-	return l.recheck(m, tags)
-}
-
-func (l *Log) recheck(m *Checkpoint, tags []Tag) State {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	checked := m.checked.Load()
-	if checked < l.floor {
-		return Invalid
-	}
-	for _, tag := range tags {
-		if l.recent[tag] > checked || l.older[tag] > checked {
-			return Invalid
+	for strength, r := range l.recordsLocked(tags) {
+		if end := l.start.Add(r.heard).Add(window); began.Before(end) {
+			c = c.and(Cutoff{end, strength})
 		}
 	}
-	for _, d := range l.doubts {
-		if d.number <= checked {
-			continue
-		}
-		switch late := time.Since(d.at) - m.phase; {
-		case late < 0:
-			return Valid
-		case late < GapPeriod/2:
-			return Suspect
-		}
-		return Invalid
-	}
-	m.checked.Store(l.head.Load())
-	return Valid
+	return c
 }

@@ -8,13 +8,16 @@
 package invalidation
 
 import (
+	"encoding/binary"
 	"net/url"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
 
-// A Tag stands for a name or a URL. It is a hash, which gives the log a fixed
-// size; a collision can only invalidate too much.
+// A Tag stands for a name, a URL, a prefix or one user's URL. It is a hash, which
+// gives the log a fixed size; a collision can only invalidate too much. Its two
+// lowest bits are 01 or 11 for a name, 10 for a URL, and 00 for the rest.
 type Tag uint64
 
 // All is the tag that every response has.
@@ -36,8 +39,45 @@ func URL(path, query string) Tag {
 		}
 		path += "?" + query
 	}
-	return Tag(xxhash.Sum64String(path)&^1 | 2) // even, unlike any name, and never All
+	return Tag(xxhash.Sum64String(path)&^1 | 2)
 }
 
 // IsNamed reports whether t came from [Named].
 func (t Tag) IsNamed() bool { return t&1 == 1 }
+
+// IsBasic reports whether t is [All], a name or a URL, which every version of a node knows.
+func (t Tag) IsBasic() bool { return t == All || t&3 != 0 }
+
+// maxDepth bounds the prefixes of one path. A deeper prefix counts as its first maxDepth segments.
+const maxDepth = 16
+
+// AppendPrefixes appends a tag for each run of whole segments with which a decoded path begins.
+func AppendPrefixes(tags []Tag, path string) []Tag {
+	prefix, depth := All, 0
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment == "" {
+			continue
+		}
+		prefix = prefix.narrow(segment)
+		tags = append(tags, prefix)
+		if depth++; depth == maxDepth {
+			break
+		}
+	}
+	return tags
+}
+
+// Prefix returns the tag of the responses at or below a decoded path.
+func Prefix(path string) Tag {
+	tags := AppendPrefixes([]Tag{All}, path)
+	return tags[len(tags)-1]
+}
+
+// OfUser returns the tag for one user's responses among those that have the URL tag t.
+func (t Tag) OfUser(id string) Tag { return t.narrow(id) }
+
+func (t Tag) narrow(by string) Tag {
+	var buf [128]byte
+	sum := xxhash.Sum64(append(binary.BigEndian.AppendUint64(buf[:0], uint64(t)), by...))
+	return Tag(sum&^3 | 4) // never All
+}

@@ -3,7 +3,7 @@
 -- The log is one sorted set, so it is evicted or restored only as a whole:
 --   score -1   "epoch:<epoch>:<run_id of the server that began it>:<when, in Unix seconds>"
 --   score f    "floor": numbers up to f have been forgotten
---   score > f  a tag, with the number of its latest invalidation
+--   score > f  a tag (see member.go), with the number of its latest invalidation
 local log = KEYS[1]
 local known, cursor, unused, channel = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local capacity, page, lifetime = tonumber(ARGV[5]), ARGV[6], tonumber(ARGV[7])
@@ -25,7 +25,8 @@ if not latest or began ~= server or (epoch == known and latest < cursor) then
 end
 -- This changes nothing, but fails on a server that is full or read-only, which must not close the breaker.
 redis.call('ZADD', log, floor, 'floor')
-if redis.call('PTTL', log) < lifetime / 2 then
+-- Every append renews the lifetime, so what is gone of it says how long the log has been quiet.
+if #ARGV > 7 or redis.call('PTTL', log) < lifetime / 2 then
   redis.call('PEXPIRE', log, ARGV[7])
 end
 
@@ -49,4 +50,5 @@ table.insert(reply, epoch)
 table.insert(reply, floor)
 table.insert(reply, string.format('%.0f', latest))
 table.insert(reply, string.format('%.0f', math.max(now - since, 0) + 1))
+table.insert(reply, string.format('%.0f', math.max(lifetime - redis.call('PTTL', log), 0)))
 return reply

@@ -1,0 +1,106 @@
+package invalidation
+
+import (
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+)
+
+// A State is what the log says about a response.
+type State uint8
+
+const (
+	// Valid means that none of its tags was invalidated.
+	Valid State = iota
+	// Suspect means that it may be served, but should be refreshed now.
+	Suspect
+	// Invalid means that a tag had a [Hard] invalidation, or that the log cannot tell any more.
+	Invalid
+	// Expired means that a tag had a weaker one. Only the copy that [Log.Expiry] describes may be used.
+	Expired
+)
+
+// A Checkpoint is a response's place in the log. It moves forward with every check
+// that passes, so a response in use never becomes too old to check.
+type Checkpoint struct {
+	checked   atomic.Uint64
+	expiries  uint64        // the response's lifetime reflects those up to this number
+	phase     time.Duration // its moment in the first half of a GapPeriod
+	forgotten atomic.Bool   // Log.Forgotten has counted it
+}
+
+// Start places the checkpoint at the seq of the run that made the response.
+func (m *Checkpoint) Start(seq uint64) {
+	m.checked.Store(seq)
+	m.phase = rand.N(GapPeriod / 2)
+}
+
+// Reached reports whether the response is known to reflect every invalidation up
+// to seq. After a check that passed, only a gap keeps it from that.
+func (m *Checkpoint) Reached(seq uint64) bool { return m.checked.Load() >= seq }
+
+// Check judges the response that has the given checkpoint and tags. It takes no
+// lock unless something was invalidated since the last check.
+func (l *Log) Check(m *Checkpoint, tags []Tag) State {
+	if m.checked.Load() >= l.head.Load() {
+		return Valid
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	checked, expired := m.checked.Load(), false
+	for strength, r := range l.recordsLocked(tags) {
+		if strength == Hard && r.number > checked {
+			return Invalid
+		}
+		expired = expired || r.number > max(checked, m.expiries)
+	}
+	if checked < l.floor {
+		if !m.forgotten.Swap(true) {
+			l.forgotten.Add(1)
+		}
+		return Invalid
+	}
+	state, clear := l.checkGapsLocked(checked, m.phase)
+	switch {
+	case expired && state != Invalid:
+		return Expired
+	case clear:
+		m.checked.Store(l.head.Load())
+	}
+	return state
+}
+
+// checkGapsLocked also reports whether no gap lies after checked.
+func (l *Log) checkGapsLocked(checked uint64, phase time.Duration) (_ State, clear bool) {
+	for _, g := range l.gaps {
+		if g.number <= checked {
+			continue
+		}
+		switch late := time.Since(g.at) - phase; {
+		case late < 0:
+			return Valid, false
+		case late < GapPeriod/2:
+			return Suspect, false
+		}
+		return Invalid, false
+	}
+	return Valid, true
+}
+
+// Expiry returns the cutoff of an [Expired] response whose run began at the given
+// time. It starts next as the checkpoint of a copy that is cut off so.
+func (l *Log) Expiry(m, next *Checkpoint, began time.Time, tags []Tag) (c Cutoff) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	checked := m.checked.Load()
+	next.checked.Store(checked)
+	next.expiries, next.phase = l.head.Load(), m.phase
+	seen := max(checked, m.expiries)
+	for strength, r := range l.recordsLocked(tags) {
+		if r.number > seen {
+			// An event that the run has missed came after its beginning.
+			c = c.and(Cutoff{l.start.Add(max(r.firstAfter(seen), began.Sub(l.start))), strength})
+		}
+	}
+	return c
+}

@@ -1,0 +1,100 @@
+package invalidation
+
+import (
+	"iter"
+	"time"
+)
+
+// burst is how close together the invalidations of a tag must be to count from the first of them.
+const burst = time.Second
+
+// A record sums up the invalidations of one tag at one strength. Its times are
+// offsets from the log's start, which keeps it small and free of pointers.
+type record struct {
+	number uint64        // of the latest
+	heard  time.Duration // Span.Latest of the latest
+	since  time.Duration // Span.Earliest of the latest burst
+
+	// A response that nobody read between two expiries is stale from the first.
+	olderNumber uint64        // of the latest before that burst
+	olderSince  time.Duration // Span.Earliest of the first that is remembered
+}
+
+func (r record) with(number uint64, since, heard time.Duration) record {
+	switch {
+	case r.number == 0:
+		r.since, r.olderSince = since, since
+	case heard >= r.since+burst:
+		r.olderNumber, r.since = r.number, since
+	}
+	r.number, r.heard = number, heard
+	return r
+}
+
+// firstAfter returns the time of the first invalidation with a number above seq, or an earlier one.
+func (r record) firstAfter(seq uint64) time.Duration {
+	if r.olderNumber > seq {
+		return r.olderSince
+	}
+	return r.since
+}
+
+// A generation is the records of up to [Capacity] tags.
+type generation [Strengths]map[Tag]record
+
+func (g *generation) size() (n int) {
+	for _, records := range g {
+		n += len(records)
+	}
+	return n
+}
+
+// recordsLocked yields what the log remembers of a response's tags.
+func (l *Log) recordsLocked(tags []Tag) iter.Seq2[Strength, record] {
+	return func(yield func(Strength, record) bool) {
+		for strength := range Strengths {
+			if r := l.all[strength]; r.number != 0 && !yield(strength, r) {
+				return
+			}
+			if len(l.recent[strength])+len(l.older[strength]) == 0 {
+				continue
+			}
+			for _, tag := range tags {
+				if r := l.recordLocked(tag, strength); r.number != 0 && !yield(strength, r) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (l *Log) recordLocked(tag Tag, strength Strength) record {
+	if r, ok := l.recent[strength][tag]; ok {
+		return r
+	}
+	return l.older[strength][tag]
+}
+
+func (l *Log) rememberLocked(e Event, number uint64, when Span) {
+	if l.start.IsZero() {
+		l.start = time.Now()
+	}
+	l.head.Store(number)
+	since, heard := when.Earliest.Sub(l.start), when.Latest.Sub(l.start)
+	if e.Tag == All {
+		l.all[e.Strength] = l.all[e.Strength].with(number, since, heard)
+		return
+	}
+	r := l.recordLocked(e.Tag, e.Strength).with(number, since, heard)
+	if _, known := l.recent[e.Strength][e.Tag]; !known {
+		l.unswept++
+		if l.recent.size() >= Capacity {
+			l.floor = max(l.floor, l.rotated)
+			l.older, l.recent, l.rotated = l.recent, generation{}, number
+		}
+	}
+	if l.recent[e.Strength] == nil {
+		l.recent[e.Strength] = map[Tag]record{}
+	}
+	l.recent[e.Strength][e.Tag] = r
+}

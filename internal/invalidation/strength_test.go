@@ -1,0 +1,104 @@
+package invalidation_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/invalidation"
+)
+
+var one = []invalidation.Tag{1}
+
+func TestAResponseIsStaleFromTheFirstExpiryThatItMissed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log invalidation.Log
+		var before, between invalidation.Checkpoint
+		began := time.Now()
+		expire := func(strength invalidation.Strength) time.Time {
+			time.Sleep(time.Minute)
+			log.Apply(invalidation.Now(), invalidation.Events(strength, 1))
+			return time.Now()
+		}
+		want := func(m *invalidation.Checkpoint, at time.Time, strength invalidation.Strength) *invalidation.Checkpoint {
+			t.Helper()
+			state, next := log.Check(m, one), new(invalidation.Checkpoint)
+			if c := log.Expiry(m, next, began, one); state != invalidation.Expired || !c.At.Equal(at) || c.Strength != strength {
+				t.Errorf("got state %d and %v, want an expiry at %v of strength %d", state, c, at, strength)
+			}
+			if log.Check(next, one) != invalidation.Valid {
+				t.Error("the copy is not valid")
+			}
+			return next
+		}
+		first := expire(invalidation.Soft)
+		between.Start(log.Seq())
+		second := expire(invalidation.Soft)
+		want(&before, first, invalidation.Soft)
+		copied := want(&between, second, invalidation.Soft)
+
+		third := expire(invalidation.ErrorsOnly)
+		want(&before, first, invalidation.ErrorsOnly)
+		copied = want(copied, third, invalidation.ErrorsOnly)
+
+		expire(invalidation.Hard)
+		expire(invalidation.Soft)
+		if log.Check(copied, one) != invalidation.Invalid {
+			t.Error("an expiry undid an invalidation")
+		}
+	})
+}
+
+func TestAnExpiryDoesNotHideAGap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log invalidation.Log
+		var m, next invalidation.Checkpoint
+		log.MarkGap()
+		log.Apply(invalidation.Now(), invalidation.Events(invalidation.Soft, 1))
+		log.Expiry(&m, &next, time.Now(), one)
+		for range 3 {
+			time.Sleep(invalidation.GapPeriod)
+			log.MarkGap()
+			if log.Check(&next, one) != invalidation.Invalid {
+				t.Error("the copy outlived the gap")
+			}
+		}
+	})
+}
+
+func TestSweepsKeepACheckpointAndTheOthersAreCounted(t *testing.T) {
+	var log invalidation.Log
+	var swept, idle, outdated invalidation.Checkpoint
+	log.Sweep = func() { log.Check(&swept, one) }
+	tags := make([]invalidation.Tag, 3*invalidation.Capacity)
+	for i := range tags {
+		tags[i] = invalidation.Tag(10 + i)
+	}
+	log.Add(tags...)
+	for range 2 {
+		if log.Check(&swept, one) != invalidation.Valid || log.Check(&idle, one) != invalidation.Invalid ||
+			log.Check(&outdated, tags[len(tags)-1:]) != invalidation.Invalid || log.Forgotten() != 1 {
+			t.Errorf("wrong states, or %d counted in place of 1", log.Forgotten())
+		}
+	}
+}
+
+func TestAPrefixIsWholeSegments(t *testing.T) {
+	deep := strings.Repeat("/a", 40)
+	for _, c := range []struct {
+		prefix, path string
+		covers       bool
+	}{
+		{"/p/", "/p/1", true}, {"/p", "/p/1/x", true}, {"/p/", "/p", true}, {"/p/1", "//p//1/", true}, {deep, deep + "/b", true},
+		{"/p", "/p1", false}, {"/p/1", "/p/10", false}, {"/p/1", "/p", false}, {"/p", "/q/p", false}, {"/a/b", "/ab", false},
+	} {
+		if got := slices.Contains(invalidation.AppendPrefixes(nil, c.path), invalidation.Prefix(c.prefix)); got != c.covers {
+			t.Errorf("%s covers %s: %v", c.prefix, c.path, got)
+		}
+	}
+	if invalidation.Prefix("/") != invalidation.All || len(invalidation.AppendPrefixes(nil, deep)) > 16 {
+		t.Error("the root is not everything, or a deep path has a tag for every segment")
+	}
+}
