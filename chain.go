@@ -1,6 +1,7 @@
 package doorstep
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"sync"
@@ -21,42 +22,53 @@ import (
 type Chain struct {
 	node *middleware.Node
 
-	audience             Audience
-	policy               Policy
-	flight               Flight
-	cache, coalesce, dry bool
-	limit, ceiling       sharedLayer
+	audience Audience
+	policy   *Policy // nil without Cache
+	flight   *Flight // nil without Cache or Coalesce
+	dry      bool
+
+	cache, coalesce, limit, ceiling layer
 }
 
-// A sharedLayer is made once for all the live chains derived from one, and once
-// for the dry ones. That is not before Handler, where a bad setting is to panic.
-type sharedLayer struct {
+// A layer is made once for all the live chains derived from one, and once, without a
+// node, for the dry ones. That is not before Handler, where a bad setting is to panic.
+// The zero layer does nothing.
+type layer struct {
 	live, dry func() wrapper
 }
 
 type wrapper = func(http.Handler) http.Handler
 
-func (c Chain) share(build func(*middleware.Node) wrapper) sharedLayer {
-	return sharedLayer{
+func (c Chain) layer(build func(*middleware.Node) wrapper) layer {
+	return layer{
 		live: sync.OnceValue(func() wrapper { return build(c.node) }),
-		dry:  sync.OnceValue(func() wrapper { return build(c.node.DryRun()) }),
+		dry:  sync.OnceValue(func() wrapper { return build(nil) }),
 	}
 }
 
-func (s sharedLayer) wrap(next http.Handler, dry bool) http.Handler {
-	switch {
-	case s.live == nil:
-		return next
-	case dry:
-		return s.dry()(next)
+func use(build func() wrapper) wrapper {
+	if build == nil {
+		return func(next http.Handler) http.Handler { return next }
 	}
-	return s.live()(next)
+	return build()
+}
+
+// withReadLayers makes the cache and the single-flight anew, since they share their settings.
+func (c Chain) withReadLayers() Chain {
+	audience, policy, flight := c.audience, c.policy, c.flight
+	if policy != nil {
+		c.cache = c.layer(func(node *middleware.Node) wrapper { return middleware.Cache(node, audience, *policy) })
+	}
+	if flight != nil {
+		c.coalesce = c.layer(func(node *middleware.Node) wrapper { return middleware.Coalesce(node, audience, *flight) })
+	}
+	return c
 }
 
 // For says who may be given the same response. Cache and Coalesce need it.
 func (c Chain) For(audience Audience) Chain {
 	c.audience = audience
-	return c
+	return c.withReadLayers()
 }
 
 // Cache stores responses as the policy says. It switches Coalesce on.
@@ -64,30 +76,30 @@ func (c Chain) Cache(policy Policy) Chain {
 	policy.KeyHeaders = slices.Clone(policy.KeyHeaders)
 	policy.IgnoreQuery = slices.Clone(policy.IgnoreQuery)
 	policy.IgnoreCookies = slices.Clone(policy.IgnoreCookies)
-	c.policy, c.cache = policy, true
-	return c
+	c.policy, c.flight = &policy, cmp.Or(c.flight, new(Flight))
+	return c.withReadLayers()
 }
 
 // Coalesce gives overlapping identical reads one handler run. Without Cache,
 // nothing is stored.
 func (c Chain) Coalesce(flight Flight) Chain {
-	c.flight, c.coalesce = flight, true
-	return c
+	c.flight = &flight
+	return c.withReadLayers()
 }
 
 // Limit gives each route a token bucket. A request that finds it empty gets 429.
 func (c Chain) Limit(rate Rate) Chain {
-	c.limit = c.share(func(node *middleware.Node) wrapper { return middleware.Limit(node, rate) })
+	c.limit = c.layer(func(node *middleware.Node) wrapper { return middleware.Limit(node, rate) })
 	return c
 }
 
 // Ceiling lets at most n handler runs be in progress on this node. More get 503.
 func (c Chain) Ceiling(n int) Chain {
-	c.ceiling = c.share(func(node *middleware.Node) wrapper { return middleware.Ceiling(node, n) })
+	c.ceiling = c.layer(func(node *middleware.Node) wrapper { return middleware.Ceiling(node, n) })
 	return c
 }
 
-// DryRun with true makes the chain only foresee what it would do. The handler
+// DryRun with true makes the chain only predict what it would do. The handler
 // answers every request, unchanged, and nothing is refused or coalesced.
 // [Door.Stats] gives the hit rate and the shedding that there would have been, and
 // each time that a stored response would have differed from the handler's.
@@ -109,16 +121,16 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 	if c.node == nil {
 		panic("doorstep: the Chain has no Door; start it with door.Chain()")
 	}
-	node := c.node
+	cache, coalesce := use(c.cache.live), use(c.coalesce.live)
+	if c.flight == nil {
+		coalesce = middleware.Invalidate(c.node) // which the two include
+	}
 	if c.dry {
-		node = node.DryRun()
+		limit, ceiling := use(c.limit.dry), use(c.ceiling.dry)
+		return middleware.DryRun(c.node,
+			func(h http.Handler) http.Handler { return cache(coalesce(h)) },
+			func(h http.Handler) http.Handler { return limit(ceiling(h)) })(next)
 	}
-	next = c.limit.wrap(c.ceiling.wrap(next, c.dry), c.dry)
-	switch {
-	case c.cache:
-		return middleware.Cache(node, c.audience, c.policy, c.flight)(next)
-	case c.coalesce:
-		return middleware.Coalesce(node, c.audience, c.flight)(next)
-	}
-	return middleware.Invalidate(node)(next)
+	limit, ceiling := use(c.limit.live), use(c.ceiling.live)
+	return cache(coalesce(limit(ceiling(next))))
 }

@@ -27,6 +27,9 @@ func New(config Config) (*Door, error) {
 // goroutines. Call it once the server has shut down. It does not close a Redis client.
 func (d *Door) Close() error { return d.node.Close() }
 
+// Node returns the state for layers of package middleware that are composed by hand.
+func (d *Door) Node() *middleware.Node { return d.node }
+
 // Chain returns a chain with no layers. Even so, a write through it invalidates its URL.
 func (d *Door) Chain() Chain { return Chain{node: d.node} }
 

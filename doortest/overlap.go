@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/overlap"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
 // Responses are those of requests that overlapped, in the order in which they were sent.
@@ -75,7 +75,7 @@ func repeat(t testing.TB, r *http.Request) repeater {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 	}
 	return func(hold func()) *http.Request {
-		c := r.Clone(overlap.Ask(r.Context(), hold))
+		c := r.Clone(request.WithHooks(r.Context(), &request.Hooks{HandlerStart: hold}))
 		c.Body = io.NopCloser(bytes.NewReader(body))
 		return c
 	}

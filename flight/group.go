@@ -1,6 +1,6 @@
 // Package flight lets concurrent requests for one key share one handler run.
 //
-// A [Group] seats each caller in the key's flight. One leads, and runs the work
+// A [Group] puts each caller in the key's flight. One leads, and runs the work
 // on its own goroutine; the rest follow. Unlike a plain single-flight, the lead
 // can pass from one member to the next, followers can leave or be released
 // early, and the work is cancelled only when nobody wants it. A [Recorder]
@@ -50,10 +50,10 @@ type flight[V any] struct {
 	stall  *time.Timer
 }
 
-// Join seats the caller in the key's flight, as its leader if there was none.
+// Join puts the caller in the key's flight, as its leader if there was none.
 // It returns nil if the flight has all the followers that it may have.
 //
-// A caller that could not use the result of a flight passes its old seat as
+// A caller that could not use the result of a flight passes its old Member as
 // after. All who do so with one key meet in one flight.
 func (g *Group[V]) Join(key string, limits Limits, after *Member[V]) *Member[V] {
 	g.mu.Lock()
@@ -64,32 +64,32 @@ func (g *Group[V]) Join(key string, limits Limits, after *Member[V]) *Member[V] 
 			return &Member[V]{flight: sequel}
 		}
 	}
-	var seat *Member[V]
+	var member *Member[V]
 	switch {
 	case f == nil:
-		seat = g.open(key, limits)
+		member = g.openLocked(key, limits)
 	case f.followers >= f.limits.MaxFollowers:
 		return nil
 	default:
-		seat = f.follow()
+		member = f.followLocked()
 	}
 	if after != nil {
 		if after.flight.sequels == nil {
 			after.flight.sequels = map[string]*flight[V]{}
 		}
-		after.flight.sequels[key] = seat.flight
+		after.flight.sequels[key] = member.flight
 	}
-	return seat
+	return member
 }
 
-// Lead starts a flight for key and returns its leader's seat, or nil if one is in progress.
+// Lead starts a flight for key and returns its leader, or nil if one is in progress.
 func (g *Group[V]) Lead(key string, limits Limits) *Member[V] {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.flights[key] != nil {
 		return nil
 	}
-	return g.open(key, limits)
+	return g.openLocked(key, limits)
 }
 
 // Len returns the number of flights in progress.
@@ -99,7 +99,7 @@ func (g *Group[V]) Len() int {
 	return len(g.flights)
 }
 
-func (g *Group[V]) open(key string, limits Limits) *Member[V] {
+func (g *Group[V]) openLocked(key string, limits Limits) *Member[V] {
 	if g.flights == nil {
 		g.flights = map[string]*flight[V]{}
 	}
@@ -108,7 +108,7 @@ func (g *Group[V]) open(key string, limits Limits) *Member[V] {
 	return &Member[V]{flight: f, role: leader}
 }
 
-func (f *flight[V]) follow() *Member[V] {
+func (f *flight[V]) followLocked() *Member[V] {
 	if f.done == nil {
 		f.done, f.failed, f.turn = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
 		f.stall = time.AfterFunc(f.limits.Stall-time.Since(f.led), f.offerTurn)
@@ -124,11 +124,11 @@ func (f *flight[V]) offerTurn() {
 	}
 }
 
-func (f *flight[V]) needsLeader() bool {
+func (f *flight[V]) needsLeaderLocked() bool {
 	return f.leaders == 0 || time.Since(f.led) >= f.limits.Stall
 }
 
-func (f *flight[V]) finish(result V) {
+func (f *flight[V]) finishLocked(result V) {
 	if f.finished {
 		return
 	}
@@ -138,12 +138,12 @@ func (f *flight[V]) finish(result V) {
 	}
 }
 
-// settle restores the flight's invariants after any change of its members.
-func (f *flight[V]) settle() {
+// rebalanceLocked restores the flight's invariants after any change of its members.
+func (f *flight[V]) rebalanceLocked() {
 	if f.finished || f.followers == 0 {
-		for _, s := range f.orphans {
-			s.vacate()
-			s.cancel()
+		for _, m := range f.orphans {
+			m.vacateLocked()
+			m.cancel()
 		}
 		f.orphans = nil
 	}
@@ -155,7 +155,7 @@ func (f *flight[V]) settle() {
 		if f.stall != nil {
 			f.stall.Stop()
 		}
-	case f.followers > 0 && f.needsLeader():
+	case f.followers > 0 && f.needsLeaderLocked():
 		f.offerTurn()
 	}
 }

@@ -51,7 +51,7 @@ func TestTheLeadPassesOn(t *testing.T) {
 		a.Leave()
 		wantEvent(t, b, flight.Leading)
 		b.Fail(1)
-		wantEvent(t, c, flight.Setback)
+		wantEvent(t, c, flight.LeaderFailed)
 		wantEvent(t, c, flight.Leading)
 		c.Fail(2)
 		if got := wantEvent(t, d, flight.Finished); got != 2 || g.Len() != 0 {
@@ -97,7 +97,7 @@ func attend(t *testing.T, g *flight.Group[int], rng *rand.Rand) {
 	s := g.Join(fmt.Sprint(rng.IntN(2)), limits, nil)
 	defer s.Leave()
 	_, event := s.Wait(ctx)
-	if event == flight.Setback && rng.IntN(2) == 0 {
+	if event == flight.LeaderFailed && rng.IntN(2) == 0 {
 		_, event = s.Wait(ctx)
 	}
 	if event != flight.Leading {

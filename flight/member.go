@@ -34,25 +34,25 @@ const (
 	Leading Event = iota
 	// Finished means that the flight has its result.
 	Finished
-	// Setback means that a leader failed, and a successor will try. It comes
+	// LeaderFailed means that a leader failed, and a successor will try. It comes
 	// once; the caller may leave or wait again.
-	Setback
+	LeaderFailed
 	// Expired means that the caller's context ended first.
 	Expired
 )
 
 // Wait blocks until something concerns the caller. The result comes with [Finished].
-func (s *Member[V]) Wait(ctx context.Context) (result V, _ Event) {
-	f := s.flight
+func (m *Member[V]) Wait(ctx context.Context) (result V, _ Event) {
+	f := m.flight
 	for {
-		if event, ok := s.poll(ctx); ok {
+		if event, ok := m.poll(ctx); ok {
 			if event == Finished {
 				result = f.result
 			}
 			return result, event
 		}
 		failed := f.failed
-		if s.toldFailure {
+		if m.toldFailure {
 			failed = nil
 		}
 		select {
@@ -67,26 +67,26 @@ func (s *Member[V]) Wait(ctx context.Context) (result V, _ Event) {
 // poll decides from the flight's state alone; the channels only say when to look.
 // A follower that was woken for the turn and does not take it passes it on, in
 // its next poll or in Leave.
-func (s *Member[V]) poll(ctx context.Context) (Event, bool) {
-	f := s.flight
+func (m *Member[V]) poll(ctx context.Context) (Event, bool) {
+	f := m.flight
 	f.group.mu.Lock()
 	defer f.group.mu.Unlock()
 	switch {
 	case f.finished:
 		return Finished, true
-	case s.role == leader:
+	case m.role == leader:
 		return Leading, true
 	case ctx.Err() != nil:
 		return Expired, true
-	case f.failures > 0 && !s.toldFailure:
-		s.toldFailure = true
-		return Setback, true
-	case f.needsLeader():
-		s.vacate()
-		s.role, f.led = leader, time.Now()
+	case f.failures > 0 && !m.toldFailure:
+		m.toldFailure = true
+		return LeaderFailed, true
+	case f.needsLeaderLocked():
+		m.vacateLocked()
+		m.role, f.led = leader, time.Now()
 		f.leaders++
 		f.stall.Reset(f.limits.Stall)
-		f.settle()
+		f.rebalanceLocked()
 		return Leading, true
 	}
 	return 0, false
@@ -94,64 +94,71 @@ func (s *Member[V]) poll(ctx context.Context) (Event, bool) {
 
 // Detach returns the context for a leader's work. It has the values of ctx, but
 // is cancelled only once ctx has ended and no follower is waiting.
-func (s *Member[V]) Detach(ctx context.Context) context.Context {
+func (m *Member[V]) Detach(ctx context.Context) context.Context {
 	if ctx.Done() == nil {
 		return ctx
 	}
 	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	s.cancel = cancel
-	s.unwatch = context.AfterFunc(ctx, func() {
-		s.update(func(f *flight[V]) { f.orphans = append(f.orphans, s) })
+	m.cancel = cancel
+	m.unwatch = context.AfterFunc(ctx, func() {
+		m.update(func(f *flight[V]) { f.orphans = append(f.orphans, m) })
 	})
 	return work
 }
 
 // Finish gives result to every follower and ends the flight, unless it has
 // ended already. The leader's work may go on, for its own caller.
-func (s *Member[V]) Finish(result V) {
-	s.update(func(f *flight[V]) { f.finish(result) })
+func (m *Member[V]) Finish(result V) {
+	m.update(func(f *flight[V]) { f.finishLocked(result) })
 }
 
 // Fail gives up the lead. After a flight's first failure one follower succeeds
 // the leader; its second finishes it with result.
-func (s *Member[V]) Fail(result V) {
-	s.update(func(f *flight[V]) {
-		if s.role != leader {
+func (m *Member[V]) Fail(result V) {
+	m.update(func(f *flight[V]) {
+		if m.role != leader {
 			return
 		}
-		s.vacate()
+		m.vacateLocked()
 		if f.failures++; f.failures > 1 {
-			f.finish(result)
+			f.finishLocked(result)
 		} else if f.failed != nil {
 			close(f.failed)
 		}
 	})
 }
 
-// Leave gives up the seat and ends the context from Detach. It may be called again.
-func (s *Member[V]) Leave() {
-	if s.cancel != nil {
-		s.unwatch()
-		s.cancel()
+// Leave ends the membership and ends the context from Detach. It may be called again.
+func (m *Member[V]) Leave() {
+	if m.cancel != nil {
+		m.unwatch()
+		m.cancel()
 	}
-	s.update(func(*flight[V]) { s.vacate() })
+	m.update(func(*flight[V]) { m.vacateLocked() })
 }
 
-func (s *Member[V]) update(change func(*flight[V])) {
-	f := s.flight
+func (m *Member[V]) update(change func(*flight[V])) {
+	f := m.flight
 	f.group.mu.Lock()
 	defer f.group.mu.Unlock()
 	change(f)
-	f.settle()
+	f.rebalanceLocked()
 }
 
-func (s *Member[V]) vacate() {
-	switch s.role {
+func (m *Member[V]) vacateLocked() {
+	switch m.role {
 	case leader:
-		s.flight.leaders--
+		m.flight.leaders--
 	case follower:
-		s.flight.followers--
+		m.flight.followers--
 	case gone:
 	}
-	s.role = gone
+	m.role = gone
+}
+
+// Followers returns how many members are waiting. Any goroutine may call it.
+func (m *Member[V]) Followers() int {
+	m.flight.group.mu.Lock()
+	defer m.flight.group.mu.Unlock()
+	return m.flight.followers
 }

@@ -1,124 +1,136 @@
 package middleware
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
+	"runtime/debug"
 
+	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
-	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/intercept"
+	"github.com/doorstep/doorstep/internal/request"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
-// Cache returns middleware that answers reads from stored responses. It
-// includes [Coalesce] for the misses and [Invalidate] for the writes: one rule
-// decides what is stored and what followers receive.
-func Cache(node *Node, audience Audience, policy Policy, flight Flight) func(http.Handler) http.Handler {
-	return newCache(node, audience, policy, flight, true)
-}
+// A read takes eight steps, and each hands the next a value:
+//
+//	cache.go     1. Classify  2. Look up
+//	coalesce.go  3. Join
+//	read.go      4. Recheck   5. Admit  6. Fetch  7. Publish  8. Respond
 
-// Coalesce returns middleware that gives overlapping identical reads one handler
-// run, and stores nothing. It includes [Invalidate].
-func Coalesce(node *Node, audience Audience, flight Flight) func(http.Handler) http.Handler {
-	return newCache(node, audience, Policy{}, flight, false)
-}
-
-type cache struct {
-	*layer
-	audience  Audience
-	policy    Policy
-	flight    Flight
-	stores    bool
-	keySuffix string
-}
-
-func newCache(node *Node, audience Audience, policy Policy, flight Flight, stores bool) func(http.Handler) http.Handler {
-	policy, badPolicy := policy.withDefaults(audience)
-	flight, badFlight := flight.withDefaults()
-	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), badPolicy, badFlight)
-	node.learnIgnored(policy.IgnoreQuery)
+// Cache returns middleware that answers reads from stored responses. It includes
+// [Invalidate] for the writes. Alone, it runs the handler for each miss; put
+// [Coalesce] directly inside it, and overlapping misses share one run.
+func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http.Handler {
+	rules := newRules(node, audience, policy, true)
 	return func(next http.Handler) http.Handler {
-		c := &cache{newLayer(node, next, nil), audience, policy, flight, stores, keySuffix(policy)}
-		if node.dry {
-			c.serve = c.rehearse
-			return c.layer
+		c := &cacheLayer{rules: rules, joiner: noFlights{}}
+		if inner, ok := next.(*coalesceLayer); ok && inner.node == node && inner.audience == audience {
+			c.joiner, next = inner, inner.next
 		}
+		c.layer = newLayer(node, next, c.serveRead)
 		return c
 	}
 }
 
-// ServeHTTP answers a fresh hit with no lock and at most one allocation. Any other
-// request either bypasses the cache or becomes a miss.
-func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	around := scopeOf(r.Context())
-	depth := 1
-	if around.notes != nil {
-		depth += around.notes.depth
-		c.guardOuter(around.notes)
-	}
-
-	var buf [256]byte
-	t := c.node.traits.of(r.Header)
-	key, bypass := c.appendKey(buf[:0], r, t, depth)
-	if bypass != "" {
-		c.enter(w, r, func(x exchange) { c.bypass(x, bypass) })
-		return
-	}
-
-	reload := t&hasControl != 0 && c.policy.AllowReload && httpcache.WantsReload(r.Header)
-	found := c.node.memory.Find(key, r.Header)
-	if reload || !found.Fresh() {
-		m := &miss{cache: c, key: string(key), traits: t, depth: depth, reload: reload}
-		c.enter(w, r, func(x exchange) { m.serve(x, found) })
-		return
-	}
-
-	e := found.Entry
-	notModified := e.Serve(w, r, t.delivery(found.Age, statusHit))
-	around.hit(r, e, notModified)
-	showPattern(r, e.Route.Pattern)
+type cacheLayer struct {
+	*layer
+	*rules
+	joiner joiner
 }
 
-// guardOuter keeps the runs around a per-user chain from sharing its answers.
-func (c *cache) guardOuter(around *notes) {
-	if !c.audience.public {
-		around.withhold(httpcache.Private)
-	}
+// A joiner answers the reads that the cache cannot. It is the single-flight layer,
+// if the cache finds that directly inside. The two must work as one, since an entry
+// has to be stored before the run's followers are released.
+type joiner interface {
+	settings() Flight
+	join(*read, cache.Found) answer
 }
 
-// hit counts a memory hit, and tells the layers further out, if there are any.
-func (s scope) hit(r *http.Request, e *entry.Entry, notModified bool) {
-	if s.notes != nil {
-		s.notes.include(e)
-	}
-	v := s.visitOf(r)
-	if v == nil {
-		e.Route.Hits.Add(1)
-		if notModified {
-			e.Route.NotModified.Add(1)
-		}
-		return
-	}
-	outermost := v.enter(r, e.Route)
-	v.settle(Hit, tierMemory)
-	if notModified {
-		v.sentNotModified()
-	}
-	if outermost {
-		v.count()
-	}
+// noFlights is the joiner of a cache that has no [Coalesce] inside.
+type noFlights struct{}
+
+func (noFlights) settings() Flight { return defaultFlight }
+
+func (noFlights) join(rd *read, found cache.Found) answer {
+	return rd.lead(rd.r.Context(), nobody{}, fleet.Search{Key: rd.VariantKey(found.Vary())})
 }
 
-// bypass hands a request on as it came, and says why in Cache-Status.
-func (c *cache) bypass(x exchange, reason string) {
-	x.visit.settle(Bypass, reason)
-	label := func(t *tap) {
-		if !x.visit.refused(t.status) && t.status != http.StatusSwitchingProtocols {
-			t.Header().Add("Cache-Status", statusBypass(reason))
+// ServeHTTP takes a short cut through steps 1, 2 and 8 for a fresh hit that no other
+// layer has to hear of. That needs no lock, no route and no copy of the request.
+func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if state, _ := request.Find(r.Context()); state == nil {
+		var buf [512]byte
+		if key, class := c.keys.Classify(buf[:0], r, 0); class.Bypass == "" && !c.reloads(class) {
+			if found := c.node.memory.Find(key, r.Header); found.Fresh() {
+				e := found.Entry
+				e.Route.Count(counters.MemoryHit, false, e.Serve(w, r, c.delivery(class, found.Age, "doorstep; hit")))
+				showPattern(r, e.Route.Pattern)
+				return
+			}
 		}
 	}
-	if !httpcache.IsSafe(x.r.Method) {
-		x.write(label)
+	c.layer.ServeHTTP(w, r)
+}
+
+func (c *cacheLayer) serveRead(x exchange) {
+	// Step 1, Classify.
+	rd, ok := c.classify(x, c.joiner.settings())
+	if !ok {
 		return
 	}
-	t := &tap{client: x.w, watcher: watcherFunc(label)}
-	x.call(t, x.r)
-	t.finish()
+	// Step 2, Look up. On a miss the joiner takes steps 3 to 7.
+	found := rd.lookUp()
+	a := fromCache(found, counters.FromMemory)
+	if rd.reload || !found.CanServeStale() {
+		a = rd.miss(found, c.joiner)
+	}
+	if a.cached() && !a.found.Fresh() && rd.fills() {
+		rd.refresh(a.found.Entry, rd.VariantKey(a.found.Vary()))
+	}
+	rd.respond(a)
+}
+
+// refresh starts a background run to replace e, if one is due. It is steps 4 to 7
+// with a writer that discards.
+func (rd *read) refresh(e *entry.Entry, key string) {
+	refresher := rd.node.refresher
+	if !refresher.Begin(e) {
+		return
+	}
+	member := rd.node.flights.Lead(key, rd.flight.limits())
+	if member == nil { // a run is in progress already
+		refresher.End(e)
+		return
+	}
+	// All that the run needs of the request is copied now, while it is still ours.
+	task := *rd
+	task.state = request.NewBackground(route.Outlive(rd.r.Context()), rd.r, nil, rd.pattern)
+	ctx, cancel := refresher.Bound(task.state.Context(), rd.policy.RefreshTimeout)
+	task.shared = rd.shared.Clone(ctx)
+	task.shared.Body = http.NoBody
+	task.w, task.r, task.Header, task.Refreshing = intercept.NoClient(), task.shared, task.shared.Header, true
+	go func() {
+		defer refresher.End(e)
+		defer cancel()
+		defer member.Leave()
+		defer task.endRefresh()
+		task.lead(ctx, member, task.search(key))
+	}()
+}
+
+// endRefresh takes the place of the server's recoverer. It must be deferred.
+func (rd *read) endRefresh() {
+	if rd.state.Result().HandlerRan {
+		rd.Route.Runs.Add(1)
+		rd.Route.Refreshes.Add(1)
+	}
+	v := recover()
+	if err, _ := v.(error); v != nil && !errors.Is(err, http.ErrAbortHandler) {
+		rd.node.config.Logger.Error("doorstep: a background refresh panicked",
+			"route", rd.pattern, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
+	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/doorstep/doorstep/etag"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
 )
 
 // maxETagBody is the largest body that [ETag] holds back in order to hash it.
@@ -20,22 +21,22 @@ func ETag(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		t := &tap{client: w, hold: maxETagBody, watcher: watcherFunc(func(t *tap) { validate(t, r) })}
+		t := &intercept.Writer{Client: w, Hold: maxETagBody, BeforeSend: func(t *intercept.Writer) { validate(t, r) }}
 		next.ServeHTTP(t, r)
-		t.finish()
+		t.Finish()
 	})
 }
 
-func validate(t *tap, r *http.Request) {
+func validate(t *intercept.Writer, r *http.Request) {
 	h := t.Header()
-	if t.status != http.StatusOK || t.second != 0 || httpcache.IsStream(t.status, h) || r.Context().Err() != nil {
+	if t.Status != http.StatusOK || t.Second != 0 || httpcache.IsStream(t.Status, h) || r.Context().Err() != nil {
 		return
 	}
-	if t.finished && len(t.held) > 0 && h.Get("Etag") == "" {
-		h.Set("Etag", etag.Make(t.held))
+	if t.Finished && len(t.Held) > 0 && h.Get("Etag") == "" {
+		h.Set("Etag", etag.Make(t.Held))
 	}
-	if httpcache.NotModified(r.Header, t.status, h.Get("Etag"), h["Last-Modified"]) {
+	if httpcache.NotModified(r.Header, t.Status, h.Get("Etag"), h["Last-Modified"]) {
 		httpcache.StripForNotModified(h)
-		t.status, t.muted = http.StatusNotModified, true
+		t.Status, t.DropBody = http.StatusNotModified, true
 	}
 }

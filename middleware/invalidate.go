@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
@@ -16,7 +18,7 @@ import (
 // no later request on this node gets such a response. An error means that the
 // fleet has not heard yet; it will when Redis is back.
 func (n *Node) Invalidate(ctx context.Context, tags ...string) error {
-	return n.invalidate(ctx, appendNamed(nil, tags))
+	return n.invalidate(ctx, invalidation.AppendNamed(nil, tags))
 }
 
 // InvalidateURL is [Node.Invalidate] for the responses to one path and query,
@@ -55,7 +57,7 @@ func Invalidate(node *Node) func(http.Handler) http.Handler {
 		if httpcache.IsSafe(x.r.Method) {
 			x.pass()
 		} else {
-			x.write(func(*tap) {})
+			x.write(writeHold, nil)
 		}
 	})
 }
@@ -65,47 +67,37 @@ func Invalidate(node *Node) func(http.Handler) http.Handler {
 const writeHold = 4 << 10
 
 // write runs an unsafe request, and invalidates its URLs.
-func (x exchange) write(leaving func(*tap)) {
+func (x exchange) write(hold int, beforeSend func(*intercept.Writer)) {
 	ctx := x.r.Context()
 	tags := x.node.appendWritten(nil, x.r.URL) // now, since a handler may rewrite the URL
-	if received := receivedURL(x.r); received != nil {
+	if received := cachekey.ReceivedURL(x.r); received != nil {
 		tags = x.node.appendWritten(tags, received)
 	}
 	// The store logs an outage once, and the write stands either way.
 	invalidate := func(tags []invalidation.Tag) { _ = x.node.invalidate(context.WithoutCancel(ctx), tags) }
 
 	done := false
-	t := &tap{client: x.w, hold: writeHold, watcher: watcherFunc(func(t *tap) {
-		leaving(t)
+	t := &intercept.Writer{Client: x.w, Hold: hold, BeforeSend: func(t *intercept.Writer) {
+		if beforeSend != nil {
+			beforeSend(t)
+		}
 		tags = appendAnnounced(tags, x.r, t.Header())
 		// A write that was cancelled or timed out may have been committed all the same.
-		if t.status < 400 || t.status == http.StatusGatewayTimeout || ctx.Err() != nil {
+		if t.Status < 400 || t.Status == http.StatusGatewayTimeout || ctx.Err() != nil {
 			invalidate(tags)
-			done = t.finished
+			done = t.Finished
 		} else {
 			invalidate(appendGroups(nil, t.Header()))
 		}
-	})}
-	if x.node.dry {
-		t.hold = 0 // or a panic would take back what the handler had written
-	}
+	}}
 	defer func() {
 		// The handler panicked, or answered before it had finished.
-		if !done && (!t.finished || t.status < 400 || t.status == http.StatusGatewayTimeout || ctx.Err() != nil) {
+		if !done && (!t.Finished || t.Status < 400 || t.Status == http.StatusGatewayTimeout || ctx.Err() != nil) {
 			invalidate(tags)
 		}
 	}()
 	x.call(t, x.r)
-	t.finish()
-}
-
-// receivedURL returns the request's target as it arrived, if outer middleware has rewritten it.
-func receivedURL(r *http.Request) *url.URL {
-	if !isRewritten(r) {
-		return nil
-	}
-	u, _ := url.ParseRequestURI(r.RequestURI) // nil if it is no URL
-	return u
+	t.Finish()
 }
 
 // learnIgnored tells the node of a policy's IgnoreQuery. That policy's entries
@@ -126,7 +118,7 @@ func (n *Node) appendWritten(tags []invalidation.Tag, u *url.URL) []invalidation
 		ignored := n.ignored
 		n.mu.Unlock()
 		for _, patterns := range ignored {
-			tags = append(tags, invalidation.URL(u.Path, string(appendKept(nil, u.RawQuery, "&", patterns))))
+			tags = append(tags, invalidation.URL(u.Path, cachekey.StripQuery(u.RawQuery, patterns)))
 		}
 	}
 	return append(tags, invalidation.URL(u.Path, ""))
@@ -150,12 +142,5 @@ func appendGroups(tags []invalidation.Tag, h http.Header) []invalidation.Tag {
 		// Something changed, and there is no telling what.
 		return append(tags, invalidation.All)
 	}
-	return appendNamed(tags, groups)
-}
-
-func appendNamed(tags []invalidation.Tag, names []string) []invalidation.Tag {
-	for _, name := range names {
-		tags = append(tags, invalidation.Named(name))
-	}
-	return tags
+	return invalidation.AppendNamed(tags, groups)
 }

@@ -1,21 +1,22 @@
 package middleware
 
 import (
+	"cmp"
 	"net/http"
 
-	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/overlap"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/request"
 	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A layer is what all the middleware have in common: it finds the request's
 // route, and has the request counted once however many layers it meets.
 type layer struct {
-	node      *Node
-	next      http.Handler
-	router    http.Handler // the first handler inside that is not a layer
-	innermost bool         // next is that handler
-	serve     func(exchange)
+	node   *Node // nil in a layer that was given none
+	next   http.Handler
+	inner  *layer       // next, if it is a layer of the same node
+	router http.Handler // the first handler inside that is not a layer
+	serve  func(exchange)
 }
 
 // layered is a handler that this package made.
@@ -23,11 +24,15 @@ type layered interface{ base() *layer }
 
 func (l *layer) base() *layer { return l }
 
+// newLayer is cheap and keeps no state, since some routers' adapters wrap a handler for each request.
 func newLayer(node *Node, next http.Handler, serve func(exchange)) *layer {
 	must(require(next != nil, "the handler to wrap is nil"))
-	l := &layer{node: node, next: next, router: next, innermost: true, serve: serve}
+	l := &layer{node: node, next: next, router: next, serve: serve}
 	if inner, ok := next.(layered); ok {
-		l.router, l.innermost = inner.base().router, false
+		l.router = inner.base().router
+		if inner.base().node == node {
+			l.inner = inner.base()
+		}
 	}
 	return l
 }
@@ -39,28 +44,27 @@ func wrapper(node *Node, serve func(exchange)) func(http.Handler) http.Handler {
 
 func (l *layer) ServeHTTP(w http.ResponseWriter, r *http.Request) { l.enter(w, r, l.serve) }
 
+// enter calls serve within the request's State, which it begins if no layer outside has.
 func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchange)) {
-	ctx := r.Context()
-	around := scopeOf(ctx)
-	x := exchange{layer: l, w: w, r: r, visit: around.visitOf(r), pattern: route.Of(r, l.router)}
-	copied := x.visit == nil
-	if copied {
-		x.visit, ctx = newVisit(ctx, around.notes)
-	}
-	if x.visit.enter(r, l.node.routes.Route(x.pattern)) {
-		defer x.visit.count()
-		if l.node.fleet != nil && fleet.BudgetOf(ctx) == nil {
-			ctx, copied = fleet.WithBudget(ctx), true
-		}
-	}
-	if l.node.dry {
-		x.visit.rehearse()
-	}
-	if copied {
-		x.r = r.WithContext(ctx)
+	x := exchange{layer: l, w: w, r: r, pattern: route.Of(r, l.router)}
+	x.state, _ = request.Find(r.Context())
+	if !x.state.Covers(r, l.table(), x.pattern) {
+		x.state = request.New(r.Context())
+		x.r = r.WithContext(x.state.Context())
 		defer copyBack(r, x.r)
 	}
+	if x.state.Enter(r, l.table(), x.pattern) {
+		defer x.state.End()
+	}
+	x.pattern = cmp.Or(x.pattern, x.state.Result().Route)
 	serve(x)
+}
+
+func (l *layer) table() *counters.Table {
+	if l.node == nil {
+		return nil
+	}
+	return &l.node.routes
 }
 
 // copyBack gives a request what was set on our copy of it: the pattern, for outer
@@ -86,7 +90,7 @@ type exchange struct {
 	*layer
 	w       http.ResponseWriter
 	r       *http.Request
-	visit   *visit
+	state   *request.State
 	pattern string // "" if no route matches
 }
 
@@ -95,10 +99,11 @@ func (x exchange) pass() { x.call(x.w, x.r) }
 
 // call hands on w and r, which stand in for the exchange's own.
 func (x exchange) call(w http.ResponseWriter, r *http.Request) {
-	x.visit.proceed()
-	if x.innermost {
-		overlap.Await(r.Context())
-	}
 	defer copyBack(x.r, r)
+	if x.inner != nil { // it would find the same route and the same State
+		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern})
+		return
+	}
+	x.state.StartHandler()
 	x.next.ServeHTTP(w, r)
 }

@@ -34,7 +34,6 @@ type Rate struct {
 // with the true Retry-After when there is none. All handlers that it wraps share
 // one table of buckets. node may be nil.
 func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
-	node = node.orAlone()
 	must(require(1e-9 < rate.PerSecond && rate.PerSecond <= 1e9,
 		fmt.Sprintf("Rate.PerSecond is %v; give a positive rate, at most 1e9", rate.PerSecond)))
 	must(
@@ -44,7 +43,7 @@ func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
 	)
 	l := &limiter{Rate: rate, interval: time.Duration(float64(time.Second) / rate.PerSecond)}
 	l.tokens = bucket.NewTokens(l.interval, rate.Burst, rate.MaxBuckets)
-	if l.Fleet = rate.Fleet && !node.dry; l.Fleet {
+	if l.Fleet {
 		l.name = node.name(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
 	}
 	return wrapper(node, l.serve)
@@ -58,10 +57,6 @@ type limiter struct {
 }
 
 func (l *limiter) serve(x exchange) {
-	if x.spared() {
-		x.pass()
-		return
-	}
 	d := l.take(x.r.Context(), x.node, l.key(x))
 	if d.OK {
 		x.pass()
@@ -72,11 +67,11 @@ func (l *limiter) serve(x exchange) {
 	if d.Crowded {
 		refusal.Detail = "Too many callers are being rate limited at once (Rate.MaxBuckets)."
 	}
-	x.shed(refusal)
+	x.refuse(refusal)
 }
 
 func (l *limiter) take(ctx context.Context, node *Node, key string) bucket.Decision {
-	if !l.Fleet || node.fleet == nil {
+	if !l.Fleet || node.conn() == nil {
 		return l.tokens.Take(key)
 	}
 	d, err := node.fleet.Take(ctx, l.name+key, l.interval, l.Burst)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/keylock"
 )
 
@@ -97,12 +98,12 @@ func (n *Node) guarded(ctx context.Context, job keylock.Job, work func(context.C
 // guard hands r on as the job's work, and reports whether the job was unchanged and left out.
 func (x exchange) guard(layer string, job keylock.Job, r *http.Request) (skipped bool) {
 	ran, err := x.node.guard.Do(r.Context(), job, func(ctx context.Context) bool {
-		t := &tap{client: x.w, watcher: watcherFunc(func(*tap) {})}
+		t := &intercept.Writer{Client: x.w}
 		x.call(t, r.WithContext(ctx))
-		if t.status == 0 && errors.Is(context.Cause(ctx), ErrLockLost) { // silence would be a 200
+		if t.Status == 0 && errors.Is(context.Cause(ctx), ErrLockLost) { // silence would be a 200
 			x.sendRefusal(overloaded(layer, "The lock was lost while the request ran."))
 		}
-		return (t.status == 0 || t.status/100 == 2) && t.second == 0 && ctx.Err() == nil
+		return (t.Status == 0 || t.Status/100 == 2) && t.Second == 0 && ctx.Err() == nil
 	})
 	switch {
 	case errors.Is(err, ErrLocked):

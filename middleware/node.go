@@ -1,14 +1,12 @@
 package middleware
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
 
-	tier "github.com/doorstep/doorstep/internal/cache"
-
-	"golang.org/x/sync/semaphore"
+	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/dryrun"
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/counters"
@@ -19,36 +17,21 @@ import (
 
 // A Node holds what the layers of one process share. It is safe for concurrent use.
 type Node struct {
-	*nodeState
-	memory *tier.Memory // nil in the stand-in for a nil Node
-	dry    bool
-}
-
-// nodeState is what a Node shares with its dry-run view.
-type nodeState struct {
-	config  Config
-	log     *invalidation.Log
-	live    *tier.Memory
-	flights flight.Group[result]
-	fleet   fleet.Conn // nil without Config.Shared
-	routes  *counters.Table
-	guard   *keylock.Guard
-	traits  *traitTable
-
-	dryFlights dryFlights
+	config    Config
+	log       *invalidation.Log
+	memory    *cache.Memory
+	refresher *cache.Refresher
+	flights   flight.Group[answer]
+	fleet     fleet.Conn // nil without Config.Shared
+	routes    counters.Table
+	guard     *keylock.Guard
 
 	ceilingUsed, ceilingSize atomic.Int64
 
-	refreshSlots *semaphore.Weighted
-	refreshes    sync.WaitGroup
-	life         context.Context // ends on Close
-	end          context.CancelFunc
-
-	mu         sync.Mutex     // orders new refreshes against Close, and guards the fields below
-	ignored    [][]string     // each distinct Policy.IgnoreQuery
-	named      map[string]int // how many layers have asked for each name
-	shadow     *Node          // the dry-run view, once asked for
-	mismatches []Mismatch
+	mu      sync.Mutex     // guards the fields below
+	ignored [][]string     // each distinct Policy.IgnoreQuery
+	named   map[string]int // how many layers have asked for each name
+	dry     *dryrun.Shadow // nil until a dry run needs it
 }
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.
@@ -58,57 +41,62 @@ func NewNode(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{nodeState: &nodeState{
-		config:       config,
-		log:          new(invalidation.Log),
-		routes:       new(counters.Table),
-		traits:       newTraitTable(config.CredentialHeaders),
-		refreshSlots: semaphore.NewWeighted(int64(config.MaxRefreshes)),
-	}}
-	n.memory = tier.NewMemory(n.log, config.MaxMemory, config.MaxVariants)
-	n.live = n.memory
-	n.life, n.end = context.WithCancel(context.Background())
+	n := &Node{config: config, log: new(invalidation.Log), refresher: cache.NewRefresher(config.MaxRefreshes)}
 	if config.Shared != nil {
 		host := fleet.Host{Logger: config.Logger, Seq: n.log.Seq, Invalidate: n.log.Add, MarkGap: n.log.MarkGap}
 		if n.fleet, err = config.Shared.Connect(host); err != nil {
-			n.memory.Close()
 			return nil, err
 		}
 	}
+	n.memory = n.newMemory()
 	n.guard = keylock.New(n.fleet, config.MaxFingerprints)
 	return n, nil
 }
 
-// orAlone lets a layer that only counts work without a Node.
-func (n *Node) orAlone() *Node {
-	if n != nil {
-		return n
+func (n *Node) newMemory() *cache.Memory {
+	return cache.NewMemory(n.log, n.config.MaxMemory, n.config.MaxVariants)
+}
+
+func (n *Node) shadow() *dryrun.Shadow {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.dry == nil {
+		n.dry = &dryrun.Shadow{Memory: n.newMemory(), Log: n.log, Logger: n.config.Logger}
 	}
-	config, _ := Config{}.withDefaults() // the zero Config is valid
-	return &Node{nodeState: &nodeState{config: config, routes: new(counters.Table)}}
+	return n.dry
+}
+
+// conn returns the link to the fleet, or nil. n may be nil.
+func (n *Node) conn() fleet.Conn {
+	if n == nil {
+		return nil
+	}
+	return n.fleet
 }
 
 // Close cancels the background refreshes, waits for them and ends the Node's
 // goroutines. Requests that still arrive are served, from this node alone. It
 // may be called again, and always returns nil.
 func (n *Node) Close() error {
-	n.mu.Lock()
-	n.end()
-	if n.shadow != nil {
-		n.shadow.memory.Close()
-	}
-	n.mu.Unlock()
-	n.refreshes.Wait()
+	n.refresher.Close()
 	if n.fleet != nil {
 		n.fleet.Close()
 	}
-	n.live.Close()
+	n.memory.Close()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.dry != nil {
+		n.dry.Memory.Close()
+	}
 	return nil
 }
 
 // name gives a layer the name that it has on every node of the same program: its
 // settings, and its place among the layers with those settings.
 func (n *Node) name(settings string) string {
+	if n.conn() == nil {
+		return ""
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.named == nil {

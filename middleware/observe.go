@@ -1,6 +1,33 @@
 package middleware
 
-import "net/http"
+import (
+	"context"
+	"net/http"
+
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
+)
+
+// An Outcome is how a request ended at the door. Each request has exactly one.
+type Outcome = counters.Outcome
+
+const (
+	// Hit is a fresh stored response. The reason is its tier: "memory" or "redis".
+	Hit = counters.Hit
+	// Stale is an expired one. The reason is "stale-while-revalidate" or "stale-if-error".
+	Stale = counters.Stale
+	// Miss ran the handler, for itself and any followers.
+	Miss = counters.Miss
+	// Follower waited for another request's handler run.
+	Follower = counters.Follower
+	// Bypass ran the handler without the cache. The reason says why.
+	Bypass = counters.Bypass
+	// Skipped was a write that would have changed nothing.
+	Skipped = counters.Skipped
+	// Refused was turned away. The reason is the [Refusal]'s layer.
+	Refused = counters.Refused
+)
 
 // A Result is what the door did with one request. It is zero if the request met no layer.
 type Result struct {
@@ -17,23 +44,23 @@ type Result struct {
 // Observe lets middleware outside the layers learn what they did. Serve the
 // request that it returns, and then call result.
 func Observe(r *http.Request) (observed *http.Request, result func() Result) {
-	around := scopeOf(r.Context())
-	if v := around.visitOf(r); v != nil {
-		return r, v.result
+	state, _ := request.Find(r.Context())
+	observed = r
+	if !state.Covers(r, nil, "") {
+		state = request.New(r.Context())
+		observed = r.WithContext(state.Context())
 	}
-	v, ctx := newVisit(r.Context(), around.notes)
-	observed = r.WithContext(ctx)
 	return observed, func() Result {
 		copyBack(r, observed)
-		return v.result()
+		return Result(state.Result())
 	}
 }
 
-func (v *visit) result() Result {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.route == nil {
-		return Result{}
-	}
-	return Result{Outcome: v.outcome, Reason: v.reason, Route: v.route.Pattern, HandlerRan: v.ran}
+// Tag labels the response that a handler is making, so that [Node.Invalidate]
+// can outdate it. ctx must be the request's, inside the chain. Tag may be called at any time
+// before the handler returns, and does nothing for a response that is not shared.
+func Tag(ctx context.Context, tags ...string) {
+	var buf [8]invalidation.Tag
+	_, run := request.Find(ctx)
+	run.Tag(invalidation.AppendNamed(buf[:0], tags))
 }

@@ -9,13 +9,18 @@ import (
 	"strings"
 	"time"
 
+	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/origin"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
 // An Audience says who may be given the same response: [Public] or [PerUser].
 type Audience struct {
 	public bool
-	user   func(*http.Request) string
+	user   *func(*http.Request) string // a pointer, so that Audiences can be compared
 }
 
 // Public shares a response among anonymous requests. One that carries
@@ -26,7 +31,7 @@ var Public = Audience{public: true}
 // PerUser shares a response only among requests for which user returns the same
 // value. It must return an identity that was verified further out, and "" for a
 // request that has none, which is then neither cached nor coalesced.
-func PerUser(user func(*http.Request) string) Audience { return Audience{user: user} }
+func PerUser(user func(*http.Request) string) Audience { return Audience{user: &user} }
 
 // A Policy says how long a route's responses are kept, and what tells them apart.
 // A handler's own Cache-Control or Expires wins over it.
@@ -89,7 +94,7 @@ type Flight struct {
 const longest = 50 * 365 * 24 * time.Hour
 
 func (a Audience) check() error {
-	return require(a.public || a.user != nil,
+	return require(a.public || a.user != nil && *a.user != nil,
 		"Cache and Coalesce need an Audience; call For(doorstep.Public), or For(doorstep.PerUser(f)) with a non-nil f")
 }
 
@@ -140,4 +145,49 @@ func (f Flight) withDefaults() (Flight, error) {
 		orDefault("Flight.MaxFollowers", &f.MaxFollowers, 10_000),
 	)
 	return f, err
+}
+
+var defaultFlight, _ = Flight{}.withDefaults()
+
+func (f Flight) limits() flight.Limits {
+	return flight.Limits{Stall: f.Stall, MaxFollowers: f.MaxFollowers}
+}
+
+// rules are an Audience and a Policy, in the form that the steps of a read use.
+type rules struct {
+	audience Audience
+	policy   Policy
+	keys     *cachekey.Classifier
+	origin   origin.Settings
+}
+
+func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
+	p, err := p.withDefaults(audience)
+	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), err)
+	node.learnIgnored(p.IgnoreQuery)
+	config := &node.config
+	keys := cachekey.Settings{
+		Stores: stores, MaxKey: config.MaxKey, Version: p.Version, CredentialHeaders: config.CredentialHeaders,
+		KeyHeaders: p.KeyHeaders, IgnoreQuery: p.IgnoreQuery, IgnoreCookies: p.IgnoreCookies,
+	}
+	if !audience.public {
+		keys.User = *audience.user
+	}
+	return &rules{audience, p, cachekey.New(keys), origin.Settings{MaxBody: config.MaxBody, MaxTags: config.MaxTags, Policy: entry.Policy{
+		Defaults: httpcache.Defaults{TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError},
+		Stores:   stores, Private: !audience.public, Jitter: p.Jitter, CacheControl: p.CacheControl, KeyHeaders: p.KeyHeaders,
+	}}}
+}
+
+// guard keeps the runs around a chain that is not public from sharing its answers.
+func (ru *rules) guard(around *request.Run) {
+	if !ru.audience.public {
+		around.ForbidSharing(httpcache.Private)
+	}
+}
+
+func (ru *rules) reloads(class cachekey.Class) bool { return class.Reload && ru.policy.AllowReload }
+
+func (ru *rules) delivery(class cachekey.Class, age time.Duration, cacheStatus string) entry.Delivery {
+	return entry.Delivery{Age: age, CacheStatus: cacheStatus, Conditional: class.Conditional, Ranged: class.Ranged}
 }

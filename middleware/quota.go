@@ -58,7 +58,6 @@ func ByHeader(name string) func(*http.Request) string {
 // Each call makes a quota of its own, which all the handlers that it wraps draw
 // on. A fleet counts together, and without Redis each node counts alone.
 func Enforce(node *Node, quota Quota) func(http.Handler) http.Handler {
-	node = node.orAlone()
 	must(
 		require(quota.Requests > 0, "Quota.Requests is not positive; give how many a client may make in a window"),
 		require(time.Millisecond <= quota.Window && quota.Window <= longest, "Quota.Window is not usable; give a duration such as time.Minute"),
@@ -103,7 +102,7 @@ func (e *enforcer) client(r *http.Request) string {
 }
 
 func (e *enforcer) take(ctx context.Context, node *Node, client string) bucket.Decision {
-	if node.fleet == nil {
+	if node.conn() == nil {
 		return e.windows.Take(client)
 	}
 	d, err := node.fleet.Count(ctx, e.name+client, e.Requests, e.Window)

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/doorstep/doorstep/internal/intercept"
 )
 
 // A Refusal describes a request that a layer turned away.
@@ -21,7 +23,7 @@ type Refusal struct {
 }
 
 func (x exchange) refuse(refusal Refusal) {
-	x.visit.settle(Refused, refusal.Layer)
+	x.state.SetOutcome(Refused, refusal.Layer)
 	x.sendRefusal(refusal)
 }
 
@@ -31,13 +33,19 @@ func (x exchange) sendRefusal(refusal Refusal) {
 	if refusal.RetryAfter > 0 {
 		h.Set("Retry-After", strconv.FormatInt(ceilSeconds(refusal.RetryAfter), 10))
 	}
-	t := &tap{client: x.w, watcher: watcherFunc(func(t *tap) {
-		if t.status < http.StatusBadRequest { // a refusal must never pass for a response
-			t.status = refusal.Status
+	t := &intercept.Writer{Client: x.w, BeforeSend: func(t *intercept.Writer) {
+		if t.Status < http.StatusBadRequest { // a refusal must never pass for a response
+			t.Status = refusal.Status
 		}
-	})}
-	x.node.config.Refuse(t, x.r, refusal)
-	if t.status == 0 {
+	}}
+	switch {
+	case x.state.Background(): // no client was refused
+	case x.node == nil:
+		writeProblem(t, x.r, refusal)
+	default:
+		x.node.config.Refuse(t, x.r, refusal)
+	}
+	if t.Status == 0 {
 		t.WriteHeader(refusal.Status)
 	}
 }

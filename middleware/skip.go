@@ -132,7 +132,7 @@ func (s *Skipper) Handler(next http.Handler) http.Handler {
 		r := x.r.WithContext(ctx)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		if x.guard("skip", job, r) {
-			x.visit.settle(Skipped, "")
+			x.state.SetOutcome(Skipped, "")
 			x.w.WriteHeader(http.StatusNoContent)
 		}
 	})

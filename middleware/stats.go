@@ -2,13 +2,9 @@ package middleware
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/doorstep/doorstep/internal/counters"
 )
-
-// unmatched names the requests that matched no route, and any route past the 1,000th.
-const unmatched = "(unmatched)"
 
 // Stats is what a node has done since it started.
 type Stats struct {
@@ -54,7 +50,7 @@ type Counts struct {
 // origin would take without the door.
 func (c Counts) LoadMultiple() float64 { return float64(c.Requests) / float64(max(c.HandlerRuns, 1)) }
 
-// DryRunCounts says what a chain would have done, had it been live.
+// DryRunCounts says what a chain would have done, had it been.memory.
 type DryRunCounts struct {
 	// Requests is the sum of Hits (stale ones included), Followers, Shed and Runs.
 	Requests, Hits, Followers, Shed, Runs uint64
@@ -75,38 +71,34 @@ func (n *Node) Stats() Stats {
 		Flights:     n.flights.Len(),
 		BreakerOpen: n.fleet != nil && n.fleet.BreakerOpen(),
 	}
-	s.MemoryBytes, s.Evictions = n.live.Usage()
+	s.MemoryBytes, s.Evictions = n.memory.Usage()
 	for _, route := range n.routes.All() {
-		read := route.Read()
 		var c Counts
-		c.add(read)
-		s.add(read)
-		s.Routes[cmp.Or(route.Pattern, unmatched)] = c
+		c.add(route)
+		s.add(route)
+		s.Routes[cmp.Or(route.Pattern, counters.Unmatched)] = c
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, m := range n.mismatches {
-		m.Headers = slices.Clone(m.Headers)
-		s.Mismatches = append(s.Mismatches, m)
+	if n.dry != nil {
+		s.Mismatches = n.dry.Mismatches()
 	}
 	return s
 }
 
-func (c *Counts) add(r counters.Reading) {
+func (c *Counts) add(r *counters.Route) {
 	if c.Bypasses == nil {
 		c.Bypasses, c.Refusals = map[string]uint64{}, map[string]uint64{}
 	}
-	c.Requests += r.Hits
-	c.MemoryHits += r.Hits
-	c.NotModified += r.NotModified
-	c.HandlerRuns += r.Runs
-	c.Refreshes += r.Refreshes
-	c.DryRun.Mismatches += r.Mismatches
-	for label, n := range r.Others {
+	c.NotModified += r.NotModified.Load()
+	c.HandlerRuns += r.Runs.Load()
+	c.Refreshes += r.Refreshes.Load()
+	c.DryRun.Mismatches += r.Mismatches.Load()
+	for label, n := range r.Requests() {
 		c.Requests += n
-		switch Outcome(label.Outcome) {
+		switch label.Outcome {
 		case Hit:
-			if label.Reason == tierMemory { // of a live chain inside a dry one
+			if label.Reason == counters.FromMemory {
 				c.MemoryHits += n
 			} else {
 				c.RedisHits += n
@@ -124,12 +116,12 @@ func (c *Counts) add(r counters.Reading) {
 		case Refused:
 			c.Refusals[label.Reason] += n
 		}
-		c.DryRun.add(Outcome(label.Foreseen), n)
+		c.DryRun.add(label.Predicted, n)
 	}
 }
 
-func (c *DryRunCounts) add(foreseen Outcome, n uint64) {
-	switch foreseen {
+func (c *DryRunCounts) add(predicted Outcome, n uint64) {
+	switch predicted {
 	case Hit:
 		c.Hits += n
 	case Follower:

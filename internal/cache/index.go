@@ -15,22 +15,14 @@ const (
 	clockStep = time.Second
 	// slotOverhead covers a slot and otter's own bookkeeping for it.
 	slotOverhead = 256
-	// hotAfter is how many reads make a slot hot. Of its later reads, otter hears of one a reminderGap.
-	hotAfter    = 16
-	reminderGap = 50 * time.Millisecond
 )
 
-// A slot is all that is known about one key. It is replaced, never changed,
-// apart from the index's own atomic fields.
+// A slot is all that is known about one key. It is replaced, never changed.
 type slot struct {
 	key       string
 	entries   []*entry.Entry // those with Vary first, since they fit a request best
-	soloUntil time.Time
+	passUntil time.Time
 	one       [1]*entry.Entry // backs entries in the usual case, which spares a hit one fetch from memory
-
-	reads    atomic.Uint32
-	gone     atomic.Bool
-	reminded atomic.Int64 // the age of the entry that was read then
 }
 
 // An index keeps slots within a size, and chooses which to evict.
@@ -38,12 +30,9 @@ type slot struct {
 // A hash only picks the slot, which holds its whole key. A hit can then build
 // its key on the stack, and a collision is just a miss.
 type index struct {
-	seed  maphash.Seed
-	slots *otter.Cache[uint64, *slot]
-	clock *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
-	// hot is a short cut past otter, whose record of each read is a sixth of a hit's time.
-	// The collector scans it in every cycle: eight times the size costs a small server 2%.
-	hot       [1 << 12]atomic.Pointer[slot]
+	seed      maphash.Seed
+	slots     *otter.Cache[uint64, *slot]
+	clock     *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
 	evictions atomic.Uint64
 }
 
@@ -57,8 +46,6 @@ func newIndex(maxBytes int64) *index {
 			return e.Value.timeLeft() + 2*clockStep // or a lagging clock would drop it early
 		}),
 		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, *slot]) {
-			e.Value.gone.Store(true)
-			x.shortCut(e.Key).CompareAndSwap(e.Value, nil)
 			if e.Cause == otter.CauseOverflow {
 				x.evictions.Add(1)
 			}
@@ -67,35 +54,12 @@ func newIndex(maxBytes int64) *index {
 	return x
 }
 
-func (x *index) shortCut(hash uint64) *atomic.Pointer[slot] { return &x.hot[hash%uint64(len(x.hot))] }
-
-// get returns the key's slot, if any, and whether otter has not heard of this read.
-func (x *index) get(key []byte) (_ *slot, hot bool) {
-	hash := maphash.Bytes(x.seed, key)
-	short := x.shortCut(hash)
-	if s := short.Load(); s != nil && s.key == string(key) && !s.gone.Load() {
-		return s, true
+// get returns the key's slot, or nil.
+func (x *index) get(key []byte) *slot {
+	if s, ok := x.slots.GetIfPresent(maphash.Bytes(x.seed, key)); ok && s.key == string(key) {
+		return s
 	}
-	s, ok := x.slots.GetIfPresent(hash)
-	if !ok || s.key != string(key) {
-		return nil, false
-	}
-	if s.reads.Add(1)%hotAfter == 0 {
-		short.Store(s)
-		if s.gone.Load() { // its deletion may have looked here before the store
-			short.CompareAndSwap(s, nil)
-		}
-	}
-	return s, false
-}
-
-// remind keeps otter from evicting a hot slot. The entry's age serves as the
-// clock, since a hit has read that already.
-func (x *index) remind(s *slot, age time.Duration) {
-	if (age - time.Duration(s.reminded.Load())).Abs() >= reminderGap {
-		s.reminded.Store(int64(age))
-		x.slots.GetIfPresent(maphash.String(x.seed, s.key))
-	}
+	return nil
 }
 
 // update replaces the key's slot, atomically. nil stands for none.
@@ -135,8 +99,8 @@ func (s *slot) size() uint32 {
 
 func (s *slot) timeLeft() time.Duration {
 	var left time.Duration
-	if !s.soloUntil.IsZero() {
-		left = max(left, time.Until(s.soloUntil))
+	if !s.passUntil.IsZero() {
+		left = max(left, time.Until(s.passUntil))
 	}
 	for _, e := range s.entries {
 		left = max(left, e.EvictAfter-time.Since(e.GeneratedAt))

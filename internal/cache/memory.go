@@ -44,9 +44,9 @@ func (f Found) CanServeStale() bool {
 // CanServeOnError reports whether the entry can be served in place of an error.
 func (f Found) CanServeOnError() bool { return f.Entry != nil && f.Age < f.Entry.Usable() }
 
-// Solo reports whether the key's latest response could not be shared.
-func (f Found) Solo() bool {
-	return f.slot != nil && !f.slot.soloUntil.IsZero() && time.Until(f.slot.soloUntil) > 0
+// HitForPass reports whether the key's latest response could not be shared.
+func (f Found) HitForPass() bool {
+	return f.slot != nil && !f.slot.passUntil.IsZero() && time.Until(f.slot.passUntil) > 0
 }
 
 // Vary returns the headers on which the key's responses are known to vary.
@@ -59,7 +59,7 @@ func (f Found) Vary() []string {
 
 // Find returns the best entry under key for a request with the given header.
 func (m *Memory) Find(key []byte, request http.Header) Found {
-	s, hot := m.index.get(key)
+	s := m.index.get(key)
 	if s == nil {
 		return Found{}
 	}
@@ -71,9 +71,6 @@ func (m *Memory) Find(key []byte, request http.Header) Found {
 		age, state := time.Since(e.GeneratedAt), m.log.Check(&e.Checkpoint, e.Tags)
 		if state == invalidation.Invalid || age >= e.EvictAfter {
 			continue
-		}
-		if hot {
-			m.index.remind(s, age)
 		}
 		found := Found{Entry: e, Age: age, Suspect: state == invalidation.Suspect, slot: s}
 		if found.Fresh() {
@@ -95,8 +92,8 @@ type Change struct {
 	Began time.Time
 	// Entry is to be stored, unless it is nil.
 	Entry *entry.Entry
-	// Solo starts a [SoloPeriod] for the key; otherwise it ends one.
-	Solo bool
+	// HitForPass starts a hit-for-pass period for the key; otherwise it ends one.
+	HitForPass bool
 }
 
 // Apply makes the change, and reports whether its entry was stored. It is not
@@ -114,15 +111,15 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		if old != nil {
 			s.entries = append(s.entries, m.survivors(old.entries, c)...)
 		}
-		if c.Solo {
-			s.soloUntil = time.Now().Add(httpcache.HitForPassPeriod)
+		if c.HitForPass {
+			s.passUntil = time.Now().Add(httpcache.HitForPassPeriod)
 		}
 		switch stored = c.Entry != nil && len(s.entries) < m.maxVariants; {
 		case stored && len(c.Entry.Vary) > 0:
 			s.entries = slices.Insert(s.entries, 0, c.Entry)
 		case stored:
 			s.entries = append(s.entries, c.Entry)
-		case len(s.entries) == 0 && !c.Solo:
+		case len(s.entries) == 0 && !c.HitForPass:
 			return nil
 		}
 		return s

@@ -8,45 +8,86 @@ import (
 	"sync/atomic"
 )
 
+// Unmatched is shown for the empty pattern.
+const Unmatched = "(unmatched)"
+
 // MaxRoutes bounds the patterns that are counted apart.
 const MaxRoutes = 1000
 
+// An Outcome is how a request ended at the door.
+type Outcome string
+
+// The outcomes. Package middleware describes them.
+const (
+	Hit      Outcome = "hit"
+	Stale    Outcome = "stale"
+	Miss     Outcome = "miss"
+	Follower Outcome = "follower"
+	Bypass   Outcome = "bypass"
+	Skipped  Outcome = "skipped"
+	Refused  Outcome = "refused"
+)
+
+// WentOn reports whether a layer that gives this outcome has handed the request on.
+func (o Outcome) WentOn() bool { return o == Miss || o == Bypass }
+
+// Reasons that refine an outcome.
+const (
+	FromMemory      = "memory"
+	FromRedis       = "redis"
+	WhileRevalidate = "stale-while-revalidate"
+	IfError         = "stale-if-error"
+	Uncached        = "uncached" // a bypass through a chain without a cache
+	DryRun          = "dry-run"
+)
+
 // A Label names one way for a request to end. All parts come from fixed sets.
 type Label struct {
-	Outcome, Reason string
-	// Foreseen is how a dry run found that it would have ended.
-	Foreseen string
+	Outcome Outcome
+	Reason  string
+	// Predicted is how a dry run found that it would have ended.
+	Predicted Outcome
 }
+
+// MemoryHit is the label of most requests.
+var MemoryHit = Label{Outcome: Hit, Reason: FromMemory}
 
 // A Route holds one pattern's counters. A memory hit touches only the atomic ones.
 type Route struct {
 	// Pattern is empty for requests that matched no route, and for routes past MaxRoutes.
 	Pattern string
 
-	Hits, NotModified, Runs, Refreshes, Mismatches atomic.Uint64
+	NotModified, Runs, Refreshes, Mismatches atomic.Uint64
 
+	hits   atomic.Uint64
 	mu     sync.Mutex // guards others
 	others map[Label]uint64
 }
 
-// Add counts one request under label.
-func (r *Route) Add(label Label) {
+// Count counts one request.
+func (r *Route) Count(label Label, handlerRan, notModified bool) {
+	if handlerRan {
+		r.Runs.Add(1)
+	}
+	if notModified {
+		r.NotModified.Add(1)
+	}
+	if label == MemoryHit {
+		r.hits.Add(1)
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.others[label]++
 }
 
-// A Reading is a copy of a route's counters.
-type Reading struct {
-	Hits, NotModified, Runs, Refreshes, Mismatches uint64
-	Others                                         map[Label]uint64
-}
-
-// Read returns the counters as they stand.
-func (r *Route) Read() Reading {
+// Requests returns how many requests have ended in each way.
+func (r *Route) Requests() map[Label]uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return Reading{r.Hits.Load(), r.NotModified.Load(), r.Runs.Load(), r.Refreshes.Load(), r.Mismatches.Load(), maps.Clone(r.others)}
+	counts := maps.Clone(r.others)
+	counts[MemoryHit] = r.hits.Load()
+	return counts
 }
 
 // A Table holds the routes seen so far. The zero value is ready.

@@ -1,5 +1,5 @@
-// Package store holds finished responses: the [Entry], how it is put on the
-// wire, and the [Memory] tier that keeps entries within a size.
+// Package entry builds the immutable copy of a response that many clients can be
+// given, and writes it to a client.
 package entry
 
 import (
@@ -50,12 +50,13 @@ type Entry struct {
 	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
 	Route *counters.Route
-	// Asked holds, in a dry run, a hash of each header of the request that made it.
-	Asked map[string]uint64
+	// RequestHashes holds, in a dry run, a hash of each header of the request that made it.
+	RequestHashes map[string]uint64
 
-	etag  string
-	lines int  // header values in all Fields
-	plain bool // every field has one value, and none is Cache-Status
+	lastAge atomic.Pointer[formattedAge]
+	etag    string
+	lines   int  // header values in all Fields
+	plain   bool // every field has one value
 }
 
 // New returns an entry for res, which a run with the given seq made.
@@ -67,7 +68,7 @@ func New(res Response, seq uint64, route *counters.Route) *Entry {
 		if f.Name == "Etag" && len(f.Values) > 0 {
 			e.etag = f.Values[0]
 		}
-		e.plain = e.plain && len(f.Values) == 1 && f.Name != "Cache-Status"
+		e.plain = e.plain && len(f.Values) == 1
 	}
 	return e
 }
@@ -111,7 +112,7 @@ const (
 )
 
 func (e *Entry) Size() int {
-	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags) + fieldOverhead*len(e.Asked)
+	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags) + fieldOverhead*len(e.RequestHashes)
 	for _, f := range e.Fields {
 		n += fieldOverhead + len(f.Name)
 		for _, v := range f.Values {
@@ -121,7 +122,7 @@ func (e *Entry) Size() int {
 	for _, name := range e.Vary {
 		n += valueOverhead + len(name)
 	}
-	for name := range e.Asked {
+	for name := range e.RequestHashes {
 		n += len(name)
 	}
 	return n

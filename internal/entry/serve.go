@@ -5,15 +5,13 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// PrivateControl is the Cache-Control of a response that only one user may keep.
-const PrivateControl = "private, no-cache"
+// privateControl is the Cache-Control of a response that only one user may keep.
+const privateControl = "private, no-cache"
 
 // maxRanges bounds the parts of one answer; a request for more gets the whole body.
 const maxRanges = 16
@@ -59,40 +57,41 @@ func (e *Entry) modified() []string {
 
 // setHeader copies the values, so that nothing done to h can reach the entry.
 func (e *Entry) setHeader(h http.Header, d Delivery) {
-	values := newValues(e.lines + 2)
-	values[0], values[1] = d.CacheStatus, ageText(d.Age)
+	values := make([]string, e.lines+2)
+	values[0], values[1] = d.CacheStatus, e.ageText(d.Age)
 	status, age, values := values[0:1:1], values[1:2:2], values[2:]
 
 	if len(h) > 0 || !e.plain {
-		e.mergeHeader(h, values, status)
+		e.mergeHeader(h, values)
 	} else {
 		for i := range e.Fields {
 			f := &e.Fields[i]
 			values[i] = f.Values[0]
 			h[f.Name] = values[i : i+1 : i+1]
 		}
-		h["Cache-Status"] = status
+	}
+	if d.CacheStatus != "" {
+		httpcache.Merge(h, "Cache-Status", status)
 	}
 	if e.EvictAfter > 0 {
 		h["Age"] = age
 	}
 }
 
-func (e *Entry) mergeHeader(h http.Header, values, status []string) {
+func (e *Entry) mergeHeader(h http.Header, values []string) {
 	encodedOutside := len(h["Content-Encoding"]) > 0
 	for i, f := range e.Fields {
 		n := copy(values, f.Values)
-		if own := values[:n:n]; i < e.Own || FitsOuter(h, f.Name, own, encodedOutside) {
+		if own := values[:n:n]; i < e.Own || fitsOuter(h, f.Name, own, encodedOutside) {
 			httpcache.Merge(h, f.Name, own)
 		}
 		values = values[n:]
 	}
-	httpcache.Merge(h, "Cache-Status", status)
 }
 
-// FitsOuter adapts a header that we added to what outer middleware has set in
+// fitsOuter adapts a header that we added to what outer middleware has set in
 // h, and reports whether it still applies.
-func FitsOuter(h http.Header, name string, values []string, encodedOutside bool) bool {
+func fitsOuter(h http.Header, name string, values []string, encodedOutside bool) bool {
 	switch name {
 	case "Content-Type": // only sniffed
 		_, set := h[name]
@@ -101,7 +100,7 @@ func FitsOuter(h http.Header, name string, values []string, encodedOutside bool)
 		return !encodedOutside
 	case "Cache-Control":
 		if len(h["Set-Cookie"]) > 0 && len(values) > 0 {
-			values[0] = PrivateControl
+			values[0] = privateControl
 		}
 		return len(h[name]) == 0
 	}
@@ -128,44 +127,21 @@ func (e *Entry) serveRange(w http.ResponseWriter, r *http.Request) bool {
 	return true
 }
 
-// slabs hold the unused ends of arrays, so that one allocation serves the header
-// values of many hits. No element is ever handed out twice.
-var slabs = sync.Pool{New: func() any { return new(slab) }}
-
-// slabSize fills the allocator's largest size class, less its header.
-const slabSize = 2047
-
-type slab struct {
-	values []string
-	used   int
-}
-
-func newValues(n int) []string {
-	s := slabs.Get().(*slab)
-	if s.used+n > len(s.values) {
-		s.values, s.used = make([]string, max(n, slabSize)), 0
+// ageText remembers its latest result, since formatting it would be a hit's second allocation.
+func (e *Entry) ageText(age time.Duration) string {
+	seconds := max(int(age/time.Second), 0)
+	if seconds < 100 { // which strconv does not allocate for
+		return strconv.Itoa(seconds)
 	}
-	values := s.values[s.used : s.used+n]
-	s.used += n
-	slabs.Put(s)
-	return values
+	last := e.lastAge.Load()
+	if last == nil || last.seconds != seconds {
+		last = &formattedAge{seconds, strconv.Itoa(seconds)}
+		e.lastAge.Store(last)
+	}
+	return last.text
 }
-
-// ageTexts remembers recent Age values, since formatting one would allocate.
-var ageTexts [1024]atomic.Pointer[formattedAge]
 
 type formattedAge struct {
 	seconds int
 	text    string
-}
-
-func ageText(age time.Duration) string {
-	seconds := max(int(age/time.Second), 0)
-	slot := &ageTexts[seconds%len(ageTexts)]
-	a := slot.Load()
-	if a == nil || a.seconds != seconds {
-		a = &formattedAge{seconds, strconv.Itoa(seconds)}
-		slot.Store(a)
-	}
-	return a.text
 }

@@ -1,31 +1,31 @@
-package middleware
+package cachekey
 
 import (
 	"net/http"
 	"strings"
 )
 
-// shareable returns r as a shared run may see it: without what the policy leaves
+// Shared returns r as a shared run may see it: without what the policy leaves
 // out of the key. It returns r itself if that is nothing.
-func (c *cache) shareable(r *http.Request) *http.Request {
-	hideQuery := len(c.policy.IgnoreQuery) > 0 && (r.URL.RawQuery != "" || strings.Contains(r.RequestURI, "?"))
-	hideCookies := len(c.policy.IgnoreCookies) > 0 && len(r.Header["Cookie"]) > 0
+func (c *Classifier) Shared(r *http.Request) *http.Request {
+	hideQuery := len(c.IgnoreQuery) > 0 && (r.URL.RawQuery != "" || strings.Contains(r.RequestURI, "?"))
+	hideCookies := len(c.IgnoreCookies) > 0 && len(r.Header["Cookie"]) > 0
 	if !hideQuery && !hideCookies {
 		return r
 	}
 	r = r.Clone(r.Context())
 	if hideQuery {
-		r.URL.RawQuery = string(appendKept(nil, r.URL.RawQuery, "&", c.policy.IgnoreQuery))
+		r.URL.RawQuery = string(appendKept(nil, r.URL.RawQuery, "&", c.IgnoreQuery))
 		r.Form = nil // outer middleware may have parsed the query
 		if path, query, _ := strings.Cut(r.RequestURI, "?"); query != "" {
 			r.RequestURI = path
-			if kept := appendKept(nil, query, "&", c.policy.IgnoreQuery); len(kept) > 0 {
+			if kept := appendKept(nil, query, "&", c.IgnoreQuery); len(kept) > 0 {
 				r.RequestURI += "?" + string(kept)
 			}
 		}
 	}
 	if hideCookies {
-		kept := appendKept(nil, strings.Join(r.Header["Cookie"], "; "), ";", c.policy.IgnoreCookies)
+		kept := appendKept(nil, strings.Join(r.Header["Cookie"], "; "), ";", c.IgnoreCookies)
 		r.Header.Del("Cookie")
 		if cookies := strings.Trim(string(kept), "; "); cookies != "" {
 			r.Header.Set("Cookie", cookies)
@@ -70,4 +70,9 @@ func ignored(pair string, patterns []string) bool {
 		}
 	}
 	return false
+}
+
+// StripQuery returns query without the parameters whose names match a pattern.
+func StripQuery(query string, patterns []string) string {
+	return string(appendKept(nil, query, "&", patterns))
 }

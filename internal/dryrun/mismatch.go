@@ -1,4 +1,4 @@
-package middleware
+package dryrun
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 )
 
@@ -35,8 +36,8 @@ var sampleSeed = maphash.MakeSeed()
 
 // A sample is what a dry run remembers of one request and the handler's answer.
 type sample struct {
-	pattern string
-	asked   map[string]uint64 // a hash of each request header
+	route   *counters.Route
+	headers map[string]uint64 // a hash of each request header
 	status  int
 	// location and body are hashes. A body over the limit has none, and equals no stored one.
 	location, body uint64
@@ -45,7 +46,7 @@ type sample struct {
 func hashHeader(h http.Header) map[string]uint64 {
 	hashes := make(map[string]uint64, len(h))
 	for name := range h {
-		hashes[name] = maphash.Bytes(sampleSeed, appendHeaders(nil, h, name))
+		hashes[name] = maphash.Bytes(sampleSeed, []byte(strings.Join(h[name], "\n")))
 	}
 	return hashes
 }
@@ -57,19 +58,19 @@ func hashLocation(lines []string) uint64 {
 }
 
 // compare reports a mismatch unless e is the answer that the handler gave.
-func (n *Node) compare(s sample, e *entry.Entry, age time.Duration) {
+func (sh *Shadow) compare(s sample, e *entry.Entry, age time.Duration) {
 	if e.Status == s.status && s.body == hashBody(e.Body) && s.location == hashLocation(e.Get("Location")) {
 		return
 	}
-	m := Mismatch{Route: cmp.Or(s.pattern, unmatched), Age: age, Headers: differing(e.Asked, s.asked)}
+	m := Mismatch{Route: cmp.Or(s.route.Pattern, counters.Unmatched), Age: age, Headers: differing(e.RequestHashes, s.headers)}
 	// A route whose body holds the time mismatches on every request.
-	if count := n.routes.Route(s.pattern).Mismatches.Add(1); count&(count-1) == 0 {
-		n.config.Logger.Warn("doorstep: in a dry run, the cache would have given another response than the handler",
+	if count := s.route.Mismatches.Add(1); count&(count-1) == 0 {
+		sh.Logger.Warn("doorstep: in a dry run, the cache would have given another response than the handler",
 			"route", m.Route, "age", m.Age, "differing_request_headers", m.Headers, "so_far", count)
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.mismatches = append(n.mismatches[max(len(n.mismatches)-maxMismatches+1, 0):], m)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.mismatches = append(sh.mismatches[max(len(sh.mismatches)-maxMismatches+1, 0):], m)
 }
 
 func differing(then, now map[string]uint64) []string {
@@ -84,4 +85,15 @@ func differing(then, now map[string]uint64) []string {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	return slices.Clone(names[:min(len(names), maxMismatchHeaders)])
+}
+
+// Mismatches returns the latest, oldest first.
+func (sh *Shadow) Mismatches() []Mismatch {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	list := slices.Clone(sh.mismatches)
+	for i := range list {
+		list[i].Headers = slices.Clone(list[i].Headers)
+	}
+	return list
 }

@@ -1,12 +1,12 @@
-package middleware
+package cachekey
 
 import "net/http"
 
-// traits are the kinds of header that a request has.
-type traits uint16
+// headerKinds are the kinds of header that a request has.
+type headerKinds uint16
 
 const (
-	hasForwardedProto traits = 1 << iota
+	hasForwardedProto headerKinds = 1 << iota
 	hasForwardedHost
 	hasForwarded
 	hasRewrite
@@ -18,7 +18,7 @@ const (
 	hasUpgrade
 	hasControl
 
-	// forwarding are the traits that go into the key. They fit one byte.
+	// forwarding are the headerKinds that go into the key. They fit one byte.
 	forwarding = hasForwardedProto | hasForwardedHost | hasForwarded | hasRewrite
 )
 
@@ -43,17 +43,17 @@ var rewriteHeaders = []string{
 	"X-Original-Url", "X-Rewrite-Url", "X-Http-Method-Override",
 }
 
-// A traitTable finds a request's traits in one pass over its header, which is
+// A kindTable finds a request's headerKinds in one pass over its header, which is
 // the largest cost of a hit.
-type traitTable struct {
-	byName map[string]traits
+type kindTable struct {
+	byName map[string]headerKinds
 	// maybe has a bit for the length and the first and last letters of each name
 	// in byName. It rules out a browser's usual headers without hashing them.
 	maybe [32][32]uint32
 }
 
-func newTraitTable(moreCredentials []string) *traitTable {
-	t := &traitTable{byName: map[string]traits{}}
+func newKindTable(moreCredentials []string) *kindTable {
+	t := &kindTable{byName: map[string]headerKinds{}}
 	t.add(hasForwardedProto, "X-Forwarded-Proto")
 	t.add(hasForwardedHost, "X-Forwarded-Host")
 	t.add(hasForwarded, "Forwarded")
@@ -69,23 +69,23 @@ func newTraitTable(moreCredentials []string) *traitTable {
 	return t
 }
 
-func (t *traitTable) add(trait traits, names ...string) {
+func (t *kindTable) add(kind headerKinds, names ...string) {
 	for _, name := range names {
-		t.byName[name] |= trait
+		t.byName[name] |= kind
 		t.maybe[len(name)%32][name[0]%32] |= 1 << (name[len(name)-1] % 32)
 	}
 }
 
-func (t *traitTable) of(h http.Header) (found traits) {
+func (t *kindTable) of(h http.Header) (found headerKinds) {
 	left := len(h)
 	for name := range h {
 		if name != "" && t.maybe[len(name)%32][name[0]%32]&(1<<(name[len(name)-1]%32)) != 0 {
 			// Middleware further out can put any spelling into the map.
-			trait, ok := t.byName[name]
+			kind, ok := t.byName[name]
 			if !ok {
-				trait = t.byName[http.CanonicalHeaderKey(name)] & hasCredential
+				kind = t.byName[http.CanonicalHeaderKey(name)] & hasCredential
 			}
-			found |= trait
+			found |= kind
 		}
 		if left--; left == 0 {
 			break // the iterator would search the rest of the map for more

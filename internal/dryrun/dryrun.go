@@ -1,0 +1,191 @@
+// Package dryrun predicts what a cache and its flights would have done with requests
+// that all run the handler, and finds those that would have got another response.
+package dryrun
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/origin"
+	"github.com/doorstep/doorstep/internal/request"
+)
+
+// A Shadow holds what a node's dry chains would have held. Set its fields before use.
+type Shadow struct {
+	Memory *cache.Memory
+	Log    *invalidation.Log
+	Logger *slog.Logger
+
+	flights    flights
+	mu         sync.Mutex // guards mismatches
+	mismatches []Mismatch
+}
+
+// A Read describes a request that has a key.
+type Read struct {
+	Settings *origin.Settings
+	Route    *counters.Route
+	Key      string
+	Owner    *request.State
+	// Request is as it came, and Shared as a shared run would have seen it.
+	Request, Shared *http.Request
+	Fills, Reload   bool
+	MaxFollowers    int
+}
+
+// A Simulation is one read on its way through a Shadow.
+type Simulation struct {
+	Read
+	shadow    *Shadow
+	found     cache.Found
+	predicted counters.Outcome
+	flight    *flight // which it leads or follows
+	began     time.Time
+	run       request.Run
+	sample    sample
+
+	intercept.Writer
+	outer, own http.Header // set before the handler ran, and by it
+	body       []byte
+	tooLarge   bool
+	whole      bool // the handler's answer stands for the resource
+	cutOff     bool // a write failed, so the handler may have stopped short
+}
+
+// Begin looks the read up. [Simulation.End] must follow.
+func (sh *Shadow) Begin(rd Read) *Simulation {
+	rd.Shared = rd.Shared.Clone(context.Background()) // the handler gets the request itself, and may change it
+	s := &Simulation{Read: rd, shadow: sh, predicted: counters.Miss, began: time.Now()}
+	s.sample = sample{route: rd.Route, headers: hashHeader(rd.Request.Header)}
+	s.run.Dry, s.run.Seq = true, sh.Log.Seq()
+	s.found = sh.Memory.Find([]byte(rd.Key), rd.Shared.Header)
+	switch {
+	case rd.Reload:
+	case s.found.CanServeStale():
+		s.predicted = counters.Hit
+	case rd.Fills && !s.found.HitForPass():
+		s.flight, s.predicted = sh.flights.join(cachekey.VariantKey(rd.Key, s.found.Vary(), rd.Shared.Header), &s.Read)
+	}
+	return s
+}
+
+// NeedsRun reports whether the read would have gone on to the bucket and the ceiling.
+func (s *Simulation) NeedsRun() bool { return s.predicted == counters.Miss }
+
+// Demand is what those would have been told.
+func (s *Simulation) Demand() request.Demand {
+	return request.Demand{HasStale: s.found.CanServeOnError(), InUse: s.found.Entry != nil}
+}
+
+// Refuse records that they would have refused it. It would then have left its flight at once.
+func (s *Simulation) Refuse() {
+	s.predicted = counters.Refused
+	s.shadow.flights.end(s.flight, nil)
+}
+
+// Watch has next answer the client, and keeps a copy.
+func (s *Simulation) Watch(next func(http.ResponseWriter, *http.Request), w http.ResponseWriter, r *http.Request) {
+	s.Writer, s.outer = intercept.Writer{Client: w, BeforeSend: s.keepHeader}, w.Header().Clone()
+	next(s, r.WithContext(s.run.Attach(r.Context())))
+	s.Finish()
+	s.whole = r.Context().Err() == nil && !s.cutOff && s.Second == 0 && s.Status < http.StatusInternalServerError &&
+		s.Status != http.StatusNotModified && s.Status != http.StatusTooManyRequests
+}
+
+func (s *Simulation) keepHeader(*intercept.Writer) {
+	s.own = http.Header{}
+	for name, values := range s.Header() {
+		if before := s.outer[name]; len(values) >= len(before) && slices.Equal(values[:len(before)], before) {
+			values = values[len(before):]
+		}
+		for _, value := range values {
+			s.own.Add(name, value)
+		}
+	}
+}
+
+func (s *Simulation) Write(p []byte) (int, error) {
+	s.tooLarge = s.tooLarge || len(s.body)+len(p) > s.Settings.MaxBody
+	if s.tooLarge {
+		s.body = nil
+	} else {
+		s.body = append(s.body, p...)
+	}
+	n, err := s.Writer.Write(p)
+	s.cutOff = s.cutOff || err != nil
+	return n, err
+}
+
+// End returns how the read would have ended: Hit, Follower, Refused or Miss.
+func (s *Simulation) End() counters.Outcome {
+	leads := s.predicted == counters.Miss
+	var made *entry.Entry
+	if s.whole && s.Fills && s.predicted != counters.Refused {
+		made = s.conclude()
+	}
+	switch {
+	case leads:
+		s.shadow.flights.end(s.flight, made)
+	case s.predicted == counters.Refused && s.found.CanServeOnError():
+		return counters.Hit
+	case s.predicted == counters.Follower && s.Status == http.StatusTooManyRequests: // which nobody shares
+		return counters.Miss
+	}
+	return s.predicted
+}
+
+// conclude compares the handler's answer with what the chain would have served,
+// and stores it if the chain would have. It returns what followers would have got.
+func (s *Simulation) conclude() *entry.Entry {
+	s.sample.status, s.sample.location = s.Status, hashLocation(s.own["Location"])
+	if !s.tooLarge {
+		s.sample.body = hashBody(s.body)
+	}
+	shadow, sample, header := s.shadow, s.sample, s.Shared.Header // a pending check must not hold on to the body
+	check := func(e *entry.Entry, age time.Duration) {
+		if e.Matches(header) && shadow.Log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid {
+			shadow.compare(sample, e, age)
+		}
+	}
+	follows := s.predicted == counters.Follower
+	if follows {
+		shadow.flights.offer(s.flight, func(e *entry.Entry) { check(e, 0) })
+	} else if s.predicted == counters.Hit {
+		check(s.found.Entry, s.found.Age)
+		if s.found.Fresh() {
+			return nil
+		}
+	}
+
+	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body}
+	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Settings.Defaults, s.began, time.Now())
+	why := s.Settings.Complete(&d, &s.run, s.Shared)
+	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != "" || s.tooLarge}
+	var e *entry.Entry
+	if !change.HitForPass {
+		e = entry.New(s.Settings.Build(d, header), s.run.Seq, nil)
+		e.RequestHashes = sample.headers
+		if follows && e.Matches(s.flight.leader.Shared.Header) {
+			return nil
+		}
+		if e.EvictAfter > 0 {
+			change.Entry = e
+		}
+	}
+	if follows {
+		s.predicted = counters.Miss // it would have been released, or have led its own variant
+	}
+	shadow.Memory.Apply(s.Key, change)
+	return e
+}

@@ -1,0 +1,276 @@
+// Package origin runs the handler once, records its response and judges it. It
+// knows nothing of the cache, the fleet or flights.
+package origin
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
+)
+
+// A Kind is what a run's response is good for.
+type Kind uint8
+
+const (
+	// Shareable may be stored and given to followers.
+	Shareable Kind = iota
+	// NotShareable is for its own client only.
+	NotShareable
+	// Failed is a 5xx, a cancelled run or a broken response.
+	Failed
+	// Refused is a refusal by a layer inside, or the handler's own 429.
+	Refused
+)
+
+// Settings are the same for all of a route's runs.
+type Settings struct {
+	entry.Policy
+	MaxBody, MaxTags int
+}
+
+// A Caller is told of what cannot wait for the end of a run.
+type Caller interface {
+	// HasStale reports whether an error would be replaced, so that it must not start to leave.
+	HasStale() bool
+	// Release is called as soon as the response is known to be of no use to followers,
+	// and before anything can block on the client. The Result has its Kind by then.
+	Release()
+	// SendHeader writes the header of a response that leaves as it was recorded, and
+	// reports whether the body should follow. It may be called on another goroutine.
+	SendHeader(status int, header http.Header) bool
+}
+
+// A Run is one recorded call of the handler. Set the first group of fields, call
+// [Run.Fetch], and read the Result.
+type Run struct {
+	request.Run
+	Settings *Settings
+	Caller   Caller
+	State    *request.State
+	// Expired, unless nil, is an entry whose validators the handler may confirm.
+	Expired *entry.Entry
+	// Private reports that the response is for this request alone, whatever it says.
+	Private bool
+
+	Result
+
+	ctx          context.Context
+	recorder     *flight.Recorder
+	revalidating bool
+	reason       atomic.Pointer[httpcache.Reason] // SendHeader may read it on another goroutine
+}
+
+// A Result is what became of a run.
+type Result struct {
+	Kind Kind
+	// Draft is the response.
+	entry.Draft
+	// Usable reports that Draft may become an entry. One that is not Shareable may still
+	// be: to be revalidated, or as the error that followers get when nothing better comes.
+	Usable bool
+	// HandlerStatus is zero if the handler gave none. It differs from Status after a revalidation.
+	HandlerStatus int
+	// Started reports that part of the response has gone to the client.
+	Started bool
+	Began   time.Time
+}
+
+// Fetch has next answer r, under ctx. A panic goes on, with its stack, to the caller's
+// recoverer. A response that is still being flushed after streamAfter counts as a stream.
+func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.Request), w http.ResponseWriter, r *http.Request, streamAfter time.Duration) {
+	run.ctx, run.Began = ctx, time.Now()
+	run.recorder = flight.NewRecorder(w, (*owner)(run), run.Settings.MaxBody, streamAfter)
+	next(run.recorder, run.requestFor(r))
+	if run.Status == 0 && ctx.Err() == nil {
+		run.recorder.WriteHeader(http.StatusOK)
+	}
+
+	res := run.recorder.Seal()
+	run.Started = res.Started
+	if !run.Revalidated() {
+		run.Body = res.Body
+	}
+	whole := !res.Broken && res.Status != 0 && ctx.Err() == nil
+	why := run.Settings.Complete(&run.Draft, &run.Run, r)
+	if res.Trailers {
+		why = httpcache.Trailers
+	}
+	switch {
+	case run.Kind == Refused:
+		return
+	case !whole || why == httpcache.Broken:
+		run.Kind = Failed
+		return
+	case why != "":
+		run.forbid(why)
+	case res.Passed || run.Private:
+	case run.Kind == Failed:
+		run.Usable = run.Verdict.Unshareable == ""
+	default:
+		run.Usable = run.Settings.Wants(run.Verdict, run.Header)
+	}
+}
+
+// Complete gives the response to r its tags, and returns why what was said
+// during its run keeps it from being shared, or "".
+func (s *Settings) Complete(d *entry.Draft, run *request.Run, r *http.Request) httpcache.Reason {
+	run.Tag(invalidation.AppendNamed(nil, d.Verdict.Groups))
+	tags, forbidden := run.Findings()
+	named := 0
+	for _, tag := range tags {
+		if tag.IsNamed() {
+			named++
+		}
+	}
+	if forbidden == "" && named > s.MaxTags {
+		return httpcache.TooManyTags
+	}
+	d.Tags = invalidation.AppendRead(tags, r)
+	return forbidden
+}
+
+// Revalidated reports whether the handler confirmed the expired entry with a 304.
+func (r *Result) Revalidated() bool {
+	return r.HandlerStatus == http.StatusNotModified && r.Status != http.StatusNotModified
+}
+
+// Send gives the client the response as it was recorded, or what it has not had of it yet.
+func (run *Run) Send(w http.ResponseWriter) {
+	if !run.Revalidated() {
+		run.recorder.Send()
+	} else if run.Caller.SendHeader(run.Status, run.Header) { // the client did not ask for that 304
+		_, _ = w.Write(run.Body) // nothing can be done for a client that has gone
+	}
+}
+
+// Wait returns once the run has stopped using the client's writer.
+func (run *Run) Wait() {
+	if run.recorder != nil {
+		run.recorder.Wait()
+	}
+}
+
+// requestFor returns what the handler gets. The client's conditions are kept from
+// it, or a 304 meant for one client would be all that the followers have.
+func (run *Run) requestFor(r *http.Request) *http.Request {
+	if run.Private {
+		return r
+	}
+	r = r.WithContext(run.Attach(run.ctx))
+	r.URL = new(*r.URL) // the key and the tags must not follow a rewrite inside
+	h := make(http.Header, len(r.Header))
+	maps.Copy(h, r.Header)
+	r.Header = h
+	// The first two are one client's too. With "Connection: Upgrade", chi's Recoverer would not even write its 500.
+	for _, name := range [...]string{"Connection", "Upgrade", "If-None-Match", "If-Modified-Since"} {
+		delete(h, name)
+	}
+	// A validator can be too coarse to notice the write behind a lost invalidation.
+	if e := run.Expired; e != nil && e.Checkpoint.Reached(run.Seq) {
+		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
+			if values := e.Get(validator); len(values) > 0 {
+				h.Set(condition, values[0])
+				run.revalidating = true
+			}
+		}
+	}
+	return r
+}
+
+// forbid makes a response that would have been Shareable not so.
+func (run *Run) forbid(why httpcache.Reason) {
+	if run.Kind == Shareable {
+		run.Kind = NotShareable
+		run.reason.Store(&why)
+		run.Caller.Release()
+	}
+}
+
+// Reason returns why the response is NotShareable, or "".
+func (run *Run) Reason() httpcache.Reason {
+	if why := run.reason.Load(); why != nil {
+		return *why
+	}
+	return ""
+}
+
+// CopyQuota adds to h the headers that are true for the run's own client, though no entry keeps them.
+func (run *Run) CopyQuota(h http.Header) {
+	for name, values := range run.Header {
+		if httpcache.IsQuota(name) {
+			httpcache.Merge(h, name, slices.Clone(values))
+		}
+	}
+}
+
+// An owner is a Run as its recorder sees it.
+type owner Run
+
+func (o *owner) Choose(status int, h http.Header) flight.Mode {
+	run := (*Run)(o)
+	run.Status, run.Header = status, h
+	if run.State.Refused(status) {
+		run.Kind = Refused
+		return run.errorMode()
+	}
+	run.HandlerStatus = status
+	if status == http.StatusNotModified && run.revalidating {
+		old := run.Expired
+		run.Status, run.Header, run.Body = old.Status, old.Header(), old.Body
+		httpcache.Update(run.Header, h)
+		run.Tag(old.Tags) // the handler may have answered before it tagged
+	}
+	run.Verdict = httpcache.Judge(run.Status, run.Header, run.Settings.Defaults, run.Began, time.Now())
+	switch {
+	case status == http.StatusTooManyRequests:
+		run.Kind = Refused
+		return flight.Record
+	case status >= http.StatusInternalServerError || run.ctx.Err() != nil:
+		run.Kind = Failed
+		return run.errorMode()
+	case run.Private:
+		run.Kind = NotShareable
+		return flight.Pass
+	case run.Verdict.Unshareable != "":
+		run.forbid(run.Verdict.Unshareable)
+	}
+	switch {
+	case run.Revalidated():
+		return flight.Hold
+	case run.Settings.Wants(run.Verdict, h):
+		return flight.Record
+	}
+	return flight.Pass
+}
+
+func (run *Run) errorMode() flight.Mode {
+	if run.Revalidated() || run.Caller.HasStale() {
+		return flight.Hold
+	}
+	return flight.Record
+}
+
+func (o *owner) Escaped(why flight.Escape) {
+	reason := httpcache.Stream
+	if why == flight.TooLarge {
+		reason = httpcache.TooLarge
+	}
+	o.Status = max(o.Status, http.StatusSwitchingProtocols)
+	if o.Kind == Failed {
+		o.Caller.Release()
+	}
+	(*Run)(o).forbid(reason)
+}
+
+func (o *owner) SendHeader(status int, h http.Header) bool {
+	return o.Caller.SendHeader(status, h)
+}

@@ -1,0 +1,54 @@
+// Package request holds what the layers know about one request: its route and
+// outcome ([State]), and the shared run that it is inside of ([Run]). Both are
+// found through one context value, the only one that doorstep adds.
+package request
+
+import (
+	"context"
+
+	"github.com/doorstep/doorstep/internal/fleet"
+)
+
+// A scope is a context that knows its request's State, Run and Hooks. States and
+// Runs embed their scope, so that adding one to a context allocates nothing more.
+type scope struct {
+	context.Context
+	state *State
+	run   *Run // the innermost, if there is one
+	hooks *Hooks
+}
+
+type scopeKey struct{}
+
+func (s *scope) Value(key any) any {
+	switch key.(type) {
+	case scopeKey:
+		return s
+	case fleet.BudgetKey:
+		if s.state != nil {
+			return s.state.budget
+		}
+	}
+	return s.Context.Value(key)
+}
+
+// scopeWithin returns a new scope inside ctx, which knows what ctx knows.
+func scopeWithin(ctx context.Context) scope {
+	if outer, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		return scope{ctx, outer.state, outer.run, outer.hooks}
+	}
+	return scope{Context: ctx}
+}
+
+// Hooks are called at points on a request's way. They observe, and decide nothing.
+type Hooks struct {
+	// HandlerStart is called just before the innermost layer calls the handler.
+	HandlerStart func()
+}
+
+// WithHooks returns a context whose requests call hooks.
+func WithHooks(ctx context.Context, hooks *Hooks) context.Context {
+	s := scopeWithin(ctx)
+	s.hooks = hooks
+	return &s
+}

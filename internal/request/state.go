@@ -1,0 +1,177 @@
+package request
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/fleet"
+)
+
+// A Result is what the layers did with a request. It is zero if the request met none.
+type Result struct {
+	Outcome    counters.Outcome
+	Reason     string
+	Route      string
+	HandlerRan bool
+}
+
+// A State follows one request through all the layers of one door. The outermost
+// layer begins and ends it, and the others amend it.
+type State struct {
+	scope      scope
+	budget     *fleet.Budget // its own, or that of the request that it serves
+	ownBudget  fleet.Budget
+	background bool // no client waits for it
+
+	// mu guards the fields below: under a time-out handler, inner layers run on another goroutine.
+	mu           sync.Mutex
+	begun        bool   // and not yet ended
+	target, path string // the RequestURI and the path that it began with
+	table        *counters.Table
+	result       Result
+	notModified  bool
+	predicted    counters.Outcome
+}
+
+// New returns the State for a request that has met no layer yet.
+func New(ctx context.Context) *State {
+	s := &State{scope: scopeWithin(ctx)}
+	s.budget = &s.ownBudget
+	if parent := s.scope.state; parent != nil {
+		s.budget, s.background = parent.budget, parent.background
+	}
+	s.scope.state = s
+	return s
+}
+
+// NewBackground returns the State for work that r has caused and that no client
+// waits for. It has begun, and belongs to no run around r. table may be nil.
+func NewBackground(ctx context.Context, r *http.Request, table *counters.Table, pattern string) *State {
+	s := &State{scope: scope{Context: ctx}, background: true}
+	s.scope.state, s.budget = s, &s.ownBudget
+	s.Enter(r, table, pattern)
+	return s
+}
+
+// Context returns the context through which inner layers find s.
+func (s *State) Context() context.Context { return &s.scope }
+
+// Find returns the innermost State and Run that ctx knows of. Either may be nil.
+func Find(ctx context.Context) (*State, *Run) {
+	s := scopeWithin(ctx)
+	return s.state, s.run
+}
+
+// Covers reports whether r, at a layer with the given counters and route, is the
+// request that s follows. It is not if the layer is another door's, or if a handler
+// has passed its context on to ask its router for another URL. s may be nil.
+func (s *State) Covers(r *http.Request, table *counters.Table, pattern string) bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case !s.begun:
+		return true
+	case table != nil && s.table != nil && table != s.table, s.target != r.RequestURI:
+		return false
+	case s.path == r.URL.Path:
+		return true
+	}
+	// StripPrefix shortens the path, but a route for one whole path leads to no other route.
+	outer := s.result.Route
+	return strings.HasSuffix(s.path, r.URL.Path) && (pattern == "" || pattern == outer || isPrefixPattern(outer))
+}
+
+func isPrefixPattern(p string) bool {
+	return p == "" || strings.HasSuffix(p, "/") || strings.HasSuffix(p, "*") || strings.HasSuffix(p, "...}")
+}
+
+// Enter records that the request has reached a layer, which has no table if it
+// has no door. It reports whether that layer is the outermost, and must call End.
+func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (outermost bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A State that has ended begins again for a retry, but not for a request that outlived its time-out.
+	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
+	if outermost {
+		s.begun, s.target, s.path = true, r.RequestURI, r.URL.Path
+		s.table, s.notModified, s.predicted = nil, false, ""
+		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
+	}
+	if table != nil {
+		s.table = table
+	}
+	if pattern != "" {
+		s.result.Route = pattern
+	}
+	s.result.HandlerRan = false
+	return outermost
+}
+
+// StartHandler records that the innermost layer is calling the handler.
+func (s *State) StartHandler() {
+	s.mu.Lock()
+	s.result.HandlerRan = true
+	s.mu.Unlock()
+	if hooks := s.scope.hooks; hooks != nil && hooks.HandlerStart != nil {
+		hooks.HandlerStart()
+	}
+}
+
+// SetOutcome records how the request ended. Miss and Bypass say only that it went
+// on, so they give way to what a layer further in has made of it.
+func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !outcome.WentOn() || s.result.Outcome == counters.Bypass {
+		s.result.Outcome, s.result.Reason = outcome, reason
+	}
+}
+
+// SetNotModified records that a layer answered 304.
+func (s *State) SetNotModified() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.notModified = true
+}
+
+// Predict records how a dry run expects the request to have ended. As in
+// SetOutcome, Miss gives way to any other.
+func (s *State) Predict(outcome counters.Outcome) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if outcome != counters.Miss || s.predicted == "" {
+		s.predicted = outcome
+	}
+}
+
+// Background reports whether no client waits for the response.
+func (s *State) Background() bool { return s.background }
+
+// Refused reports whether a response with this status is a layer's refusal, and not the handler's.
+func (s *State) Refused(status int) bool {
+	return status >= http.StatusBadRequest && s.Result().Outcome == counters.Refused
+}
+
+// Result returns what has been recorded so far.
+func (s *State) Result() Result {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.result
+}
+
+// End counts the request.
+func (s *State) End() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.begun = false
+	if s.table != nil {
+		label := counters.Label{Outcome: s.result.Outcome, Reason: s.result.Reason, Predicted: s.predicted}
+		s.table.Route(s.result.Route).Count(label, s.result.HandlerRan, s.notModified)
+	}
+}

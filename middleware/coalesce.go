@@ -1,0 +1,135 @@
+package middleware
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
+)
+
+// Coalesce returns middleware that gives overlapping identical reads one handler
+// run, and stores nothing. It includes [Invalidate]. Directly inside a [Cache] with
+// the same node and the same Audience value, it goes by that cache's key.
+func Coalesce(node *Node, audience Audience, settings Flight) func(http.Handler) http.Handler {
+	settings, err := settings.withDefaults()
+	must(err)
+	rules := newRules(node, audience, Policy{}, false)
+	return func(next http.Handler) http.Handler {
+		c := &coalesceLayer{rules: rules, flight: settings}
+		c.layer = newLayer(node, next, c.serveRead)
+		return c
+	}
+}
+
+type coalesceLayer struct {
+	*layer
+	*rules
+	flight Flight
+}
+
+func (c *coalesceLayer) settings() Flight { return c.flight }
+
+// serveRead is the way of a read that has met no cache.
+func (c *coalesceLayer) serveRead(x exchange) {
+	if rd, ok := c.classify(x, c.flight); ok {
+		rd.respond(rd.miss(rd.lookUp(), c)) // memory holds only its hit-for-pass markers
+	}
+}
+
+// join is step 3. It joins flights until one of them has an answer for this request.
+func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
+	patience := rd.r.Context()
+	if c.flight.MaxWait > 0 {
+		var cancel context.CancelFunc
+		patience, cancel = context.WithTimeout(patience, c.flight.MaxWait)
+		defer cancel()
+	}
+	var member *flight.Member[answer]
+	for key := rd.VariantKey(found.Vary()); ; {
+		if member = c.node.flights.Join(key, c.flight.limits(), member); member == nil {
+			return refused(overloaded("flight", "Too many requests are waiting for this resource (Flight.MaxFollowers)."))
+		}
+		a := rd.leadOrFollow(patience, member, key)
+		if e := a.found.Entry; e == nil || a.run != nil || rd.canUse(a) {
+			return a
+		}
+		key = rd.VariantKey(a.found.Entry.Vary)
+	}
+}
+
+// leadOrFollow takes part in one flight. The lead can pass to a follower: when the
+// leader fails or is refused, or when its run has stalled.
+func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[answer], key string) answer {
+	defer member.Leave()
+	// This flight may be a refresh, which nobody with a stale entry should wait for:
+	//
+	//  1. A and B both miss in memory.
+	//  2. A gets a stale entry from Redis, puts it in memory, and begins its refresh.
+	//  3. B joins the key's flight, which is now that refresh.
+	if rd.Fleet != nil {
+		if found := rd.Find(); found.CanServeStale() {
+			return fromCache(found, counters.FromMemory)
+		}
+	}
+	for {
+		switch a, event := member.Wait(patience); event {
+		case flight.Leading:
+			return rd.lead(member.Detach(rd.r.Context()), member, rd.search(key))
+		case flight.Finished:
+			return rd.follow(a)
+		case flight.LeaderFailed: // a request that can have a stale answer does not wait for the successor
+			if rd.hasStale() {
+				return failedRun()
+			}
+		case flight.Expired:
+			member.Leave()
+			if rd.r.Context().Err() != nil {
+				return rd.gaveUp()
+			}
+			return rd.runAlone() // only Flight.MaxWait is over
+		}
+	}
+}
+
+// follow returns what a follower makes of the answer that its flight ended with.
+func (rd *read) follow(a answer) answer {
+	// The leader's Redis call failed. Followers skip Redis, so that no request pays the time-out twice.
+	if a.redisFailed {
+		fleet.BudgetOf(rd.r.Context()).MarkRedisFailed()
+	}
+	if a.outcome == "" { // the response was not shareable
+		return rd.runAlone()
+	}
+	return a
+}
+
+// canUse reports false if another request's entry is another variant, or is outdated.
+//
+// A run that began after this request arrived is new enough, whatever has happened
+// since. Without that rule, a tag that is invalidated faster than the handler answers
+// would starve the followers.
+func (rd *read) canUse(a answer) bool {
+	e := a.found.Entry
+	return e.Matches(rd.Header) && (a.seq >= rd.arrived || rd.node.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid)
+}
+
+// followers are those who wait for a run, besides its own client. [flight.Member] describes the methods.
+type followers interface {
+	Finish(answer)
+	Fail(answer)
+	Leave()
+	request.Waiting
+}
+
+// nobody stands for the followers of a run outside any flight.
+type nobody struct{}
+
+func (nobody) Finish(answer)  {}
+func (nobody) Fail(answer)    {}
+func (nobody) Leave()         {}
+func (nobody) Followers() int { return 0 }
