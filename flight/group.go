@@ -9,6 +9,7 @@ package flight
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,9 +33,10 @@ type flight[V any] struct {
 	key    string
 	limits Limits
 
-	leaders, followers, failures int
-	led                          time.Time    // when the latest leader began
-	orphans                      []*Member[V] // leaders that run only for the followers
+	followers         atomic.Int64 // changed under the lock
+	leaders, failures int
+	led               time.Time    // when the latest leader began
+	orphans           []*Member[V] // leaders that run only for the followers
 
 	finished bool
 	result   V
@@ -68,7 +70,7 @@ func (g *Group[V]) Join(key string, limits Limits, after *Member[V]) *Member[V] 
 	switch {
 	case f == nil:
 		member = g.openLocked(key, limits)
-	case f.followers >= f.limits.MaxFollowers:
+	case f.waiting() >= f.limits.MaxFollowers:
 		return nil
 	default:
 		member = f.followLocked()
@@ -113,9 +115,11 @@ func (f *flight[V]) followLocked() *Member[V] {
 		f.done, f.failed, f.turn = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
 		f.stall = time.AfterFunc(f.limits.Stall-time.Since(f.led), f.offerTurn)
 	}
-	f.followers++
+	f.followers.Add(1)
 	return &Member[V]{flight: f, role: follower}
 }
+
+func (f *flight[V]) waiting() int { return int(f.followers.Load()) }
 
 func (f *flight[V]) offerTurn() {
 	select {
@@ -140,7 +144,7 @@ func (f *flight[V]) finishLocked(result V) {
 
 // rebalanceLocked restores the flight's invariants after any change of its members.
 func (f *flight[V]) rebalanceLocked() {
-	if f.finished || f.followers == 0 {
+	if f.finished || f.waiting() == 0 {
 		for _, m := range f.orphans {
 			m.vacateLocked()
 			m.cancel()
@@ -148,14 +152,14 @@ func (f *flight[V]) rebalanceLocked() {
 		f.orphans = nil
 	}
 	switch {
-	case f.finished || f.leaders+f.followers == 0:
+	case f.finished || f.leaders+f.waiting() == 0:
 		if f.group.flights[f.key] == f {
 			delete(f.group.flights, f.key)
 		}
 		if f.stall != nil {
 			f.stall.Stop()
 		}
-	case f.followers > 0 && f.needsLeaderLocked():
+	case f.waiting() > 0 && f.needsLeaderLocked():
 		f.offerTurn()
 	}
 }

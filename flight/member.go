@@ -150,15 +150,11 @@ func (m *Member[V]) vacateLocked() {
 	case leader:
 		m.flight.leaders--
 	case follower:
-		m.flight.followers--
+		m.flight.followers.Add(-1)
 	case gone:
 	}
 	m.role = gone
 }
 
 // Followers returns how many members are waiting. Any goroutine may call it.
-func (m *Member[V]) Followers() int {
-	m.flight.group.mu.Lock()
-	defer m.flight.group.mu.Unlock()
-	return m.flight.followers
-}
+func (m *Member[V]) Followers() int { return m.flight.waiting() }
