@@ -2,100 +2,99 @@ package redisstore
 
 import (
 	"context"
-	"embed"
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
-	"net"
-	"strconv"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
-	"github.com/sony/gobreaker/v2"
 
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
-// maxAbandoned bounds the calls that timed out but still hold a connection.
-const maxAbandoned = 1024
+// tripTimeouts is how many time-outs a round trip gets before it is written off.
+// It outlasts its callers, so that a connection that is slow to set up gets there.
+const tripTimeouts = 8
 
 var (
-	errNotTried = fmt.Errorf("%w: it failed a moment ago", fleet.ErrUnavailable)
-	errTimeout  = fmt.Errorf("%w: Redis did not answer in time", fleet.ErrUnavailable)
+	errNotTried  = fmt.Errorf("%w: it failed a moment ago", fleet.ErrUnavailable)
+	errTimeout   = fmt.Errorf("%w: Redis did not answer in time", fleet.ErrUnavailable)
+	errQueueFull = fmt.Errorf("%w: too many calls are waiting for Redis", fleet.ErrUnavailable)
 )
 
-//go:embed lua
-var sources embed.FS
+// A call is one run of a script.
+type call struct {
+	ctx        context.Context // for its values only, which the client's hooks may want
+	script     script
+	keys, args []string
+	withSource bool
 
-// A script is a Lua script whose reply is a list of at least one string.
-type script struct {
-	source, hash string
-	// repeats is how often it may be sent again, at once, on a dead connection.
-	repeats int
+	state atomic.Int32
+	done  chan struct{}
+	reply []string // set, like err, before done is closed
+	err   error
 }
 
-func load(name string) script {
-	source, err := sources.ReadFile("lua/" + name + ".lua")
-	if err != nil {
-		panic(err)
-	}
-	return script{source: string(source), hash: redis.NewScript(string(source)).Hash()}
+// newCall ignores the caller's cancellation. The wait is short anyway, a client
+// that leaves says nothing about Redis, and a lock that the script took must be known of.
+func newCall(ctx context.Context, s script, keys []string, args ...string) *call {
+	return &call{ctx: context.WithoutCancel(ctx), script: s, keys: keys, args: args, done: make(chan struct{})}
 }
 
-// once is a command that the client must not send again: it may have run
-// although its answer was lost, and would then count twice.
-type once struct{ *redis.Cmd }
+// A queued call is either sent by its lane, or withdrawn by a caller that has given up.
+const (
+	queued int32 = iota
+	sent
+	withdrawn
+)
 
-func (once) NoRetry() bool { return true }
+func (k *call) withdraw()     { k.state.CompareAndSwap(queued, withdrawn) }
+func (k *call) wasSent() bool { return k.state.Load() == sent }
 
-func (s script) run(ctx context.Context, client redis.UniversalClient, keys, args []string) ([]string, error) {
-	send := func(verb, script string) ([]string, error) {
-		words := append(make([]any, 0, 3+len(keys)+len(args)), verb, script, strconv.Itoa(len(keys)))
-		for _, list := range [...][]string{keys, args} {
-			for _, word := range list {
-				words = append(words, word)
-			}
-		}
-		cmd := redis.NewCmd(ctx, words...)
-		if err := client.Process(ctx, once{cmd}); err != nil {
-			return nil, err
-		}
-		return cmd.StringSlice()
+func (k *call) finish(reply []string, err error) {
+	if err != nil && !errors.Is(err, fleet.ErrUnavailable) {
+		err = fmt.Errorf("%w: %w", fleet.ErrUnavailable, err)
 	}
-	reply, err := send("evalsha", s.hash)
-	for range s.repeats {
-		if !isDeadConnection(err) {
-			break
-		}
-		reply, err = send("evalsha", s.hash)
-	}
-	if redis.HasErrorPrefix(err, "NOSCRIPT") {
-		reply, err = send("eval", s.source)
-	}
-	if err == nil && len(reply) == 0 {
-		err = errors.New("an empty reply")
-	}
-	return reply, err
+	k.reply, k.err = reply, err
+	close(k.done)
 }
 
-func isDeadConnection(err error) bool {
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Op != "dial" && !op.Timeout()
+// result waits for the call, for limit at most.
+func (k *call) result(limit time.Duration) ([]string, error) {
+	if err := waitFor(k.done, limit); err != nil {
+		return nil, err
 	}
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe)
+	return k.reply, k.err
 }
 
-// call runs a script for a request. It never probes an open breaker; the log's
-// loop does that, so that no request pays for it.
+func (k *call) bytes() int { return minCallBytes + totalLength(k.args) }
+
+func totalLength(texts []string) (n int) {
+	for _, text := range texts {
+		n += len(text)
+	}
+	return n
+}
+
+// call runs a script for a request, within what is left of that request's time-out.
 func (c *conn) call(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
-	if !c.worthTrying(ctx) {
+	return c.do(newCall(ctx, s, keys, args...), c.timeLeft(ctx))
+}
+
+// do queues a call and waits for it, for limit at most. It never probes an open
+// breaker; the log's loop does that, so that no request pays for it.
+func (c *conn) do(k *call, limit time.Duration) ([]string, error) {
+	if !c.worthTrying(k.ctx) {
 		return nil, errNotTried
 	}
-	reply, err := c.attempt(ctx, s, keys, args...)
-	if err != nil {
-		fleet.BudgetOf(ctx).MarkRedisFailed()
+	if limit <= 0 {
+		return nil, errTimeout
+	}
+	began := time.Now()
+	c.laneOf(k).submit(k)
+	reply, err := k.result(limit)
+	c.charge(k.ctx, began, limit, err)
+	// A call that never left our queue, or had only part of a time-out, says nothing of Redis.
+	if k.withdraw(); k.wasSent() && (limit == c.timeout || !errors.Is(err, errTimeout)) {
+		c.breaker.record(err)
 	}
 	return reply, err
 }
@@ -104,86 +103,96 @@ func (c *conn) worthTrying(ctx context.Context) bool {
 	return c.life.Err() == nil && !c.BreakerOpen() && !fleet.BudgetOf(ctx).RedisFailed()
 }
 
-// attempt runs a script, and tells the breaker how it went.
-func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
-	done, err := c.breaker.circuit.Allow()
-	if err != nil {
-		return nil, errNotTried
+func (c *conn) timeLeft(ctx context.Context) time.Duration {
+	return c.timeout - fleet.BudgetOf(ctx).Spent()
+}
+
+// await waits for done within what is left of the request's time-out.
+func (c *conn) await(ctx context.Context, done <-chan struct{}) error {
+	if !c.worthTrying(ctx) {
+		return errNotTried
 	}
-	reply, err := c.bounded(ctx, s, keys, args)
-	if err != nil {
-		c.breaker.cause.Store(&err)
-		// A Cluster client looks for a new master only when it retries, which ours never do.
-		if cluster, ok := c.client.(interface{ ReloadState(context.Context) }); ok {
-			cluster.ReloadState(c.life)
+	began, limit := time.Now(), c.timeLeft(ctx)
+	err := waitFor(done, limit)
+	c.charge(ctx, began, limit, err)
+	return err
+}
+
+// charge puts a wait on the request's budget. A quick answer is free, so that a
+// request may make any number of calls to a healthy Redis.
+func (c *conn) charge(ctx context.Context, began time.Time, limit time.Duration, err error) {
+	if took := time.Since(began); errors.Is(err, errTimeout) && limit == c.timeout {
+		fleet.BudgetOf(ctx).MarkRedisFailed()
+	} else if err != nil || took > c.timeout/10 {
+		fleet.BudgetOf(ctx).Spend(took)
+	}
+}
+
+func waitFor(done <-chan struct{}, limit time.Duration) error {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-done:
+		return nil
+	case <-timer.C:
+		return errTimeout
+	}
+}
+
+// deliver runs a call that no request waits for, however long its queue is.
+// Once the conn is closing, it waits only while that queue moves.
+func (c *conn) deliver(k *call) error {
+	l := c.laneOf(k)
+	l.submit(k)
+	select {
+	case <-k.done:
+		return k.err
+	case <-c.life.Done():
+	}
+	for waitFor(k.done, c.timeout) != nil {
+		if l.stalled() {
+			k.withdraw()
+			return errTimeout
 		}
 	}
-	done(err)
+	return k.err
+}
+
+// attempt runs a script for the log's loop, as the breaker's probe.
+func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...string) (reply []string, err error) {
+	noted := c.unshared.unreported()
+	err = c.breaker.probe(func() error {
+		reply, err = c.bounded(ctx, s, keys, args)
+		return err
+	})
+	if err == nil {
+		c.unshared.report(noted)
+	}
 	return reply, err
 }
 
-// bounded waits one time-out at most. By default go-redis heeds no context while
-// it reads, so the call is made on a goroutine that can be left behind.
-//
-// The caller's cancellation is ignored. The wait is short anyway, a client that
-// leaves says nothing about Redis, and a lock that the script took must be known of.
+// bounded runs a script in no lane, whatever the breaker says, and waits one time-out at most.
 func (c *conn) bounded(ctx context.Context, s script, keys, args []string) ([]string, error) {
-	if c.breaker.abandoned.Load() >= maxAbandoned {
-		return nil, errTimeout
+	k := newCall(ctx, s, keys, args...)
+	go c.send([]*call{k}, func() {})
+	return k.result(c.timeout)
+}
+
+// send executes a batch, and reports whether that ended in time. If not, it has
+// called writeOff meanwhile: go-redis heeds no cancellation while it reads, so
+// send may go on for seconds. It sets no deadline, because a client with
+// ContextTimeoutEnabled would drop a connection whose handshake outlasts one.
+func (c *conn) send(batch []*call, writeOff func()) (inTime bool) {
+	ctx := context.Background()
+	if len(batch) == 1 {
+		ctx = batch[0].ctx
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.timeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var (
-		reply    []string
-		err      error
-		answered = make(chan struct{})
-		decided  atomic.Bool // whichever side sets it first says how the call ended
-	)
-	go func() {
-		reply, err = s.run(ctx, c.client, keys, args)
-		if close(answered); decided.Swap(true) {
-			c.breaker.abandoned.Add(-1)
-		}
-	}()
-	select {
-	case <-answered:
-	case <-ctx.Done():
-		if !decided.Swap(true) {
-			c.breaker.abandoned.Add(1)
-			return nil, errTimeout
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", fleet.ErrUnavailable, err)
-	}
-	return reply, nil
-}
-
-type breaker struct {
-	circuit   *gobreaker.TwoStepCircuitBreaker[struct{}]
-	open      atomic.Bool // from the opening until a probe succeeds
-	cause     atomic.Pointer[error]
-	abandoned atomic.Int64
-}
-
-func newBreaker(log *slog.Logger, failures int, retry time.Duration) *breaker {
-	b := new(breaker)
-	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Timeout:     retry,
-		ReadyToTrip: func(counts gobreaker.Counts) bool { return int(counts.ConsecutiveFailures) >= failures },
-		OnStateChange: func(_ string, from, to gobreaker.State) {
-			b.open.Store(to != gobreaker.StateClosed)
-			if from == gobreaker.StateClosed {
-				log.Warn("doorstep: Redis is failing; the breaker is open and this node serves alone", "error", *b.cause.Load())
-			} else if to == gobreaker.StateClosed {
-				log.Info("doorstep: Redis is back; the breaker is closed")
-			}
-		},
+	overdue := time.AfterFunc(tripTimeouts*c.timeout, func() {
+		cancel()
+		writeOff()
 	})
-	return b
-}
-
-// millis formats a lifetime for Redis, rounding up, since zero is no lifetime.
-func millis(d time.Duration) string {
-	return strconv.FormatInt(max(int64((d+time.Millisecond-1)/time.Millisecond), 1), 10)
+	execute(ctx, c.client, batch)
+	return overdue.Stop()
 }

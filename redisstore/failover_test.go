@@ -17,6 +17,7 @@ import (
 )
 
 func TestASentinelFailover(t *testing.T) {
+	t.Parallel()
 	env := redistest.Sentinel(t)
 	origin := newSource()
 	nodes, h := fleet(t, env, cached, origin)
@@ -34,6 +35,7 @@ func TestASentinelFailover(t *testing.T) {
 }
 
 func TestAClusterFailoverOfTheLogsMaster(t *testing.T) {
+	t.Parallel()
 	env := redistest.ClusterWithReplica(t)
 	namespace, client := "shop", env.Client()
 	for client.ClusterKeySlot(t.Context(), namespace+":1:log").Val() > redistest.VictimSlots {

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	redis.SetLogger(silent{})
-	m.Run()
+	redistest.Main(m)
 }
 
 type silent struct{}
@@ -40,28 +40,21 @@ type callCounter struct{ atomic.Int64 }
 
 type counterKey struct{}
 
-func (*callCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
-func (*callCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (c *callCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "evalsha" && !strings.HasSuffix(fmt.Sprint(cmd.Args()[3]), ":log") {
-			c.Add(1)
-			if own, ok := ctx.Value(counterKey{}).(*atomic.Int64); ok {
-				own.Add(1)
-			}
+func (c *callCounter) count(ctx context.Context, cmd redis.Cmder) error {
+	if cmd.Name() == "evalsha" && !strings.HasSuffix(fmt.Sprint(cmd.Args()[3]), ":log") {
+		c.Add(1)
+		if own, ok := ctx.Value(counterKey{}).(*atomic.Int64); ok {
+			own.Add(1)
 		}
-		return next(ctx, cmd)
 	}
+	return nil
 }
 
 // join adds a node. On the real clock its time-out is generous, so that a busy
 // machine does not pass for an outage.
 func join(tb testing.TB, env redistest.Env, namespace string) *node {
 	n, client := new(node), env.Client()
-	client.AddHook(&n.calls)
+	client.AddHook(redistest.OnScript(n.calls.count))
 	store := redisstore.New(client, namespace)
 	if env.Real {
 		store.Timeout = time.Second
@@ -142,10 +135,14 @@ func (s *source) reaches(env redistest.Env, d time.Duration, handlers ...http.Ha
 // everywhere adds a three-master Cluster to redistest.Each.
 func everywhere(t *testing.T, test func(*testing.T, redistest.Env)) {
 	redistest.Each(t, test)
-	t.Run("cluster", func(t *testing.T) { test(t, redistest.Cluster(t)) })
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		test(t, redistest.Cluster(t))
+	})
 }
 
 func TestAColdKeyCostsTheFleetOneRun(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, env redistest.Env) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
 			time.Sleep(50 * time.Millisecond)
@@ -170,6 +167,7 @@ func TestAColdKeyCostsTheFleetOneRun(t *testing.T) {
 }
 
 func TestAnInvalidationReachesEveryNodeAndCostsOneRun(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, env redistest.Env) {
 		origin := newSource()
 		nodes, h := fleet(t, env, cached, origin)
@@ -193,6 +191,7 @@ func TestAnInvalidationReachesEveryNodeAndCostsOneRun(t *testing.T) {
 }
 
 func TestANewNodeStartsWarm(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		origin := kit.Numbered(0, "Age: 100", "Cache-Control: max-age=3600", "X-Own: a", "X-Own: b")
 		first := kit.Get(cached(join(t, env, "shop").Door).Handler(origin), "/")
@@ -217,6 +216,7 @@ func TestANewNodeStartsWarm(t *testing.T) {
 }
 
 func TestUsersStayApartAndOutOfKeyNames(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		who := func(r *http.Request) string { return r.Header.Get("Authorization") }
 		_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain { return cached(d).For(doorstep.PerUser(who)) },
@@ -234,6 +234,7 @@ func TestUsersStayApartAndOutOfKeyNames(t *testing.T) {
 }
 
 func TestACorruptEntryIsAMiss(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		origin, client, ctx := kit.Numbered(0), env.Client(), t.Context()
 		kit.Get(cached(join(t, env, "shop").Door).Handler(origin), "/")
@@ -253,6 +254,7 @@ func TestACorruptEntryIsAMiss(t *testing.T) {
 }
 
 func TestRedisReturnsToEmpty(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		rate := doorstep.Rate{PerSecond: 10, Fleet: true, Tenant: func(r *http.Request) string { return r.URL.Path }}
 		h := kit.Public(join(t, env, "shop").Door, doorstep.Policy{TTL: 300 * time.Millisecond}).Limit(rate).Handler(kit.Numbered(0))
@@ -271,6 +273,7 @@ func TestRedisReturnsToEmpty(t *testing.T) {
 }
 
 func TestAFleetWideBucketAdmitsExactlyItsBurst(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, env redistest.Env) {
 		_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
 			return d.Chain().Limit(doorstep.Rate{PerSecond: 0.001, Burst: 25, Fleet: true})

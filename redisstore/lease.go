@@ -16,20 +16,15 @@ const (
 	leaseLifetime = 2 * time.Second
 	leaseRenewal  = leaseLifetime / 4
 
-	// Entries on their way to Redis count as their body and minPublishCost. Past
-	// maxSendingBytes they wait, and past maxQueuedBytes they are dropped.
-	minPublishCost  = 4 << 10
-	maxSendingBytes = 256 << 10
-	maxQueuedBytes  = 64 << 20
-
 	// These take the place of a lease for a while after a run that stored nothing.
 	markUnstored    = "unstored"
 	markUnshareable = "unshareable"
 )
 
 var (
-	settleScript = load("settle")
-	renewScript  = load("renew")
+	publishScript    = loadRepeatable("settle", classEntry)
+	settleScript     = loadRepeatable("settle", classLease)
+	renewLeaseScript = loadRepeatable("renew", classLease)
 )
 
 // A lease is one run's link to Redis, whether or not it holds the key's lease there.
@@ -60,11 +55,11 @@ func (l *lease) hold(token string, stall time.Duration) {
 			case <-c.life.Done():
 				return
 			case <-stalled:
-				l.settle(l.key, "", "", 0)
+				l.leave("", 0)
 				return
 			case <-time.After(leaseRenewal):
 				// A lost lease costs the fleet one more run, and nothing else.
-				_, _ = c.call(context.Background(), renewScript, c.entryKeys(l.key)[1:], token, millis(leaseLifetime))
+				_, _ = c.call(context.Background(), renewLeaseScript, c.entryKeys(l.key)[1:], token, millis(leaseLifetime))
 			}
 		}
 	})
@@ -85,21 +80,18 @@ func (l *lease) Publish(res *entry.Response, also ...string) {
 	if !l.end() || l.stamp.epoch == 0 {
 		return
 	}
-	c, size := l.conn, int64(len(res.Body))+minPublishCost
+	c := l.conn
 	c.spawn(func() {
-		// A flood of large entries would time out the calls that requests wait for.
-		defer c.publishing.Add(-size)
-		if c.publishing.Add(size) > maxQueuedBytes {
-			l.settle(l.key, "", markUnstored, time.Second)
-			return
-		}
-		share := min(size, maxSendingBytes)
-		_ = c.sending.Acquire(context.Background(), share) // which cannot fail
-		defer c.sending.Release(share)
 		data, keys := encode(res, l.stamp), append([]string{l.key}, also...)
 		for i, key := range keys {
-			if !slices.Contains(keys[:i], key) {
-				l.settle(key, data, "", res.EvictAfter-time.Since(res.GeneratedAt))
+			if slices.Contains(keys[:i], key) {
+				continue
+			}
+			lifetime := millis(res.EvictAfter - time.Since(res.GeneratedAt))
+			if err := c.deliver(newCall(context.Background(), publishScript, c.entryKeys(key), l.token, data, "", lifetime)); err != nil {
+				c.unshared.add(err)
+				l.leave(markUnstored, time.Second) // or other nodes would wait for the lease to expire
+				return
 			}
 		}
 	})
@@ -110,12 +102,12 @@ func (l *lease) End(how fleet.Ending) {
 		return
 	}
 	marker := [...]string{fleet.Failed: "", fleet.Unstored: markUnstored, fleet.Unshareable: markUnshareable}[how]
-	l.conn.spawn(func() { l.settle(l.key, "", marker, httpcache.HitForPassPeriod) })
+	l.conn.spawn(func() { l.leave(marker, httpcache.HitForPassPeriod) })
 }
 
-// settle ignores failure: the lease expires, and a missing entry is a miss.
-func (l *lease) settle(key, data, marker string, lifetime time.Duration) {
-	if c := l.conn; !c.BreakerOpen() { // and not call, so that Close lets these finish
-		_, _ = c.attempt(context.Background(), settleScript, c.entryKeys(key), l.token, data, marker, millis(lifetime))
+// leave frees the lease, or puts a marker in its place. If that fails, the lease expires.
+func (l *lease) leave(marker string, lifetime time.Duration) {
+	if c := l.conn; l.token != "" {
+		_ = c.deliver(newCall(context.Background(), settleScript, c.entryKeys(l.key), l.token, "", marker, millis(lifetime)))
 	}
 }

@@ -49,6 +49,7 @@ func (g gate) hold(t *testing.T, h http.Handler) {
 }
 
 func TestADeadHolderDelaysOthersBriefly(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		origin := newGate(func(http.ResponseWriter) {})
 		nodes, h := fleet(t, env, cached, origin)
@@ -62,6 +63,7 @@ func TestADeadHolderDelaysOthersBriefly(t *testing.T) {
 }
 
 func TestALivingHolderKeepsItsLeaseUntilItStalls(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		const stall = 3 * time.Second // beyond the lease's own lifetime
 		origin := newGate(func(http.ResponseWriter) {})
@@ -79,6 +81,7 @@ func TestALivingHolderKeepsItsLeaseUntilItStalls(t *testing.T) {
 }
 
 func TestAnUnshareableResponseReleasesTheFleet(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		// Every later run waits for all the others, so none can be waiting for another.
 		const waiting = 20

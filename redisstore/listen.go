@@ -20,8 +20,9 @@ func (c *conn) channel() string { return c.prefix + "wake" }
 // listen wakes the log whenever a node has added to it. Messages carry nothing,
 // and losing one costs only time.
 func (c *conn) listen() {
-	for {
+	for inspected := false; ; {
 		if !c.BreakerOpen() {
+			inspected = inspected || c.inspect()
 			c.subscribe()
 		}
 		select {

@@ -14,6 +14,7 @@ import (
 type outage struct{ from, to time.Time }
 
 func TestModelOfInvalidationInAFleet(t *testing.T) {
+	t.Parallel()
 	run := func(t *testing.T, env redistest.Env, seed uint64, steps int) {
 		var outages []outage
 		model := &kit.Model{Seed: seed, Steps: steps, TTL: []time.Duration{3 * time.Second, time.Hour, time.Hour}[seed%3]}
@@ -47,15 +48,21 @@ func TestModelOfInvalidationInAFleet(t *testing.T) {
 			}
 		}
 	}
-	for seed := range uint64(12) {
-		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
-			if seed%2 == 0 {
-				loseMessages(t, env)
-			}
-			run(t, env, seed, 120)
-		})
-	}
-	t.Run("redis-server", func(t *testing.T) { run(t, redistest.Single(t), 1, 20) })
+	t.Run("miniredis", func(t *testing.T) {
+		t.Parallel()
+		for seed := range uint64(12) {
+			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+				if seed%2 == 0 {
+					loseMessages(t, env)
+				}
+				run(t, env, seed, 120)
+			})
+		}
+	})
+	t.Run("redis-server", func(t *testing.T) {
+		t.Parallel()
+		run(t, redistest.Single(t), 1, 20)
+	})
 }
 
 func causeFaults(t *testing.T, env redistest.Env, rng *rand.Rand, over <-chan struct{}) (outages []outage) {

@@ -91,8 +91,10 @@ func (l *load) client(h http.Handler, rng *rand.Rand) {
 }
 
 func TestLosingRedisUnderLoad(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]func(redistest.Server){"frozen": redistest.Server.Freeze, "killed, then empty": redistest.Server.Kill} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			redistest.Each(t, func(t *testing.T, env redistest.Env) {
 				l := &load{t: t, env: env}
 				var nodes []*node
@@ -143,6 +145,7 @@ func TestLosingRedisUnderLoad(t *testing.T) {
 }
 
 func TestStartUpNeedsNoRedis(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []func(redistest.Server){redistest.Server.Kill, redistest.Server.Freeze} {
 		redistest.Each(t, func(t *testing.T, env redistest.Env) {
 			fault(env)
@@ -167,6 +170,7 @@ func TestStartUpNeedsNoRedis(t *testing.T) {
 }
 
 func TestAnInvalidationSurvives(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		before, after func(*testing.T, redistest.Env)
 	}{
@@ -192,6 +196,7 @@ func TestAnInvalidationSurvives(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			redistest.Each(t, func(t *testing.T, env redistest.Env) {
 				loseMessages(t, env)
 				origin := newSource()
@@ -220,6 +225,7 @@ func loseMessages(t *testing.T, env redistest.Env) {
 }
 
 func TestALostMessageCostsAtMostASecond(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		loseMessages(t, env)
 		origin := newSource()
@@ -233,6 +239,7 @@ func TestALostMessageCostsAtMostASecond(t *testing.T) {
 
 // Here nobody is left to send the invalidation again, so only the new epoch helps.
 func TestAnOldSnapshotBringsNoEntryBack(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		loseMessages(t, env)
 		origin := newSource()
@@ -253,6 +260,7 @@ func TestAnOldSnapshotBringsNoEntryBack(t *testing.T) {
 }
 
 func TestMoreInvalidationsThanTheLogHolds(t *testing.T) {
+	t.Parallel()
 	env := redistest.Single(t) // miniredis sorts the whole set on every call
 	origin := newSource()
 	nodes, h := fleet(t, env, cached, origin)
@@ -281,6 +289,7 @@ func TestMoreInvalidationsThanTheLogHolds(t *testing.T) {
 }
 
 func TestAClientThatLeavesIsNoFailure(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		n := join(t, env, "shop")
 		h := cached(n.Door).Limit(doorstep.Rate{PerSecond: 1000, Fleet: true}).Handler(kit.Numbered(0))

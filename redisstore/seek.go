@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"strconv"
 	"time"
 
@@ -14,12 +15,14 @@ const (
 	// firstPoll and lastPoll bound the pauses of a node that waits for another's run.
 	firstPoll = 2 * time.Millisecond
 	lastPoll  = 32 * time.Millisecond
+	// pollSpacing lengthens those pauses when many wait, to 4,000 polls a second for the node.
+	pollSpacing = 250 * time.Microsecond
 	// maxHolders is how many runs on other nodes a leader waits for. If those
 	// keep failing or being invalidated, it must not starve.
 	maxHolders = 2
 )
 
-var seekScript = load("seek")
+var seekScript = loadRepeatable("seek", classLookup)
 
 func (c *conn) entryKeys(key string) []string {
 	return []string{c.key("e", key, sha256.Size), c.key("r", key, sha256.Size)}
@@ -30,9 +33,12 @@ func (c *conn) GetOrLease(ctx context.Context, s fleet.Search) (fleet.Answer, fl
 	if s.Hold > 0 {
 		token = rand.Text()
 	}
-	answer, granted := fleet.Run, false
-	if c.ready(ctx) {
-		answer, granted = c.seek(ctx, s, token)
+	answer, granted, err := fleet.Run, false, c.ready(ctx)
+	if err == nil {
+		answer, granted, err = c.seek(ctx, s, token)
+	}
+	if err != nil {
+		c.unshared.add(err)
 	}
 	l := c.newLease(s.Key)
 	if granted {
@@ -42,26 +48,21 @@ func (c *conn) GetOrLease(ctx context.Context, s fleet.Search) (fleet.Answer, fl
 }
 
 // ready lets a node's first requests wait for its first look at the log, so that it starts warm.
-func (c *conn) ready(ctx context.Context) bool {
+func (c *conn) ready(ctx context.Context) error {
 	select {
 	case <-c.log.tried:
-		return c.log.inStep()
 	default:
-	}
-	if !c.worthTrying(ctx) {
-		return false
-	}
-	select {
-	case <-c.log.tried:
-	case <-time.After(c.timeout):
+		if err := c.await(ctx, c.log.tried); err != nil {
+			return err
+		}
 	}
 	if !c.log.inStep() {
-		fleet.BudgetOf(ctx).MarkRedisFailed()
+		return errBehind
 	}
-	return c.log.inStep()
+	return nil
 }
 
-func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.Answer, granted bool) {
+func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.Answer, granted bool, _ error) {
 	var (
 		keys                = c.entryKeys(s.Key)
 		began, pause        = time.Now(), firstPoll
@@ -69,36 +70,50 @@ func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.
 		holders, rejections int
 	)
 	for {
-		reply, err := c.call(ctx, seekScript, keys, rejected, strconv.Itoa(idSize-1), token, millis(leaseLifetime))
+		limit := c.timeLeft(ctx)
+		if holder != "" {
+			limit = c.timeout // the request now waits for another node's handler, and not for Redis
+		}
+		k := newCall(ctx, seekScript, keys, rejected, strconv.Itoa(idSize-1), token, millis(leaseLifetime))
+		reply, err := c.do(k, limit)
 		switch {
-		case err != nil || reply[0] == "none":
-			return fleet.Run, false
-		case reply[0] == "granted":
-			return fleet.Run, true
+		case err != nil:
+			// A late script may yet grant the lease. Unless this run ends it, other nodes wait for it to expire.
+			return fleet.Run, token != "" && k.wasSent() && errors.Is(err, errTimeout), err
+		case reply[0] == "none" || reply[0] == "granted":
+			return fleet.Run, reply[0] == "granted", nil
 		case reply[0] == "entry":
 			if c.offer(s, reply[1], reply[2]) {
-				return fleet.Accepted, false
+				return fleet.Accepted, false, nil
 			}
 			if rejections++; token == "" || rejections > maxHolders {
-				return fleet.Run, false
+				return fleet.Run, false, nil
 			}
 			rejected = reply[1][:min(idSize, len(reply[1]))]
 			continue
 		case reply[1] == markUnshareable:
-			return fleet.HitForPass, false
+			return fleet.HitForPass, false, nil
 		case reply[1] != holder:
 			holder = reply[1]
 			holders++
 		}
-		if holder == markUnstored || holders > maxHolders || s.MaxWait > 0 && time.Since(began) >= s.MaxWait {
-			return fleet.Run, false
+		impatient := s.MaxWait > 0 && time.Since(began) >= s.MaxWait
+		if holder == markUnstored || holders > maxHolders || impatient || !c.pauseBeforePoll(ctx, pause) {
+			return fleet.Run, false, nil
 		}
-		select {
-		case <-ctx.Done():
-			return fleet.Run, false
-		case <-time.After(pause):
-			pause = min(2*pause, lastPoll)
-		}
+		pause = min(2*pause, lastPoll)
+	}
+}
+
+// pauseBeforePoll reports false if ctx ends first.
+func (c *conn) pauseBeforePoll(ctx context.Context, pause time.Duration) bool {
+	waiting := c.polling.Add(1)
+	defer c.polling.Add(-1)
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(max(pause, time.Duration(waiting)*pollSpacing)):
+		return true
 	}
 }
 

@@ -23,7 +23,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/doorstep/doorstep/internal/fleet"
 )
@@ -35,9 +34,11 @@ const keyVersion = "1"
 // A Store is a value for doorstep's Config.Shared. Set its fields before then.
 // A zero field means its default.
 type Store struct {
-	// Timeout bounds each call to Redis. The default is 150 ms.
+	// Timeout bounds each call to Redis, and one request's wait for a slow Redis
+	// over all its calls. The default is 150 ms.
 	Timeout time.Duration
-	// Failures is how many calls in a row must fail to open the breaker. The default is 5.
+	// Failures is how many calls in a row must fail to open the breaker, if the
+	// node's own probe of Redis fails too. The default is 5.
 	Failures int
 	// Retry is how often an open breaker tries Redis again. The default is 1 s.
 	Retry time.Duration
@@ -47,6 +48,7 @@ type Store struct {
 }
 
 // New returns a Store on client, which may be for one server, Sentinel or Cluster.
+// A Ring or a MultiDBClient makes doorstep.New return an error.
 // The caller closes the client, after the door.
 //
 // The namespace begins every key. Nodes with the same one form a fleet, and share
@@ -65,15 +67,19 @@ func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
 	case s.Timeout < 0 || s.Failures < 0 || s.Retry < 0:
 		return nil, errors.New("doorstep: Store.Timeout, Store.Failures and Store.Retry cannot be negative; leave them 0 for the defaults")
 	}
+	if err := checkClient(s.client); err != nil {
+		return nil, err
+	}
 	c := &conn{
 		client:  s.client,
 		prefix:  s.namespace + ":" + keyVersion + ":",
 		timeout: cmp.Or(s.Timeout, 150*time.Millisecond),
 		host:    host,
-		sending: semaphore.NewWeighted(maxSendingBytes),
+		lanes:   map[laneKey]*lane{},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.breaker = newBreaker(host.Logger, cmp.Or(s.Failures, 5), cmp.Or(s.Retry, time.Second))
+	c.breaker = newBreaker(host.Logger, cmp.Or(s.Failures, 5), cmp.Or(s.Retry, time.Second), c.onFailure)
+	c.unshared = newUnshared(c)
 	c.log = newSharedLog(c)
 	c.spawn(c.log.run)
 	listening := make(chan struct{})
@@ -87,15 +93,18 @@ func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
 
 // A conn is one node's link to Redis.
 type conn struct {
-	client     redis.UniversalClient
-	prefix     string
-	timeout    time.Duration
-	host       fleet.Host
-	breaker    *breaker
-	log        *sharedLog
-	sending    *semaphore.Weighted // bytes of entries being written
-	publishing atomic.Int64        // and those that wait to be
-	chores     chores
+	client   redis.UniversalClient
+	prefix   string
+	timeout  time.Duration
+	host     fleet.Host
+	breaker  *breaker
+	log      *sharedLog
+	unshared *unshared
+	pending  pendingReleases
+	polling  atomic.Int64 // leaders that wait for other nodes' runs
+
+	lanesMu sync.Mutex
+	lanes   map[laneKey]*lane
 
 	life      context.Context // ends on Close
 	end       context.CancelFunc
@@ -118,11 +127,22 @@ func (c *conn) Close() {
 	c.end()
 	c.mu.Unlock()
 	c.tasks.Wait()
-	c.lastChores()
+	if err := c.releaseLast(); err != nil {
+		c.host.Logger.Error("doorstep: closing with locks or fingerprints that only their TTLs will clear", "error", err)
+	}
 	select {
 	case <-c.listening:
 	case <-time.After(c.timeout): // it is inside the client, waiting for a frozen server
 	}
+}
+
+// onFailure has the breaker's probe look at Redis now.
+func (c *conn) onFailure() {
+	// A Cluster client looks for a new master only when it retries, which ours never do.
+	if cluster, ok := c.client.(clusterClient); ok {
+		cluster.ReloadState(c.life)
+	}
+	c.log.wake()
 }
 
 func (c *conn) BreakerOpen() bool { return c.breaker.open.Load() }

@@ -6,11 +6,19 @@ import (
 	"time"
 )
 
-// A Budget lets one request wait out a dead store once, however many layers it meets.
-type Budget struct{ spent atomic.Pointer[time.Time] }
+// A Budget records how long one request has waited for a slow store, so that it
+// waits for one time-out in all, however many layers it meets. The zero value is
+// ready, and a nil one records nothing.
+type Budget struct{ latest atomic.Pointer[spending] }
 
-// budgetPeriod is long enough for the breaker to open, and lets a request that
-// lives for hours use the store again.
+type spending struct {
+	at     time.Time
+	waited time.Duration
+	failed bool
+}
+
+// budgetPeriod is how long a Budget remembers. It is long enough for the breaker
+// to open, and lets a request that lives for hours use the store again.
 const budgetPeriod = 3 * time.Second
 
 // BudgetKey is the context key under which a request keeps its *Budget.
@@ -21,24 +29,44 @@ func WithBudget(ctx context.Context) context.Context {
 	return context.WithValue(ctx, BudgetKey{}, new(Budget))
 }
 
-// BudgetOf returns the context's budget. A nil one is never spent.
+// BudgetOf returns the context's budget, or nil.
 func BudgetOf(ctx context.Context) *Budget {
 	b, _ := ctx.Value(BudgetKey{}).(*Budget)
 	return b
 }
 
-// MarkRedisFailed records that the store failed this request.
-func (b *Budget) MarkRedisFailed() {
-	if b != nil {
-		b.spent.Store(new(time.Now()))
+// Spend records a wait for the store.
+func (b *Budget) Spend(d time.Duration) { b.add(d, false) }
+
+// Spent returns the sum of the recent waits.
+func (b *Budget) Spent() time.Duration { return b.read().waited }
+
+// MarkRedisFailed records that the store let a whole time-out go by.
+func (b *Budget) MarkRedisFailed() { b.add(0, true) }
+
+// RedisFailed reports whether the request should leave the store alone.
+func (b *Budget) RedisFailed() bool { return b.read().failed }
+
+func (b *Budget) read() spending {
+	if b == nil {
+		return spending{}
+	}
+	return b.latest.Load().ifRecent()
+}
+
+func (b *Budget) add(d time.Duration, failed bool) {
+	for b != nil {
+		old := b.latest.Load()
+		s := old.ifRecent()
+		if b.latest.CompareAndSwap(old, &spending{time.Now(), s.waited + d, s.failed || failed}) {
+			return
+		}
 	}
 }
 
-// RedisFailed reports whether the request should leave the store alone.
-func (b *Budget) RedisFailed() bool {
-	if b == nil {
-		return false
+func (s *spending) ifRecent() spending {
+	if s == nil || time.Since(s.at) >= budgetPeriod {
+		return spending{}
 	}
-	at := b.spent.Load()
-	return at != nil && time.Since(*at) < budgetPeriod
+	return *s
 }

@@ -56,6 +56,8 @@ type Conn interface {
 
 	// BreakerOpen reports whether calls are failing without being tried.
 	BreakerOpen() bool
+	// Unshared counts, by reason, the look-ups and entries that did not get through to the store.
+	Unshared() map[string]uint64
 	// Close ends the Conn's goroutines.
 	Close()
 }

@@ -2,16 +2,22 @@
 local lock, last = KEYS[1], KEYS[2]
 local token, lifetime, fingerprint = ARGV[1], ARGV[2], ARGV[3]
 
-if redis.call('EXISTS', lock) == 1 then
+local holder = redis.call('GET', lock)
+if holder and holder ~= token and holder ~= token .. '!' then -- a repeated call finds its own
   return {'busy'}
 end
+-- A write comes first. A replica, whose fingerprint may be old, refuses it. And
+-- Redis lets a script that has written go on, even if entries have filled its memory.
+redis.call('DEL', lock)
+
+-- The replication ID changes on a restart and on a promotion, so a fingerprint
+-- cannot come back from a snapshot or a lagging replica. Without one, none is kept.
+local info = fingerprint ~= '' and redis.pcall('INFO', 'replication')
+local history = type(info) == 'string' and string.match(info, 'master_replid:%x+')
 local stored = ''
-if fingerprint ~= '' then
-  -- The replication ID changes on a restart and on a promotion, so a fingerprint
-  -- cannot come back from a snapshot or a lagging replica.
+if history then
   -- As an integer, it takes no memory of its own.
-  local info = redis.pcall('INFO', 'replication')
-  local sum = redis.sha1hex((type(info) == 'string' and string.match(info, 'master_replid:%x+') or '') .. fingerprint)
+  local sum = redis.sha1hex(history .. fingerprint)
   stored = string.format('%.0f%09.0f', tonumber(string.sub(sum, 1, 8), 16) + 1, tonumber(string.sub(sum, 9, 18), 16) % 1e9)
   if redis.call('GET', last) == stored then
     return {'unchanged'}

@@ -5,12 +5,13 @@ local lock, last = KEYS[1], KEYS[2]
 local token, stored, lifetime = ARGV[1], ARGV[2], ARGV[3]
 
 local holder = redis.call('GET', lock)
-redis.call('DEL', last)
+-- As the script's first write, this fails on a full server, which then grows no further.
+local kept = holder == token and stored ~= '' and redis.pcall('SET', last, stored, 'PX', lifetime).ok
+if not kept then
+  redis.call('DEL', last)
+end
 if holder == token or holder == token .. '!' then
   redis.call('DEL', lock)
-  if holder == token and stored ~= '' then
-    redis.call('SET', last, stored, 'PX', lifetime)
-  end
 elseif holder and string.sub(holder, -1) ~= '!' then
   redis.call('SET', lock, holder .. '!', 'PX', math.max(redis.call('PTTL', lock), 1))
 end

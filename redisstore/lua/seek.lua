@@ -11,7 +11,7 @@ if token == '' then
   return {'none'}
 end
 local holder = redis.call('GET', lease)
-if holder then
+if holder and holder ~= token then -- a repeated call finds its own
   return {'held', holder}
 end
 redis.call('SET', lease, token, 'PX', lifetime)

@@ -3,6 +3,7 @@
 package redistest
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -37,16 +38,29 @@ type Env struct {
 	tb   testing.TB
 }
 
+// Main runs a package's tests, many at once unless -parallel says otherwise.
+// Those on real servers mostly wait, and Go's default is one for each core.
+func Main(m *testing.M) {
+	if err := flag.Set("test.parallel", "24"); err != nil { // the command line is parsed later
+		panic(err)
+	}
+	m.Run()
+}
+
 // Fake runs test in a bubble, against a Redis in memory.
 func Fake(t *testing.T, test func(*testing.T, Env)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { test(t, Env{Server: fakeredis.New(t), tb: t}) })
 }
 
-// Each runs test against a Redis in memory and against one real server.
+// Each runs test against a Redis in memory and against one real server. The
+// latter is a parallel subtest, so it begins when the calling test has returned.
 func Each(t *testing.T, test func(*testing.T, Env)) {
 	t.Run("miniredis", func(t *testing.T) { Fake(t, test) })
-	t.Run("redis-server", func(t *testing.T) { test(t, Single(t)) })
+	t.Run("redis-server", func(t *testing.T) {
+		t.Parallel()
+		test(t, Single(t))
+	})
 }
 
 // Within fails the test unless ok comes to hold within d. On the real clock it

@@ -1,0 +1,157 @@
+package redisstore
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A class is a kind of call that never queues behind the other kinds.
+type class uint8
+
+const (
+	classCounter class = iota // quotas and buckets
+	classLock
+	classLookup
+	classLease // renewals, and the ends of runs that stored nothing
+	classEntry // entries on their way to Redis
+)
+
+// maxTrips is how many round trips a lane may have under way. Lone calls, the
+// only ones that use the client's main pool, thus cannot fill it for long.
+var maxTrips = [...]int{classCounter: 4, classLock: 4, classLookup: 4, classLease: 1, classEntry: 1}
+
+// A call counts as its arguments and minCallBytes. A batch is small enough that
+// Redis, which runs it without a break, keeps no other lane waiting for long.
+const (
+	minCallBytes   = 4 << 10
+	maxBatchBytes  = 1 << 20
+	maxQueuedBytes = 64 << 20
+)
+
+// A lane carries one class of calls to one server. A call that finds it idle
+// goes at once. Calls that arrive meanwhile go together, as the next pipeline,
+// so that a surge needs no more connections than a trickle.
+type lane struct {
+	conn     *conn
+	maxTrips int
+
+	mu          sync.Mutex // guards the fields below
+	queue       []*call
+	queuedBytes int
+	replyBytes  int // the mean size of the latest batch's replies
+	trips       int
+	departed    time.Time // when the latest trip began
+	timerSet    bool
+}
+
+type laneKey struct {
+	class  class
+	master string
+}
+
+// laneOf keeps a Cluster's masters apart, since a pipeline is as slow as its slowest server.
+func (c *conn) laneOf(k *call) *lane {
+	key := laneKey{class: k.script.class}
+	// Until the client has been answered once, it would ask the network for the slots.
+	if cluster, ok := c.client.(clusterClient); ok && c.breaker.answered.Load() {
+		if master, err := cluster.MasterForKey(c.life, k.keys[0]); err == nil {
+			key.master = master.Options().Addr
+		}
+	}
+	c.lanesMu.Lock()
+	defer c.lanesMu.Unlock()
+	if c.lanes[key] == nil {
+		c.lanes[key] = &lane{conn: c, maxTrips: maxTrips[key.class]}
+	}
+	return c.lanes[key]
+}
+
+type clusterClient interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ReloadState(ctx context.Context)
+}
+
+func (l *lane) submit(k *call) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.queuedBytes += k.bytes(); l.queuedBytes > maxQueuedBytes {
+		l.queuedBytes -= k.bytes()
+		k.finish(nil, errQueueFull)
+		return
+	}
+	l.queue = append(l.queue, k)
+	l.dispatchLocked()
+}
+
+// dispatchLocked begins a trip if one is due. A quick Redis gets one at a time.
+// For a slow one they overlap, evenly spaced, or a call would spend much of its
+// time-out waiting for the trip before its own.
+func (l *lane) dispatchLocked() {
+	if len(l.queue) == 0 || l.trips == l.maxTrips {
+		return
+	}
+	if wait := l.conn.timeout/6 - time.Since(l.departed); l.trips > 0 && wait > 0 {
+		if !l.timerSet {
+			l.timerSet = true
+			time.AfterFunc(wait, l.onTimer)
+		}
+		return
+	}
+	if batch := l.takeLocked(); len(batch) > 0 {
+		l.trips++
+		l.departed = time.Now()
+		go l.carry(batch)
+	}
+}
+
+func (l *lane) onTimer() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timerSet = false
+	l.dispatchLocked()
+}
+
+func (l *lane) takeLocked() (batch []*call) {
+	for size := 0; len(l.queue) > 0 && size < maxBatchBytes; {
+		k := l.queue[0]
+		l.queue[0], l.queue = nil, l.queue[1:]
+		l.queuedBytes -= k.bytes()
+		if l.conn.BreakerOpen() || !k.state.CompareAndSwap(queued, sent) {
+			k.finish(nil, errNotTried)
+			continue
+		}
+		batch = append(batch, k)
+		size += k.bytes() + l.replyBytes
+	}
+	return batch
+}
+
+func (l *lane) carry(batch []*call) {
+	replyBytes := 0
+	if l.conn.send(batch, l.makeRoom) {
+		for _, k := range batch {
+			replyBytes += totalLength(k.reply)
+		}
+		l.mu.Lock()
+		l.replyBytes = replyBytes / len(batch)
+		l.mu.Unlock()
+		l.makeRoom()
+	}
+}
+
+func (l *lane) makeRoom() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.trips--
+	l.dispatchLocked()
+}
+
+// stalled reports whether no trip has begun for a time-out.
+func (l *lane) stalled() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Since(l.departed) >= l.conn.timeout
+}

@@ -1,0 +1,120 @@
+package redisstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// maxPendingReleases bounds the resources that wait for Redis to return. Past it, TTLs do the clearing.
+	maxPendingReleases = 1 << 16
+	// releasesAtOnce is how many of them are sent together.
+	releasesAtOnce = 128
+)
+
+// pendingReleases are the releases that Redis has missed.
+type pendingReleases struct {
+	working atomic.Bool // catchUp is sending them
+
+	mu    sync.Mutex // guards byKey, whose slices are never changed in place
+	byKey map[string][]*missedRelease
+}
+
+type missedRelease struct{ token string }
+
+func (p *pendingReleases) add(key, token string) *missedRelease {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.byKey == nil {
+		p.byKey = map[string][]*missedRelease{}
+	}
+	// A repeat is a new release, so that one in progress is not taken for it.
+	missed := &missedRelease{token}
+	if len(p.byKey) < maxPendingReleases || p.byKey[key] != nil {
+		others := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *missedRelease) bool { return m.token == token })
+		p.byKey[key] = append(others, missed)
+	}
+	return missed
+}
+
+func (p *pendingReleases) remove(key string, missed *missedRelease) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	rest := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *missedRelease) bool { return m == missed })
+	if len(rest) == 0 {
+		delete(p.byKey, key)
+	} else {
+		p.byKey[key] = rest
+	}
+}
+
+func (p *pendingReleases) of(key string) []*missedRelease {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.byKey[key]
+}
+
+func (p *pendingReleases) keys() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.byKey))
+}
+
+// releasePending sends one key's missed releases.
+func (c *conn) releasePending(ctx context.Context, key string) error {
+	return c.releaseWith(key, func(keys, args []string) ([]string, error) {
+		return c.do(newCall(ctx, releaseScript, keys, args...), c.timeout)
+	})
+}
+
+func (c *conn) releaseWith(key string, run func(keys, args []string) ([]string, error)) error {
+	for _, missed := range c.pending.of(key) {
+		if _, err := run(c.lockKeys(key), []string{missed.token, "", ""}); err != nil {
+			return err
+		}
+		c.pending.remove(key, missed)
+	}
+	return nil
+}
+
+// releaseAll sends every missed release, and stops at the first error.
+func (c *conn) releaseAll() error {
+	group, failed := errgroup.WithContext(context.Background())
+	group.SetLimit(releasesAtOnce)
+	for _, key := range c.pending.keys() {
+		if failed.Err() != nil {
+			break
+		}
+		group.Go(func() error { return c.releasePending(context.Background(), key) })
+	}
+	return group.Wait()
+}
+
+// releaseLast makes a last try, even past an open breaker: nobody else will send these.
+func (c *conn) releaseLast() error {
+	for _, key := range c.pending.keys() {
+		err := c.releaseWith(key, func(keys, args []string) ([]string, error) {
+			return c.bounded(context.Background(), releaseScript, keys, args)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// catchUp sends the missed releases in the background, now that Redis answers.
+func (c *conn) catchUp() {
+	if c.pending.working.Load() || len(c.pending.keys()) == 0 || c.pending.working.Swap(true) {
+		return
+	}
+	c.spawn(func() {
+		defer c.pending.working.Store(false)
+		_ = c.releaseAll() // the next round tries again
+	})
+}
