@@ -42,19 +42,10 @@ func (c *conn) Invalidate(ctx context.Context, tags []invalidation.Tag) error {
 
 // awaitRound waits for b on behalf of a request.
 func (c *conn) awaitRound(ctx context.Context, b *batch) error {
-	if !c.worthTrying(ctx) {
-		return errNotTried
+	if err := c.await(ctx, b.done); err != nil {
+		return err
 	}
-	err := errTimeout
-	select {
-	case <-b.done:
-		err = b.err
-	case <-time.After(c.timeout):
-	}
-	if err != nil {
-		fleet.BudgetOf(ctx).MarkRedisFailed()
-	}
-	return err
+	return b.err
 }
 
 // finish goes on trying for a while, even past an open breaker: nobody else will deliver these.

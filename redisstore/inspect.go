@@ -8,7 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var inspectScript = loadRepeatable("inspect", classLock)
+var inspectScript = load("inspect").repeatable()
 
 // checkClient refuses the clients that move a key between independent servers.
 // Two nodes could then hold one lock, and a key's old fingerprint or entry comes

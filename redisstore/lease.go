@@ -22,9 +22,9 @@ const (
 )
 
 var (
-	publishScript    = loadRepeatable("settle", classEntry)
-	settleScript     = loadRepeatable("settle", classLease)
-	renewLeaseScript = loadRepeatable("renew", classLease)
+	publishScript    = load("settle").repeatable().as(classEntry)
+	settleScript     = load("settle").repeatable().as(classLease)
+	renewLeaseScript = load("renew").repeatable().as(classLease)
 )
 
 // A lease is one run's link to Redis, whether or not it holds the key's lease there.

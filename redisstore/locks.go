@@ -12,9 +12,9 @@ import (
 const lockHashSize = 9
 
 var (
-	acquireScript   = loadRepeatable("acquire", classLock)
-	renewLockScript = loadRepeatable("renew", classLock)
-	releaseScript   = loadRepeatable("release", classLock)
+	acquireScript   = load("acquire").repeatable().as(classLock)
+	renewLockScript = load("renew").repeatable().as(classLock)
+	releaseScript   = load("release").repeatable().as(classLock)
 )
 
 func (c *conn) lockKeys(key string) []string {

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,14 +27,8 @@ const (
 	logLifetime = 24 * time.Hour
 )
 
-// After a restart the client's pool is full of dead connections, which over TLS
-// it finds only by using them. Were each to cost a probe, the breaker would stay
-// open for as many seconds. Repeating an exchange only repeats its invalidations.
-var exchangeScript = func() script {
-	s := load("exchange")
-	s.repeats = 256
-	return s
-}()
+// Repeating an exchange only repeats its invalidations.
+var exchangeScript = load("exchange").repeatable()
 
 // A stamp is the place in the fleet's log at which a run began.
 type stamp struct{ epoch, number uint64 }
@@ -42,6 +37,7 @@ type stamp struct{ epoch, number uint64 }
 // Redis are checked against it, so that they need not share a Cluster slot with the log.
 type mirror struct {
 	epoch uint64 // zero until Redis has answered
+	last  string // the latest member, as Redis spells it; it belongs to the log's goroutine
 	invalidation.Log
 }
 
@@ -151,7 +147,7 @@ func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ erro
 	c, at := l.conn, l.stamp()
 	args := []string{
 		hex(at.epoch), strconv.FormatUint(at.number, 10), hex(rand.Uint64() | 1), c.channel(),
-		strconv.Itoa(invalidation.Capacity), strconv.Itoa(page), millis(logLifetime),
+		strconv.Itoa(invalidation.Capacity), strconv.Itoa(page), millis(logLifetime), l.mirror.Load().last,
 	}
 	for _, m := range members {
 		args = append(args, m.String())
@@ -179,6 +175,7 @@ type news struct {
 	quiet                time.Duration // since the latest append
 	members              []member
 	numbers              []uint64
+	last                 string // the last of the members
 }
 
 func parseNews(reply []string) (n news, err error) {
@@ -197,6 +194,7 @@ func parseNews(reply []string) (n news, err error) {
 	n.quiet = time.Duration(parse(tail[4], 10)) * time.Millisecond
 	for pair := range slices.Chunk(pairs, 2) {
 		n.members, n.numbers = append(n.members, parseMember(pair[0])), append(n.numbers, parse(pair[1], 10))
+		n.last = pair[0]
 	}
 	return n, err
 }
@@ -213,6 +211,7 @@ func (l *sharedLog) apply(n news) {
 		m.Forget(n.floor)
 		host.Invalidate(invalidation.All)
 	}
+	m.last = cmp.Or(n.last, m.last)
 	var tags []invalidation.Tag
 	when := l.spanOf(n)
 	for i, member := range n.members {

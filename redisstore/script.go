@@ -37,10 +37,15 @@ func load(name string) script {
 	return script{source: string(source), hash: redis.NewScript(string(source)).Hash()}
 }
 
-// loadRepeatable returns a script that does no harm if it runs twice.
-func loadRepeatable(name string, class class) script {
-	s := load(name)
-	s.class, s.repeats = class, maxRepeats
+// repeatable says that the script does no harm if it runs twice.
+func (s script) repeatable() script {
+	s.repeats = maxRepeats
+	return s
+}
+
+// as gives the script's calls a class other than classCounter.
+func (s script) as(class class) script {
+	s.class = class
 	return s
 }
 

@@ -22,7 +22,7 @@ const (
 	maxHolders = 2
 )
 
-var seekScript = loadRepeatable("seek", classLookup)
+var seekScript = load("seek").repeatable().as(classLookup)
 
 func (c *conn) entryKeys(key string) []string {
 	return []string{c.key("e", key, sha256.Size), c.key("r", key, sha256.Size)}

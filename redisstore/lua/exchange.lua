@@ -7,6 +7,7 @@
 local log = KEYS[1]
 local known, cursor, unused, channel = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local capacity, page, lifetime = tonumber(ARGV[5]), ARGV[6], tonumber(ARGV[7])
+local atCursor, members = ARGV[8], {unpack(ARGV, 9)}
 
 local info = redis.pcall('INFO', 'server')
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
@@ -17,23 +18,35 @@ local now = redis.call('TIME')[1]
 local floor = epoch and redis.call('ZSCORE', log, 'floor')
 local latest = floor and tonumber(redis.call('ZREVRANGE', log, 0, 0, 'WITHSCORES')[2])
 
+-- A member's number only grows, so the last one that the node saw shows whether
+-- the log has gone back, even if others have appended to it since.
+local function wentBack()
+  return epoch == known and cursor > tonumber(floor) and (tonumber(redis.call('ZSCORE', log, atCursor) or 0) < cursor)
+end
+
 -- A restart or a failover may have undone invalidations, and brought back their entries.
-if not latest or began ~= server or (epoch == known and latest < cursor) then
+if not latest or began ~= server or wentBack() then
   epoch, since, floor, latest = unused, now, '0', 0
   redis.call('DEL', log)
   redis.call('ZADD', log, -1, 'epoch:' .. epoch .. ':' .. server .. ':' .. since, 0, 'floor')
 end
--- This changes nothing, but fails on a server that is full or read-only, which must not close the breaker.
-redis.call('ZADD', log, floor, 'floor')
+-- This changes nothing, but it is a write. A replica refuses it, and must not close the
+-- breaker. And Redis lets a script that has written go on, even if entries have filled its memory.
+redis.call('ZREM', log, '')
 -- Every append renews the lifetime, so what is gone of it says how long the log has been quiet.
-if #ARGV > 7 or redis.call('PTTL', log) < lifetime / 2 then
+if #members > 0 or redis.call('PTTL', log) < lifetime / 2 then
   redis.call('PEXPIRE', log, ARGV[7])
 end
 
-if #ARGV > 7 then
-  for i = 8, #ARGV do
+if #members > 0 then
+  -- Without a run_id only wentBack notices a failover. A real tag could be appended
+  -- again on the new master, so the last member is a random one.
+  if server == '' then
+    table.insert(members, '000' .. unused) -- a stand-in, which invalidates nothing
+  end
+  for _, member in ipairs(members) do
     latest = latest + 1
-    redis.call('ZADD', log, string.format('%.0f', latest), ARGV[i])
+    redis.call('ZADD', log, string.format('%.0f', latest), member)
   end
   local excess = redis.call('ZCARD', log) - 2 - capacity
   if excess > 0 then
