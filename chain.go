@@ -25,6 +25,7 @@ type Chain struct {
 	audience Audience
 	policy   *Policy // nil without Cache
 	flight   *Flight // nil without Cache or Coalesce
+	priority Priority
 	dry      bool
 
 	cache, coalesce, limit, ceiling layer
@@ -93,7 +94,23 @@ func (c Chain) Limit(rate Rate) Chain {
 	return c
 }
 
-// Ceiling lets at most n handler runs be in progress on this node. More get 503.
+// Adapt gives the chain a ceiling that finds by itself how many handler runs the
+// origin can take at once, and follows that up and down. A burst waits briefly. In a
+// lasting overload, the requests that cost least to refuse get 503. It replaces Ceiling.
+func (c Chain) Adapt(settings Adaptive) Chain {
+	c.ceiling = c.layer(func(node *middleware.Node) wrapper { return middleware.Adapt(node, settings) })
+	return c
+}
+
+// Priority ranks the chain's requests against the others that share its Adapt: the
+// higher go first and are refused last. Under Ceiling, where nobody waits, it has no effect.
+func (c Chain) Priority(priority Priority) Chain {
+	c.priority = priority
+	return c
+}
+
+// Ceiling lets at most n handler runs be at work on this node. More get 503 at once.
+// It replaces Adapt.
 func (c Chain) Ceiling(n int) Chain {
 	c.ceiling = c.layer(func(node *middleware.Node) wrapper { return middleware.Ceiling(node, n) })
 	return c
@@ -126,11 +143,10 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 		coalesce = middleware.Invalidate(c.node) // which the two include
 	}
 	if c.dry {
-		limit, ceiling := use(c.limit.dry), use(c.ceiling.dry)
 		return middleware.DryRun(c.node,
 			func(h http.Handler) http.Handler { return cache(coalesce(h)) },
-			func(h http.Handler) http.Handler { return limit(ceiling(h)) })(next)
+			use(c.limit.dry), middleware.Prioritize(c.priority, use(c.ceiling.dry)))(next)
 	}
-	limit, ceiling := use(c.limit.live), use(c.ceiling.live)
+	limit, ceiling := use(c.limit.live), middleware.Prioritize(c.priority, use(c.ceiling.live))
 	return cache(coalesce(limit(ceiling(next))))
 }

@@ -29,6 +29,24 @@ type Flight = middleware.Flight
 // See [middleware.Rate].
 type Rate = middleware.Rate
 
+// Adaptive holds the optional settings of [Chain.Adapt]: the bounds Min and Max,
+// MaxWait, and Tenant. The zero value suits most origins. See [middleware.Adaptive].
+type Adaptive = middleware.Adaptive
+
+// A Priority says whose requests [Chain.Adapt] refuses last.
+type Priority = middleware.Priority
+
+// The priorities. A chain is Normal unless [Chain.Priority] says otherwise.
+const (
+	Low    = middleware.Low
+	Normal = middleware.Normal
+	High   = middleware.High
+)
+
+// CeilingStats is the part of [Stats] that gives the ceilings' limit, use and waits.
+// See [middleware.CeilingStats].
+type CeilingStats = middleware.CeilingStats
+
 // A Refusal is what Config.Refuse is told of a request that was turned away: its
 // Status, Layer, Detail and RetryAfter. See [middleware.Refusal].
 type Refusal = middleware.Refusal

@@ -47,11 +47,33 @@ var (
 	memory      = define("memory_bytes", "Size of the stored responses.")
 	memoryLimit = define("memory_limit_bytes", "Limit on the size of the stored responses.")
 	evictions   = define("evictions_total", "URLs dropped to stay within the memory limit.")
-	ceilingUsed = define("ceiling_used", "Handler runs in progress under a ceiling.")
-	ceilingSize = define("ceiling_size", "Handler runs that the ceilings allow.")
+	ceiling     = defineCeiling("ceiling_")
+	dryCeiling  = defineCeiling("dry_run_ceiling_")
 	flights     = define("flights", "Shared handler runs in progress.")
 	breakerOpen = define("breaker_open", "1 while the node has given up on Redis.")
 )
+
+type ceilingSeries struct{ used, size, peak, waiting, waits, waited series }
+
+func defineCeiling(prefix string) ceilingSeries {
+	return ceilingSeries{
+		used:    define(prefix+"used", "Handler runs at work under a ceiling."),
+		size:    define(prefix+"size", "Handler runs that the ceilings allow."),
+		peak:    define(prefix+"peak", "The most handler runs that have been at work at once."),
+		waiting: define(prefix+"waiting", "Requests that wait for a slot."),
+		waits:   define(prefix+"waits_total", "Requests that have waited for a slot."),
+		waited:  define(prefix+"wait_seconds_total", "Time that requests have waited for a slot."),
+	}
+}
+
+func (c ceilingSeries) collect(ch chan<- prometheus.Metric, s doorstep.CeilingStats) {
+	emit(ch, c.used, s.CeilingUsed)
+	emit(ch, c.size, s.CeilingSize)
+	emit(ch, c.peak, s.CeilingPeak)
+	emit(ch, c.waiting, s.CeilingWaiting)
+	emit(ch, c.waits, s.CeilingWaits)
+	emit(ch, c.waited, s.CeilingWaited.Seconds())
+}
 
 func (collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, s := range all {
@@ -71,8 +93,10 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	emit(ch, memory, stats.MemoryBytes)
 	emit(ch, memoryLimit, stats.MemoryLimit)
 	emit(ch, evictions, stats.Evictions)
-	emit(ch, ceilingUsed, stats.CeilingUsed)
-	emit(ch, ceilingSize, stats.CeilingSize)
+	ceiling.collect(ch, stats.CeilingStats)
+	if stats.DryRunCeiling.CeilingSize > 0 {
+		dryCeiling.collect(ch, stats.DryRunCeiling)
+	}
 	emit(ch, flights, stats.Flights)
 	open := 0
 	if stats.BreakerOpen {

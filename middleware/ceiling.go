@@ -1,57 +1,229 @@
 package middleware
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"net/http"
-	"sync/atomic"
+	"slices"
+	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/doorstep/doorstep/internal/admit"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
-// Ceiling returns middleware that lets at most limit requests run at once, over
-// all handlers that it wraps. Others get 503 at once, without a queue. An event
-// stream or a hijacked connection gives its slot back. node may be nil.
+// Adaptive holds the settings of [Adapt]. All are optional.
+type Adaptive struct {
+	// Min and Max bound the limit. The defaults are 1 and 10,000. Set Max if something
+	// breaks past a certain number without slowing down first.
+	Min, Max int
+	// MaxWait is the longest that a request waits for a slot. The default is a second,
+	// or five times the handler's usual latency if that is longer. In a lasting overload
+	// the wait is far shorter.
+	MaxWait time.Duration
+	// Tenant names whose request this is. When some must wait or be refused, tenants get
+	// equal shares of the origin's time. It should return an identity that was verified
+	// further out: a client that can invent names gets a share for each.
+	Tenant func(*http.Request) string
+}
+
+// A Priority says whose requests [Adapt] refuses last.
+type Priority int
+
+// The priorities. Normal is the zero value.
+const (
+	Low Priority = iota - 1
+	Normal
+	High
+)
+
+// Adapt returns middleware that limits how many requests work at once, over all
+// handlers that it wraps, to what it finds that the origin can take. It starts open,
+// and closes only when more requests make each one slower.
+//
+// A burst waits. In a lasting overload it refuses, with 503, what costs least: background
+// refreshes and requests that have a stale answer, then those of lower [Priority], then
+// those of the tenant that uses most time and with the fewest followers.
+//
+// Slots are counted as under [Ceiling]. node may be nil.
+func Adapt(node *Node, settings Adaptive) func(http.Handler) http.Handler {
+	least := cmp.Or(settings.Min, 1)
+	most := cmp.Or(settings.Max, max(least, 10_000))
+	must(
+		require(least > 0, fmt.Sprintf("Adaptive.Min is %d; give 1 or more, or 0 for the default", least)),
+		require(most >= least, fmt.Sprintf("Adaptive.Max is %d; give at least Adaptive.Min, which is %d, or 0 for the default", most, least)),
+		require(settings.MaxWait == 0 || settings.MaxWait >= time.Millisecond,
+			fmt.Sprintf("Adaptive.MaxWait is %v; give a millisecond or more, with its unit, as in 500 * time.Millisecond", settings.MaxWait)),
+	)
+	return ceiling{
+		gate: admit.Adaptive(least, most, settings.MaxWait), tenant: settings.Tenant,
+		detail: "The origin has more requests than it can take (Adapt).",
+	}.middleware(node)
+}
+
+// Ceiling returns middleware that lets at most limit requests work at once, over
+// all handlers that it wraps. Others get 503 at once, without a queue. node may be nil.
+//
+// A handler that is blocked on its client, reading the body or writing the response,
+// lends its slot to others and waits for one before it goes on. An event stream or a
+// hijacked connection gives its slot back.
 func Ceiling(node *Node, limit int) func(http.Handler) http.Handler {
 	must(require(limit > 0, fmt.Sprintf("Ceiling is %d; give the most requests that may run at once, 1 or more", limit)))
-	used := new(atomic.Int64)
-	if node != nil {
-		used = &node.ceilingUsed
-		node.ceilingSize.Add(int64(limit))
-	}
-	slots := semaphore.NewWeighted(int64(limit))
-	return wrapper(node, func(x exchange) {
-		if !slots.TryAcquire(1) {
-			x.refuse(overloaded("ceiling", "Too many requests are in progress (Ceiling)."))
-			return
+	return ceiling{gate: admit.Fixed(limit), detail: "Too many requests are in progress (Ceiling)."}.middleware(node)
+}
+
+// Prioritize returns middleware that shares the slots of adapt, a result of [Adapt],
+// and gives its requests the priority. On any other middleware it has no effect.
+func Prioritize(priority Priority, adapt func(http.Handler) http.Handler) func(http.Handler) http.Handler {
+	must(require(Low <= priority && priority <= High, fmt.Sprintf("Priority is %d; give Low, Normal or High", priority)))
+	return func(next http.Handler) http.Handler {
+		h := adapt(next)
+		if l, ok := h.(*ceilingLayer); ok && h != next {
+			l.priority = priority
 		}
-		used.Add(1)
-		s := &slot{used: used, slots: slots}
-		defer s.release()
-		s.writer = intercept.Writer{Client: x.w, BeforeSend: s.beforeSend}
-		x.call(&s.writer, x.r)
-	})
-}
-
-// A slot is one request's place under a ceiling.
-type slot struct {
-	writer   intercept.Writer
-	used     *atomic.Int64
-	slots    *semaphore.Weighted
-	released atomic.Bool
-}
-
-func (s *slot) beforeSend(t *intercept.Writer) {
-	if httpcache.IsStream(t.Status, t.Header()) {
-		s.release()
+		return h
 	}
 }
 
-func (s *slot) release() {
-	if !s.released.Swap(true) {
-		s.used.Add(-1)
-		s.slots.Release(1)
+type ceiling struct {
+	gate     *admit.Gate
+	tenant   func(*http.Request) string
+	detail   string
+	priority Priority
+}
+
+type ceilingLayer struct {
+	*layer
+	ceiling
+}
+
+func (c ceiling) middleware(node *Node) func(http.Handler) http.Handler {
+	if node != nil {
+		node.track(&node.gates, c.gate)
+	}
+	return func(next http.Handler) http.Handler {
+		l := &ceilingLayer{ceiling: c}
+		l.layer = newLayer(node, next, l.admit)
+		return l
+	}
+}
+
+// describe returns what the gate is told of a request.
+func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
+	r := admit.Request{
+		Route: admit.Route{Pattern: x.pattern, Write: !httpcache.IsSafe(x.r.Method)}, Priority: int(c.priority),
+		Refresh: x.state.Background(), HasStale: demand.HasStale, Others: demand.Waiting,
+	}
+	if c.tenant != nil {
+		r.Tenant = c.tenant(x.r)
+	}
+	return r
+}
+
+func (c *ceiling) admit(x exchange) {
+	s := new(slot)
+	c.gate.Ask(&s.ticket, c.describe(x, request.DemandOf(x.r.Context())))
+	if !s.ticket.Wait(x.r.Context()) {
+		x.refuse(overloaded("ceiling", c.detail))
+		return
+	}
+	s.run(x, exchange.pass)
+}
+
+// A slot is one request's place under a ceiling. It stands between the handler and
+// the client, to see when the one waits for the other.
+type slot struct {
+	intercept.Writer
+	ticket admit.Ticket
+}
+
+// run calls handle with a writer and a body that report to the slot, and then frees it.
+func (s *slot) run(x exchange, handle func(exchange)) {
+	s.Writer = intercept.Writer{Client: x.w, BeforeSend: s.beforeSend}
+	x.w = s
+	if outer := x.r; outer.Body != nil && outer.Body != http.NoBody {
+		x.r = outer.WithContext(outer.Context())
+		x.r.Body = &upload{outer.Body, &s.ticket}
+		defer copyBack(outer, x.r)
+	}
+	failed := true // if it panics
+	defer func() { s.ticket.Done(failed) }()
+	handle(x)
+	failed = max(s.Status, s.Second) >= http.StatusInternalServerError || x.r.Context().Err() != nil
+}
+
+func (s *slot) beforeSend(w *intercept.Writer) {
+	if httpcache.IsStream(w.Status, w.Header()) {
+		s.ticket.Done(false)
+	}
+}
+
+func (s *slot) Write(p []byte) (int, error) {
+	s.ticket.BeginClientCall()
+	defer s.ticket.EndClientCall()
+	return s.Writer.Write(p)
+}
+
+func (s *slot) Flush() { _ = s.FlushError() }
+
+func (s *slot) FlushError() error {
+	s.ticket.BeginClientCall()
+	defer s.ticket.EndClientCall()
+	return s.Writer.FlushError()
+}
+
+// An upload is the body of a request that has a slot.
+type upload struct {
+	body   io.ReadCloser
+	ticket *admit.Ticket
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.ticket.BeginClientCall()
+	defer u.ticket.EndClientCall()
+	return u.body.Read(p)
+}
+
+// Close may block too: net/http reads what is left of the body.
+func (u *upload) Close() error {
+	u.ticket.BeginClientCall()
+	defer u.ticket.EndClientCall()
+	return u.body.Close()
+}
+
+// CeilingStats gives the limit, the use and the waits of some ceilings, added up.
+type CeilingStats struct {
+	// CeilingUsed is the handler runs at work, and CeilingSize the present limit on
+	// them. CeilingPeak is the most that there have been at once under each ceiling.
+	CeilingUsed, CeilingSize, CeilingPeak int
+	// CeilingWaiting is the requests that wait for a slot now.
+	CeilingWaiting int
+	// CeilingWaits counts those that have waited, whether or not they got one, and
+	// CeilingWaited is the sum of their waits.
+	CeilingWaits  uint64
+	CeilingWaited time.Duration
+}
+
+func sumGates(gates []*admit.Gate) (sum CeilingStats) {
+	for _, gate := range gates {
+		s := gate.Stats()
+		sum.CeilingUsed += s.Used
+		sum.CeilingSize += s.Limit
+		sum.CeilingPeak += s.Peak
+		sum.CeilingWaiting += s.Waiting
+		sum.CeilingWaits += s.Waits
+		sum.CeilingWaited += s.Waited
+	}
+	return sum
+}
+
+// track adds a gate to one of the node's lists, for Stats.
+func (n *Node) track(gates *[]*admit.Gate, gate *admit.Gate) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !slices.Contains(*gates, gate) {
+		*gates = append(*gates, gate)
 	}
 }

@@ -1,7 +1,6 @@
 package middleware
 
 import (
-	"cmp"
 	"net/http"
 
 	"github.com/doorstep/doorstep/internal/dryrun"
@@ -23,10 +22,15 @@ type Mismatch = dryrun.Mismatch
 //
 // reads is a [Cache], a [Coalesce], the one around the other, or an [Invalidate].
 // Only its settings are used: the dry run has a memory of its own, and stores nothing
-// in Redis. limits is a [Limit], a [Ceiling] or both, made with a nil node and used for
-// nothing else. A write is real, so it still invalidates.
-func DryRun(node *Node, reads, limits func(http.Handler) http.Handler) func(http.Handler) http.Handler {
-	d := &dryLayer{limits: limits}
+// in Redis. limit is a [Limit], and ceiling an [Adapt] or a [Ceiling], each made with a nil
+// node and used for nothing else; either may be middleware that does nothing. A write is
+// real, so it still invalidates.
+func DryRun(node *Node, reads, limit, ceiling func(http.Handler) http.Handler) func(http.Handler) http.Handler {
+	d := &dryLayer{limit: limit}
+	if l, ok := ceiling(http.NotFoundHandler()).(*ceilingLayer); ok {
+		d.ceiling = &l.ceiling
+		node.track(&node.dryGates, l.gate)
+	}
 	switch l := reads(http.NotFoundHandler()).(type) {
 	case *cacheLayer:
 		d.rules, d.flight = l.rules, l.joiner.settings()
@@ -37,9 +41,10 @@ func DryRun(node *Node, reads, limits func(http.Handler) http.Handler) func(http
 }
 
 type dryLayer struct {
-	*rules // nil for a chain that shares nothing
-	flight Flight
-	limits func(http.Handler) http.Handler
+	*rules  // nil for a chain that shares nothing
+	flight  Flight
+	limit   func(http.Handler) http.Handler
+	ceiling *ceiling // nil for a chain without one
 }
 
 func (d *dryLayer) serve(x exchange) {
@@ -53,9 +58,9 @@ func (d *dryLayer) serve(x exchange) {
 	switch {
 	case !httpcache.IsSafe(x.r.Method):
 		// Nothing is held back, or a panic would take back what the handler had written.
-		x.state.Predict(d.admit(x, request.Demand{}, func() {}, func() { x.write(0, nil) }))
+		x.state.Predict(d.admit(x, request.Demand{}, func() {}, func(x exchange) { x.write(0, nil) }))
 	case d.rules == nil:
-		x.state.Predict(d.admit(x, request.Demand{}, func() {}, x.pass))
+		x.state.Predict(d.admit(x, request.Demand{}, func() {}, exchange.pass))
 	default:
 		d.read(x)
 	}
@@ -64,7 +69,7 @@ func (d *dryLayer) serve(x exchange) {
 func (d *dryLayer) read(x exchange) {
 	key, class := d.keys.Classify(nil, x.r, 0)
 	if class.Bypass != "" {
-		x.state.Predict(d.admit(x, request.Demand{}, func() {}, x.pass))
+		x.state.Predict(d.admit(x, request.Demand{}, func() {}, exchange.pass))
 		return
 	}
 	fills := x.r.Method == http.MethodGet && !class.Ranged
@@ -73,26 +78,46 @@ func (d *dryLayer) read(x exchange) {
 		Request: x.r, Shared: d.keys.Shared(x.r), Fills: fills, Reload: d.reloads(class), MaxFollowers: d.flight.MaxFollowers,
 	})
 	defer func() { x.state.Predict(rd.End()) }()
-	run := func() { rd.Watch(x.call, x.w, x.r) }
+	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }
 	if rd.NeedsRun() {
 		d.admit(x, rd.Demand(), rd.Refuse, run)
 	} else {
-		run()
+		run(x)
 	}
 }
 
-// admit sends a stand-in for the request through the limits, and calls run: inside
-// them if they admit it, and otherwise after refuse. It returns Miss or Refused.
-func (d *dryLayer) admit(x exchange, demand request.Demand, refuse, run func()) (predicted Outcome) {
+// admit calls run, whatever the bucket and the ceiling say, and without waiting. It
+// calls refuse as soon as it knows that one of them would have. It returns Miss or Refused.
+func (d *dryLayer) admit(x exchange, demand request.Demand, refuse func(), run func(exchange)) Outcome {
+	if !d.takeToken(x, demand) {
+		refuse()
+		run(x)
+		return Refused
+	}
+	if d.ceiling == nil {
+		run(x)
+		return Miss
+	}
+	s, r := new(slot), d.ceiling.describe(x, demand)
+	r.Rehearsal = true
+	d.ceiling.gate.Ask(&s.ticket, r)
+	if s.ticket.Refused() {
+		refuse()
+		run(x)
+		return Refused
+	}
+	s.run(x, run)
+	if s.ticket.Refused() { // it would have waited, and lost its place
+		refuse()
+		return Refused
+	}
+	return Miss
+}
+
+// takeToken sends a stand-in for the request through the bucket.
+func (d *dryLayer) takeToken(x exchange, demand request.Demand) (taken bool) {
 	ctx := request.NewBackground(route.Outlive(x.r.Context()), x.r, nil, x.pattern).Context()
 	standIn := x.r.WithContext((&request.Run{Demand: demand, Dry: true}).Attach(ctx))
-	d.limits(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		predicted = Miss
-		run()
-	})).ServeHTTP(intercept.NoClient(), standIn)
-	if predicted == "" {
-		refuse()
-		run()
-	}
-	return cmp.Or(predicted, Refused)
+	d.limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { taken = true })).ServeHTTP(intercept.NoClient(), standIn)
+	return taken
 }

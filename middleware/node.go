@@ -3,8 +3,8 @@ package middleware
 import (
 	"fmt"
 	"sync"
-	"sync/atomic"
 
+	"github.com/doorstep/doorstep/internal/admit"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/dryrun"
 
@@ -26,12 +26,11 @@ type Node struct {
 	routes    counters.Table
 	guard     *keylock.Guard
 
-	ceilingUsed, ceilingSize atomic.Int64
-
-	mu      sync.Mutex     // guards the fields below
-	ignored [][]string     // each distinct Policy.IgnoreQuery
-	named   map[string]int // how many layers have asked for each name
-	dry     *dryrun.Shadow // nil until a dry run needs it
+	mu              sync.Mutex     // guards the fields below
+	ignored         [][]string     // each distinct Policy.IgnoreQuery
+	named           map[string]int // how many layers have asked for each name
+	gates, dryGates []*admit.Gate
+	dry             *dryrun.Shadow // nil until a dry run needs it
 }
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.

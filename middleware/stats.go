@@ -16,8 +16,9 @@ type Stats struct {
 	// MemoryBytes is the size of the stored responses, of at most MemoryLimit.
 	// Evictions counts the URLs that were dropped to stay within it.
 	MemoryBytes, MemoryLimit, Evictions uint64
-	// CeilingUsed is the handler runs in progress, of at most CeilingSize, over all ceilings.
-	CeilingUsed, CeilingSize int
+	// CeilingStats is the sum over the live ceilings, and DryRunCeiling over those of dry runs.
+	CeilingStats
+	DryRunCeiling CeilingStats
 	// Flights is the shared handler runs in progress.
 	Flights int
 	// BreakerOpen reports that the node has given up on Redis for now.
@@ -66,8 +67,6 @@ func (n *Node) Stats() Stats {
 	s := Stats{
 		Routes:      map[string]Counts{},
 		MemoryLimit: uint64(n.config.MaxMemory),
-		CeilingUsed: int(n.ceilingUsed.Load()),
-		CeilingSize: int(n.ceilingSize.Load()),
 		Flights:     n.flights.Len(),
 		BreakerOpen: n.fleet != nil && n.fleet.BreakerOpen(),
 	}
@@ -80,6 +79,7 @@ func (n *Node) Stats() Stats {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	s.CeilingStats, s.DryRunCeiling = sumGates(n.gates), sumGates(n.dryGates)
 	if n.dry != nil {
 		s.Mismatches = n.dry.Mismatches()
 	}
