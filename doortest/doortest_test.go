@@ -138,3 +138,29 @@ func TestAFleetWhoseRedisBreaks(t *testing.T) {
 		doortest.Pass(700 * time.Millisecond)
 	})
 }
+
+// A fleet that polled would run five million scripts here.
+func TestAMonthPassesQuicklyInAFleet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		redis, policy := doortest.NewRedis(t), doorstep.Policy{TTL: 100 * 24 * time.Hour}
+		door := redis.NewDoor(doorstep.Config{})
+		a := door.Chain().For(doorstep.Public).Cache(policy).Handler(greet)
+		b := redis.NewDoor(doorstep.Config{}).Chain().For(doorstep.Public).Cache(policy).Handler(greet)
+		doortest.Get(t, a, "/").Want(200, doorstep.Miss)
+		doortest.Pass(30 * 24 * time.Hour)
+		doortest.Get(t, b, "/").Want(200, doorstep.Hit)
+		if err := door.InvalidateURL(t.Context(), "/"); err != nil {
+			t.Error(err)
+		}
+		doortest.Pass(0)
+		doortest.Get(t, b, "/").Want(200, doorstep.Miss)
+
+		redis.Break()
+		if doortest.Pass(time.Hour); !door.Stats().BreakerOpen {
+			t.Error("an idle node has not noticed the outage")
+		}
+		if redis.Mend(); door.Stats().BreakerOpen {
+			t.Error("an idle node has not noticed the recovery")
+		}
+	})
+}

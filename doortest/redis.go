@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/testing/fakeredis"
 	"github.com/doorstep/doorstep/redisstore"
 )
@@ -28,10 +29,18 @@ func NewRedis(t testing.TB) *Redis {
 // NewDoor returns a node of the fleet, which is closed with the test. It sets config.Shared.
 func (r *Redis) NewDoor(config doorstep.Config) *doorstep.Door {
 	r.t.Helper()
-	config.Shared = redisstore.New(r.server.Client(), "doortest")
+	config.Shared = lossless{redisstore.New(r.server.Client(), "doortest")}
 	door := NewDoor(r.t, config)
 	Pass(0)
 	return door
+}
+
+// lossless spares a node its polls, which would make Pass(time.Hour) take seconds.
+type lossless struct{ *redisstore.Store }
+
+func (s lossless) Connect(host fleet.Host) (fleet.Conn, error) {
+	host.Lossless = true
+	return s.Store.Connect(host)
 }
 
 // Break drops every connection, and refuses new ones until Mend. The data stays.

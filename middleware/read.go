@@ -254,6 +254,7 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 		shared.failed = true
 		l.others.Fail(shared)
 	case origin.Refused: // the next follower leads, since it may have tokens of its own
+		l.fill.MarkRefused()
 		l.others.Leave()
 	}
 	return stored

@@ -71,6 +71,7 @@ func (c *conn) laneOf(k *call) *lane {
 
 type clusterClient interface {
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, f func(context.Context, *redis.Client) error) error
 	ReloadState(ctx context.Context)
 }
 

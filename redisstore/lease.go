@@ -34,6 +34,10 @@ type lease struct {
 	stamp stamp
 	token string // "" unless it was granted
 
+	route   string
+	cold    bool // neither this node nor Redis had an entry
+	forgone bool // the lease was not asked for, since the route is refusing
+
 	over  atomic.Bool
 	ended chan struct{} // made by hold
 }
@@ -66,9 +70,15 @@ func (l *lease) hold(token string, stall time.Duration) {
 }
 
 // end reports whether this call ended the lease, and Redis can be told.
-func (l *lease) end() bool {
+func (l *lease) end(refused bool) bool {
 	if l.over.Swap(true) {
 		return false
+	}
+	if l.cold {
+		l.conn.floods.record(l.route, refused)
+	}
+	if l.cold && l.forgone && !refused {
+		l.conn.unshared.add(errShedding)
 	}
 	if l.ended != nil {
 		close(l.ended)
@@ -77,7 +87,7 @@ func (l *lease) end() bool {
 }
 
 func (l *lease) Publish(res *entry.Response, also ...string) {
-	if !l.end() || l.stamp.epoch == 0 {
+	if !l.end(false) || l.stamp.epoch == 0 {
 		return
 	}
 	c := l.conn
@@ -98,10 +108,10 @@ func (l *lease) Publish(res *entry.Response, also ...string) {
 }
 
 func (l *lease) End(how fleet.Ending) {
-	if !l.end() || l.token == "" {
+	if !l.end(how == fleet.Refused) || l.token == "" {
 		return
 	}
-	marker := [...]string{fleet.Failed: "", fleet.Unstored: markUnstored, fleet.Unshareable: markUnshareable}[how]
+	marker := [...]string{fleet.Failed: "", fleet.Refused: "", fleet.Unstored: markUnstored, fleet.Unshareable: markUnshareable}[how]
 	l.conn.spawn(func() { l.leave(marker, httpcache.HitForPassPeriod) })
 }
 

@@ -24,11 +24,10 @@ func (c *conn) listen() {
 		if !c.BreakerOpen() {
 			inspected = inspected || c.inspect()
 			c.subscribe()
+			c.log.wake() // Redis may be gone
 		}
-		select {
-		case <-c.life.Done():
+		if !sleep(c.life, resubscribeDelay) {
 			return
-		case <-time.After(resubscribeDelay):
 		}
 	}
 }
@@ -41,7 +40,7 @@ func (c *conn) subscribe() {
 	// A context does not interrupt receiving.
 	defer context.AfterFunc(c.life, func() { _ = sub.Close() })()
 	for pinged := false; ; {
-		_, err := sub.ReceiveTimeout(c.life, quietPeriod)
+		_, err := sub.ReceiveTimeout(c.life, c.idle(quietPeriod))
 		switch {
 		case err == nil:
 			c.log.wake()

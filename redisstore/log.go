@@ -106,7 +106,7 @@ func (l *sharedLog) run() {
 	err := l.round(c.attempt)
 	close(l.tried)
 	for {
-		pause, wakeup := pollInterval, l.wakeup
+		pause, wakeup := c.idle(pollInterval), l.wakeup
 		if err != nil {
 			pause, wakeup = retryInterval, nil
 		}
@@ -133,6 +133,9 @@ func (l *sharedLog) round(call caller) (err error) {
 		behind, err = l.exchange(call, members)
 	}
 	if err != nil {
+		if l.conn.host.Lossless && l.inStep() {
+			l.heard = began // it would have been woken for anything earlier
+		}
 		l.lost.Store(new(l.heard))
 	} else {
 		l.outbox.end()

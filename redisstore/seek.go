@@ -20,6 +20,9 @@ const (
 	// maxHolders is how many runs on other nodes a leader waits for. If those
 	// keep failing or being invalidated, it must not starve.
 	maxHolders = 2
+	// successorHold is how many times longer the next holder keeps a lease. A slow
+	// key then has two runs in the fleet, and not one more at every stall.
+	successorHold = 12
 )
 
 var seekScript = load("seek").repeatable().as(classLookup)
@@ -29,22 +32,31 @@ func (c *conn) entryKeys(key string) []string {
 }
 
 func (c *conn) GetOrLease(ctx context.Context, s fleet.Search) (fleet.Answer, fleet.Lease) {
+	keys := c.entryKeys(s.Key)
+	shedding := !s.InUse && c.floods.refusing(s.Route)
 	var token string
-	if s.Hold > 0 {
+	if s.Hold > 0 && !shedding {
 		token = rand.Text()
 	}
-	answer, granted, err := fleet.Run, false, c.ready(ctx)
-	if err == nil {
-		answer, granted, err = c.seek(ctx, s, token)
+	found, err := finding{}, c.ready(ctx)
+	if err == nil && (!shedding || c.floods.worthLookingUp(keys[0])) {
+		found, err = c.seek(ctx, s, keys, token)
 	}
 	if err != nil {
 		c.unshared.add(err)
 	}
 	l := c.newLease(s.Key)
-	if granted {
-		l.hold(token, s.Hold)
+	l.route, l.cold, l.forgone = s.Route, !s.InUse && found.answer == fleet.Run, shedding && s.Hold > 0 && err == nil
+	if found.hold > 0 {
+		l.hold(token, found.hold)
 	}
-	return answer, l
+	return found.answer, l
+}
+
+// A finding is how a search ended. Its zero value is a run without the lease.
+type finding struct {
+	answer fleet.Answer
+	hold   time.Duration // how long to keep the lease, if that was granted
 }
 
 // ready lets a node's first requests wait for its first look at the log, so that it starts warm.
@@ -62,44 +74,46 @@ func (c *conn) ready(ctx context.Context) error {
 	return nil
 }
 
-func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.Answer, granted bool, _ error) {
+func (c *conn) seek(ctx context.Context, s fleet.Search, keys []string, token string) (finding, error) {
 	var (
-		keys                = c.entryKeys(s.Key)
 		began, pause        = time.Now(), firstPoll
 		rejected, holder    string
 		holders, rejections int
 	)
 	for {
-		limit := c.timeLeft(ctx)
+		limit, granted := c.timeLeft(ctx), finding{hold: s.Hold}
 		if holder != "" {
 			limit = c.timeout // the request now waits for another node's handler, and not for Redis
+			granted.hold *= successorHold
 		}
 		k := newCall(ctx, seekScript, keys, rejected, strconv.Itoa(idSize-1), token, millis(leaseLifetime))
 		reply, err := c.do(k, limit)
 		switch {
-		case err != nil:
-			// A late script may yet grant the lease. Unless this run ends it, other nodes wait for it to expire.
-			return fleet.Run, token != "" && k.wasSent() && errors.Is(err, errTimeout), err
-		case reply[0] == "none" || reply[0] == "granted":
-			return fleet.Run, reply[0] == "granted", nil
+		case errors.Is(err, errTimeout) && token != "" && k.wasSent():
+			// The script may yet grant the lease. Unless this run ends it, other nodes wait for it to expire.
+			return granted, err
+		case err != nil || reply[0] == "none":
+			return finding{}, err
+		case reply[0] == "granted":
+			return granted, nil
 		case reply[0] == "entry":
 			if c.offer(s, reply[1], reply[2]) {
-				return fleet.Accepted, false, nil
+				return finding{answer: fleet.Accepted}, nil
 			}
 			if rejections++; token == "" || rejections > maxHolders {
-				return fleet.Run, false, nil
+				return finding{}, nil
 			}
 			rejected = reply[1][:min(idSize, len(reply[1]))]
 			continue
 		case reply[1] == markUnshareable:
-			return fleet.HitForPass, false, nil
+			return finding{answer: fleet.HitForPass}, nil
 		case reply[1] != holder:
 			holder = reply[1]
 			holders++
 		}
 		impatient := s.MaxWait > 0 && time.Since(began) >= s.MaxWait
 		if holder == markUnstored || holders > maxHolders || impatient || !c.pauseBeforePoll(ctx, pause) {
-			return fleet.Run, false, nil
+			return finding{}, nil
 		}
 		pause = min(2*pause, lastPoll)
 	}
@@ -109,12 +123,7 @@ func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (_ fleet.
 func (c *conn) pauseBeforePoll(ctx context.Context, pause time.Duration) bool {
 	waiting := c.polling.Add(1)
 	defer c.polling.Add(-1)
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(max(pause, time.Duration(waiting)*pollSpacing)):
-		return true
-	}
+	return sleep(ctx, max(pause, time.Duration(waiting)*pollSpacing))
 }
 
 // offer gives the searcher an entry, if it is readable and valid.

@@ -80,6 +80,7 @@ func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
 	c.life, c.end = context.WithCancel(context.Background())
 	c.breaker = newBreaker(host.Logger, cmp.Or(s.Failures, 5), cmp.Or(s.Retry, time.Second), c.onFailure)
 	c.unshared = newUnshared(c)
+	c.floods = &floodGuard{conn: c, routes: map[string]refusals{}}
 	c.log = newSharedLog(c)
 	c.spawn(c.log.run)
 	listening := make(chan struct{})
@@ -100,6 +101,7 @@ type conn struct {
 	breaker  *breaker
 	log      *sharedLog
 	unshared *unshared
+	floods   *floodGuard
 	pending  pendingReleases
 	polling  atomic.Int64 // leaders that wait for other nodes' runs
 
@@ -134,6 +136,14 @@ func (c *conn) Close() {
 	case <-c.listening:
 	case <-time.After(c.timeout): // it is inside the client, waiting for a frozen server
 	}
+}
+
+// idle returns how long to wait between checks that guard against a lost message or a frozen server.
+func (c *conn) idle(usual time.Duration) time.Duration {
+	if c.host.Lossless {
+		return logLifetime / 4
+	}
+	return usual
 }
 
 // onFailure has the breaker's probe look at Redis now.

@@ -13,7 +13,10 @@ import (
 // episodeGap is how long a reason must be absent before it is logged again.
 const episodeGap = time.Minute
 
-var errBehind = fmt.Errorf("%w: this node is not up to date with the fleet's invalidations", fleet.ErrUnavailable)
+var (
+	errShedding = errors.New("doorstep: a route is refusing most of its cold misses, so they take no leases")
+	errBehind   = fmt.Errorf("%w: this node is not up to date with the fleet's invalidations", fleet.ErrUnavailable)
+)
 
 // unshared counts the look-ups and entries that did not get through to Redis,
 // each of which may cost the fleet a handler run, and logs each reason once.
@@ -39,6 +42,8 @@ func (u *unshared) reasonFor(err error) string {
 		return "breaker"
 	case errors.Is(err, errBehind):
 		return "behind"
+	case errors.Is(err, errShedding):
+		return "shedding"
 	case errors.Is(err, errQueueFull):
 		return "queue"
 	case errors.Is(err, errTimeout), errors.Is(err, errNotTried):
@@ -52,10 +57,11 @@ func (u *unshared) add(err error) {
 		return
 	}
 	reason := u.reasonFor(err)
+	isBlip := errors.Is(err, errShedding) && !u.conn.floods.flooded()
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.counts[reason]++
-	if u.conn.breaker.recovering() {
+	if u.conn.breaker.recovering() || isBlip {
 		return
 	}
 	if time.Since(u.lastAt[reason]) >= episodeGap {

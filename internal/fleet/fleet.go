@@ -20,6 +20,9 @@ var ErrUnavailable = errors.New("doorstep: the shared store is unavailable")
 // A Host is what a [Conn] needs of its node.
 type Host struct {
 	Logger *slog.Logger
+	// Lossless is for a store in memory, which neither loses a message nor freezes.
+	// An idle node then leaves it alone, and a test's clock can jump far ahead.
+	Lossless bool
 	// Seq, Invalidate and MarkGap reach the node's own [invalidation.Log].
 	Seq        func() uint64
 	Invalidate func(tags ...invalidation.Tag)
@@ -80,6 +83,11 @@ type Grant struct {
 // A Search describes one call of [Conn.GetOrLease].
 type Search struct {
 	Key string
+	// Route is the request's route pattern, from a bounded set, and InUse reports that
+	// the node has had an entry for the key. While a route is refusing the other
+	// keys' runs, they get no lease, and a look-up only if Redis seems to hold them.
+	Route string
+	InUse bool
 	// Accept is offered each valid entry with a seq from the Host's log, and
 	// reports whether that ends the search.
 	Accept func(res entry.Response, seq uint64) bool
@@ -121,4 +129,6 @@ const (
 	Unstored
 	// Unshareable lets every request run.
 	Unshareable
+	// Refused is Failed for a run that a bucket or a ceiling did not admit.
+	Refused
 )

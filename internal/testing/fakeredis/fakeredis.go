@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -23,8 +24,9 @@ const (
 
 // A Server is miniredis, with a run_id that changes on each restart.
 type Server struct {
-	tb   testing.TB
-	mini *miniredis.Miniredis
+	tb    testing.TB
+	mini  *miniredis.Miniredis
+	delay atomic.Int64 // a time.Duration
 
 	mu      sync.Mutex // guards the fields below
 	conns   []net.Conn
@@ -74,8 +76,11 @@ func (s *Server) dial(context.Context, string, string) (net.Conn, error) {
 	if s.conns = append(s.conns, conn); s.cut {
 		_ = conn.Close()
 	}
-	return conn, nil
+	return &link{Conn: conn, delay: func() time.Duration { return time.Duration(s.delay.Load()) }}, nil
 }
+
+// Delay makes each round trip take d from now on.
+func (s *Server) Delay(d time.Duration) { s.delay.Store(int64(d)) }
 
 func (s *Server) intercept(peer *server.Peer, command string, _ ...string) (answered bool) {
 	s.mu.Lock()

@@ -35,7 +35,10 @@ type Env struct {
 	Server
 	// Real reports a real server, on the real clock.
 	Real bool
-	tb   testing.TB
+	// Addr is the real server that faults hit, and Seeds is what a client is first given.
+	Addr  string
+	Seeds []string
+	tb    testing.TB
 }
 
 // Main runs a package's tests, many at once unless -parallel says otherwise.
@@ -80,10 +83,13 @@ func (e Env) Within(d time.Duration, what string, ok func() bool) {
 type deployment struct {
 	tb      testing.TB
 	victim  *Process // the one that faults hit
+	seeds   []string
 	connect func() redis.UniversalClient
 }
 
-func (d deployment) env() Env { return Env{Server: d, Real: true, tb: d.tb} }
+func (d deployment) env() Env {
+	return Env{Server: d, Real: true, Addr: d.victim.Addr.String(), Seeds: d.seeds, tb: d.tb}
+}
 
 func (d deployment) Client() redis.UniversalClient {
 	client := d.connect()
@@ -124,10 +130,11 @@ func start(tb testing.TB, config ...string) *Process {
 	return p
 }
 
-// Single starts one server.
-func Single(tb testing.TB) Env {
-	p := start(tb)
-	return deployment{tb, p, func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: p.Addr.String()}) }}.env()
+// Single starts one server, with the given lines of configuration.
+func Single(tb testing.TB, config ...string) Env {
+	p := start(tb, config...)
+	addr := p.Addr.String()
+	return deployment{tb, p, []string{addr}, func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: addr}) }}.env()
 }
 
 // Sentinel starts a master, a replica and a Sentinel. Kill causes a failover.
@@ -141,7 +148,7 @@ func Sentinel(tb testing.TB) Env {
 	env.Within(0, "the Sentinel knows the replica", func() bool {
 		return strings.Contains(do(tb, sentinel, "SENTINEL REPLICAS m"), "master-link-status:ok")
 	})
-	return deployment{tb, master, func() redis.UniversalClient {
+	return deployment{tb, master, []string{sentinel.Addr.String()}, func() redis.UniversalClient {
 		return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: []string{sentinel.Addr.String()}})
 	}}.env()
 }
@@ -172,7 +179,7 @@ func cluster(tb testing.TB, size int) Env {
 		}
 		servers, addrs = append(servers, p), append(addrs, p.Addr.String())
 	}
-	env := deployment{tb, servers[0], func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}) }}.env()
+	env := deployment{tb, servers[0], addrs, func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}) }}.env()
 	await := func(p *Process, command, text string) {
 		env.Within(0, command+" says "+text, func() bool { return strings.Contains(do(tb, p, command), text) })
 	}
