@@ -139,15 +139,15 @@ func TestAFleetWhoseRedisBreaks(t *testing.T) {
 	})
 }
 
-// A fleet that polled would run five million scripts here.
-func TestAMonthPassesQuicklyInAFleet(t *testing.T) {
+// These nodes do not poll, and must still keep the log alive and notice what happens.
+func TestAnIdleFleetStaysInStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		redis, policy := doortest.NewRedis(t), doorstep.Policy{TTL: 100 * 24 * time.Hour}
 		door := redis.NewDoor(doorstep.Config{})
 		a := door.Chain().For(doorstep.Public).Cache(policy).Handler(greet)
 		b := redis.NewDoor(doorstep.Config{}).Chain().For(doorstep.Public).Cache(policy).Handler(greet)
 		doortest.Get(t, a, "/").Want(200, doorstep.Miss)
-		doortest.Pass(30 * 24 * time.Hour)
+		doortest.Pass(25 * time.Hour)
 		doortest.Get(t, b, "/").Want(200, doorstep.Hit)
 		if err := door.InvalidateURL(t.Context(), "/"); err != nil {
 			t.Error(err)

@@ -51,6 +51,7 @@ var (
 	dryCeiling  = defineCeiling("dry_run_ceiling_")
 	flights     = define("flights", "Shared handler runs in progress.")
 	breakerOpen = define("breaker_open", "1 while the node has given up on Redis.")
+	unshared    = define("unshared_total", "Look-ups, leases and entries that did not get through to Redis.", "reason")
 )
 
 type ceilingSeries struct{ used, size, peak, waiting, waits, waited series }
@@ -103,6 +104,9 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		open = 1
 	}
 	emit(ch, breakerOpen, open)
+	for reason, n := range stats.Unshared {
+		emit(ch, unshared, n, reason)
+	}
 }
 
 func collectRoute(ch chan<- prometheus.Metric, route string, c doorstep.Counts) {

@@ -23,6 +23,10 @@ type Stats struct {
 	Flights int
 	// BreakerOpen reports that the node has given up on Redis for now.
 	BreakerOpen bool
+	// Unshared counts the look-ups, leases and entries that did not get through to
+	// Redis, each of which may cost the fleet a handler run. It is by reason:
+	// "breaker", "behind", "slow", "queue", "error" or "shedding".
+	Unshared map[string]uint64
 
 	// Mismatches are a dry run's latest 100 findings, oldest first.
 	Mismatches []Mismatch
@@ -69,6 +73,9 @@ func (n *Node) Stats() Stats {
 		MemoryLimit: uint64(n.config.MaxMemory),
 		Flights:     n.flights.Len(),
 		BreakerOpen: n.fleet != nil && n.fleet.BreakerOpen(),
+	}
+	if n.fleet != nil {
+		s.Unshared = n.fleet.Unshared()
 	}
 	s.MemoryBytes, s.Evictions = n.memory.Usage()
 	for _, route := range n.routes.All() {
