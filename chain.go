@@ -28,7 +28,7 @@ type Chain struct {
 	priority Priority
 	dry      bool
 
-	cache, coalesce, limit, ceiling layer
+	readOnly, cache, coalesce, limit, ceiling layer
 }
 
 // A layer is made once for all the live chains derived from one, and once, without a
@@ -75,6 +75,7 @@ func (c Chain) For(audience Audience) Chain {
 // Cache stores responses as the policy says. It switches Coalesce on.
 func (c Chain) Cache(policy Policy) Chain {
 	policy.KeyHeaders = slices.Clone(policy.KeyHeaders)
+	policy.IgnoreHeaders = slices.Clone(policy.IgnoreHeaders)
 	policy.IgnoreQuery = slices.Clone(policy.IgnoreQuery)
 	policy.IgnoreCookies = slices.Clone(policy.IgnoreCookies)
 	c.policy, c.flight = &policy, cmp.Or(c.flight, new(Flight))
@@ -86,6 +87,14 @@ func (c Chain) Cache(policy Policy) Chain {
 func (c Chain) Coalesce(flight Flight) Chain {
 	c.flight = &flight
 	return c.withReadLayers()
+}
+
+// ReadOnly makes POST and QUERY reads, for routes such as a search. They are cached and
+// coalesced under a key that holds the whole body, and they invalidate nothing. A request
+// that changes anything must not come through such a chain.
+func (c Chain) ReadOnly() Chain {
+	c.readOnly = c.layer(middleware.ReadOnly)
+	return c
 }
 
 // Limit gives each route a token bucket. A request that finds it empty gets 429.
@@ -138,15 +147,15 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 	if c.node == nil {
 		panic("doorstep: the Chain has no Door; start it with door.Chain()")
 	}
-	cache, coalesce := use(c.cache.live), use(c.coalesce.live)
+	readOnly, cache, coalesce := use(c.readOnly.live), use(c.cache.live), use(c.coalesce.live)
 	if c.flight == nil {
 		coalesce = middleware.Invalidate(c.node) // which the two include
 	}
 	if c.dry {
-		return middleware.DryRun(c.node,
+		return readOnly(middleware.DryRun(c.node,
 			func(h http.Handler) http.Handler { return cache(coalesce(h)) },
-			use(c.limit.dry), middleware.Prioritize(c.priority, use(c.ceiling.dry)))(next)
+			use(c.limit.dry), middleware.Prioritize(c.priority, use(c.ceiling.dry)))(next))
 	}
 	limit, ceiling := use(c.limit.live), middleware.Prioritize(c.priority, use(c.ceiling.live))
-	return cache(coalesce(limit(ceiling(next))))
+	return readOnly(cache(coalesce(limit(ceiling(next)))))
 }

@@ -83,7 +83,7 @@ func ExampleObserve() {
 		})
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /products/{id}", func(http.ResponseWriter, *http.Request) {})
+	mux.HandleFunc("GET /products/{id}", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "teapot") })
 	h := accessLog(door.Chain().For(doorstep.Public).Cache(doorstep.Policy{TTL: time.Minute}).Handler(mux))
 
 	for range 2 {

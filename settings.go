@@ -10,14 +10,15 @@ import (
 // These aliases spare a program the import of our package middleware, whose name chi's has too.
 
 // Config holds a door's settings. The zero value serves from 64 MiB of memory.
-// Shared joins a fleet, Logger and Refuse replace the defaults, CredentialHeaders
-// names your own identity headers, and the Max fields set limits.
+// Shared joins a fleet, Logger and Refuse replace the defaults, Route names routes
+// under other routers, CredentialHeaders, IgnoreHeaders and SessionCookies say what a
+// request's headers mean, and the Max fields set limits.
 // See [middleware.Config].
 type Config = middleware.Config
 
 // A Policy says how long a route's responses are kept (TTL, StaleWhileRevalidate,
 // StaleIfError, NotFoundTTL) and what tells them apart (Version, KeyHeaders,
-// IgnoreQuery, IgnoreCookies). See [middleware.Policy].
+// IgnoreHeaders, IgnoreQuery, IgnoreCookies). Compress keeps them as gzip. See [middleware.Policy].
 type Policy = middleware.Policy
 
 // Flight bounds how requests wait for a shared handler run: Stall, MaxWait and
@@ -51,20 +52,29 @@ type CeilingStats = middleware.CeilingStats
 // Status, Layer, Detail and RetryAfter. See [middleware.Refusal].
 type Refusal = middleware.Refusal
 
-// An Audience says who may be given the same response: [Public] or [PerUser].
+// An Audience says who may be given the same response: [Public], [Everyone] or [PerUser].
 type Audience = middleware.Audience
 
 // Off switches off a default, in the settings whose comments allow it.
 const Off = middleware.Off
 
 // Public shares a response among anonymous requests. One that carries
-// Authorization, a cookie, a client certificate or an API key is neither cached
-// nor coalesced, but still meets the bucket and the ceiling.
+// Authorization, a client certificate, an API key or a cookie that is not ignored
+// is neither cached nor coalesced, but still meets the bucket and the ceiling.
 var Public = middleware.Public
+
+// Everyone shares a response among all requests that reach the chain, so authentication
+// must be outside it. Credentials are hidden from the handler, and the response leaves as private.
+var Everyone = middleware.Everyone
+
+// TrackingParameters returns the query parameters that advertising and mail tools
+// add to links, for a Policy's IgnoreQuery.
+func TrackingParameters() []string { return middleware.TrackingParameters() }
 
 // PerUser shares a response only among requests for which user returns the same
 // value. It must return an identity that was verified further out, and "" for a
-// request that has none, which is then neither cached nor coalesced.
+// request that has none, which is then neither cached nor coalesced. With
+// PerUser(user).OrPublic(), such a request is treated as under [Public].
 func PerUser(user func(*http.Request) string) Audience { return middleware.PerUser(user) }
 
 // Tag labels the response that a handler is making, so that [Door.Invalidate] can

@@ -8,14 +8,20 @@
 package flight
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
+// maxRuns is how many runs one flight may have at once.
+const maxRuns = 2
+
 // Limits bound one flight. Stall and MaxFollowers must be positive.
 type Limits struct {
-	// Stall is how long after its latest leader began a flight admits another.
+	// Stall is how long a run may take before a follower starts a second one. There
+	// are never more than two. If both go on, the newest whose own caller has gone is
+	// cancelled to make room: after twice as long, then four and then six times.
 	Stall time.Duration
 	// MaxFollowers is how many members may wait at once.
 	MaxFollowers int
@@ -34,6 +40,9 @@ type flight[V any] struct {
 	limits Limits
 
 	followers         atomic.Int64 // changed under the lock
+	running           int          // the leaders, and those who were cancelled and have not returned
+	extras            int          // runs that began because another had stalled
+	streams           int          // runs that may be streams
 	leaders, failures int
 	led               time.Time    // when the latest leader began
 	orphans           []*Member[V] // leaders that run only for the followers
@@ -105,17 +114,22 @@ func (g *Group[V]) openLocked(key string, limits Limits) *Member[V] {
 	if g.flights == nil {
 		g.flights = map[string]*flight[V]{}
 	}
-	f := &flight[V]{group: g, key: key, limits: limits, leaders: 1, led: time.Now()}
+	f := &flight[V]{group: g, key: key, limits: limits, leaders: 1, running: 1, led: time.Now()}
 	g.flights[key] = f
-	return &Member[V]{flight: f, role: leader}
+	return &Member[V]{flight: f, role: leader, began: f.led}
 }
 
 func (f *flight[V]) followLocked() *Member[V] {
 	if f.done == nil {
 		f.done, f.failed, f.turn = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
-		f.stall = time.AfterFunc(f.limits.Stall-time.Since(f.led), f.offerTurn)
+		f.stall = time.AfterFunc(f.untilStalledLocked(), func() {
+			f.group.mu.Lock()
+			defer f.group.mu.Unlock()
+			f.rebalanceLocked()
+		})
 	}
 	f.followers.Add(1)
+	f.rebalanceLocked()
 	return &Member[V]{flight: f, role: follower}
 }
 
@@ -128,8 +142,12 @@ func (f *flight[V]) offerTurn() {
 	}
 }
 
+func (f *flight[V]) untilStalledLocked() time.Duration {
+	return f.limits.Stall*[...]time.Duration{1, 2, 4, 6}[min(max(f.extras-f.streams, 0), 3)] - time.Since(f.led)
+}
+
 func (f *flight[V]) needsLeaderLocked() bool {
-	return f.leaders == 0 || time.Since(f.led) >= f.limits.Stall
+	return f.running-f.streams < maxRuns && (f.leaders == 0 || f.untilStalledLocked() <= 0)
 }
 
 func (f *flight[V]) finishLocked(result V) {
@@ -144,21 +162,28 @@ func (f *flight[V]) finishLocked(result V) {
 
 // rebalanceLocked restores the flight's invariants after any change of its members.
 func (f *flight[V]) rebalanceLocked() {
-	if f.finished || f.waiting() == 0 {
+	f.orphans = slices.DeleteFunc(f.orphans, func(m *Member[V]) bool { return m.role != leader && !f.finished })
+	switch {
+	case f.finished || f.waiting() == 0:
 		for _, m := range f.orphans {
-			m.vacateLocked()
-			m.cancel()
+			m.cancelLocked()
 		}
 		f.orphans = nil
+	case f.leaders-f.streams >= maxRuns && len(f.orphans) > 0 && f.untilStalledLocked() <= 0:
+		// The older run stays: if the handler is only slow, that one is nearest to its end.
+		slices.MaxFunc(f.orphans, func(a, b *Member[V]) int { return a.began.Compare(b.began) }).cancelLocked()
 	}
 	switch {
-	case f.finished || f.leaders+f.waiting() == 0:
+	// A flight lasts while a cancelled run does, or a handler that ignores its context would pile up.
+	case f.finished || f.running+f.waiting() == 0:
 		if f.group.flights[f.key] == f {
 			delete(f.group.flights, f.key)
 		}
 		if f.stall != nil {
 			f.stall.Stop()
 		}
+	case f.leaders+f.waiting() == 0 && f.failures > 0: // those who come next have seen no failure
+		f.failures, f.failed = 0, make(chan struct{})
 	case f.waiting() > 0 && f.needsLeaderLocked():
 		f.offerTurn()
 	}

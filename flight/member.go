@@ -11,6 +11,8 @@ type Member[V any] struct {
 	flight      *flight[V]
 	role        role
 	toldFailure bool
+	streams     bool
+	began       time.Time // its run
 
 	// Detach sets these.
 	cancel  context.CancelFunc
@@ -23,6 +25,7 @@ const (
 	gone role = iota
 	follower
 	leader
+	cancelled // a leader whose work has been told to stop
 )
 
 // An Event is what ends a [Member.Wait].
@@ -83,9 +86,13 @@ func (m *Member[V]) poll(ctx context.Context) (Event, bool) {
 		return LeaderFailed, true
 	case f.needsLeaderLocked():
 		m.vacateLocked()
-		m.role, f.led = leader, time.Now()
+		if f.leaders > 0 {
+			f.extras++
+		}
+		m.role, m.began, f.led = leader, time.Now(), time.Now()
 		f.leaders++
-		f.stall.Reset(f.limits.Stall)
+		f.running++
+		f.stall.Reset(f.untilStalledLocked())
 		f.rebalanceLocked()
 		return Leading, true
 	}
@@ -110,6 +117,20 @@ func (m *Member[V]) Detach(ctx context.Context) context.Context {
 // ended already. The leader's work may go on, for its own caller.
 func (m *Member[V]) Finish(result V) {
 	m.update(func(f *flight[V]) { f.finishLocked(result) })
+}
+
+// MayBeStream says that the leader's work may have no end. It then leaves room for
+// another run, since each reader of a stream needs one of its own.
+func (m *Member[V]) MayBeStream() {
+	m.update(func(f *flight[V]) {
+		if m.role == leader && !m.streams {
+			m.streams = true
+			f.streams++
+			if f.stall != nil {
+				f.stall.Reset(f.untilStalledLocked())
+			}
+		}
+	})
 }
 
 // Fail gives up the lead. After a flight's first failure one follower succeeds
@@ -145,15 +166,29 @@ func (m *Member[V]) update(change func(*flight[V])) {
 	f.rebalanceLocked()
 }
 
+func (m *Member[V]) cancelLocked() {
+	if m.role == leader {
+		m.role = cancelled
+		m.flight.leaders--
+	}
+	m.cancel()
+}
+
 func (m *Member[V]) vacateLocked() {
 	switch m.role {
 	case leader:
 		m.flight.leaders--
+		m.flight.running--
+	case cancelled:
+		m.flight.running--
 	case follower:
 		m.flight.followers.Add(-1)
 	case gone:
 	}
-	m.role = gone
+	if m.streams {
+		m.flight.streams--
+	}
+	m.role, m.streams = gone, false
 }
 
 // Followers returns how many members are waiting. Any goroutine may call it.

@@ -24,6 +24,7 @@ type outlet struct {
 	muted    bool // the client wants no body
 	panicked func()
 	pumping  sync.WaitGroup
+	opening  sync.WaitGroup // the pump is writing the header
 
 	mu      sync.Mutex // guards the fields below against the pump
 	body    []byte     // only ever appended to, and only by the handler
@@ -38,6 +39,12 @@ func (o *outlet) keep(p []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.body = append(o.body, p...)
+}
+
+func (o *outlet) grow(room int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.body = append(make([]byte, 0, room), o.body...)
 }
 
 func (o *outlet) flushSoon() {
@@ -65,6 +72,12 @@ func (o *outlet) pump() {
 		}
 	}()
 	for chunk, ok := o.next(); ok; chunk, ok = o.next() {
+		if !o.opened {
+			func() {
+				defer o.opening.Done()
+				_, _ = o.write(nil)
+			}()
+		}
 		// A client that has gone is no reason to stop recording for the followers.
 		_, _ = o.write(chunk)
 		_ = http.NewResponseController(o.client).Flush()
@@ -78,6 +91,9 @@ func (o *outlet) next() (chunk []byte, ok bool) {
 		o.timer = nil
 		return nil, false
 	}
+	if !o.started {
+		o.opening.Add(1)
+	}
 	chunk = o.body[o.sent:]
 	o.sent, o.due, o.started = len(o.body), false, true
 	return chunk, true
@@ -85,6 +101,7 @@ func (o *outlet) next() (chunk []byte, ok bool) {
 
 // stop lets the pump take nothing more, and reports whether it took anything.
 func (o *outlet) stop() (started bool) {
+	defer o.opening.Wait()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.timer != nil && o.timer.Stop() {

@@ -34,6 +34,8 @@ const (
 	Endless
 	// Hijacked is a connection that the handler took over.
 	Hijacked
+	// NoRoom is a body that [Recorder.Reserve] did not allow.
+	NoRoom
 )
 
 // An Owner makes the decisions for a [Recorder].
@@ -45,6 +47,7 @@ type Owner interface {
 	Escaped(Escape)
 	// SendHeader writes the status and header to the client, and reports
 	// whether the body should follow. It may be called on another goroutine.
+	// With status 0 it must only set the header.
 	SendHeader(status int, header http.Header) bool
 }
 
@@ -55,6 +58,13 @@ type Owner interface {
 // When the handler has returned, call [Recorder.Seal], publish the response,
 // and then call [Recorder.Send] or [Recorder.Wait].
 type Recorder struct {
+	// Reserve, unless nil, is asked before the body grows to the given size.
+	Reserve func(size int) bool
+	// StillFlushing, unless nil, is called on each flush that comes a second or more after the first.
+	StillFlushing func()
+	// Head reports the answer to a HEAD, whose body need not agree with Content-Length.
+	Head bool
+
 	owner       Owner
 	maxBody     int
 	maxFlushing time.Duration
@@ -65,6 +75,9 @@ type Recorder struct {
 	length     int64 // the declared Content-Length, or -1
 	firstFlush time.Time
 	out        outlet
+	sealed     bool
+	// stepAside is set once a response that was never begun has been handed back.
+	stepAside bool
 }
 
 // A Response is what a [Recorder] captured.
@@ -93,7 +106,12 @@ func NewRecorder(client http.ResponseWriter, owner Owner, maxBody int, maxFlushi
 }
 
 // Header implements [http.ResponseWriter].
-func (r *Recorder) Header() http.Header { return r.header }
+func (r *Recorder) Header() http.Header {
+	if r.stepAside {
+		return r.out.client.Header()
+	}
+	return r.header
+}
 
 // Unwrap lets [http.ResponseController] reach the client's deadlines.
 func (r *Recorder) Unwrap() http.ResponseWriter { return r.out.client }
@@ -101,6 +119,9 @@ func (r *Recorder) Unwrap() http.ResponseWriter { return r.out.client }
 // WriteHeader implements [http.ResponseWriter].
 func (r *Recorder) WriteHeader(status int) {
 	switch {
+	case r.stepAside:
+		r.out.client.WriteHeader(status)
+	case r.sealed:
 	case r.res.Status != 0:
 		r.res.Broken = r.res.Broken || status != r.res.Status
 	case status < 100 || status > 999:
@@ -125,17 +146,28 @@ func (r *Recorder) inform(status int) {
 func (r *Recorder) begin(status int) {
 	r.res.Status, r.res.Header = status, snapshot(r.header)
 	r.out.status, r.out.header = status, r.res.Header
-	if declared := r.res.Header["Content-Length"]; len(declared) > 0 && hasBody(status) {
+	if declared := r.res.Header["Content-Length"]; len(declared) > 0 && hasBody(status) && !r.Head {
 		n, err := strconv.ParseUint(strings.TrimSpace(declared[0]), 10, 63)
 		r.length, r.res.Broken = int64(n), err != nil || len(declared) > 1
 	}
-	switch r.mode = r.owner.Choose(status, r.res.Header); {
-	case r.mode == Pass:
+	r.mode = r.owner.Choose(status, r.res.Header)
+	if r.mode == Pass {
 		r.out.drain()
-	case r.length > int64(r.maxBody):
+	} else if r.length > 0 {
+		r.grow(r.length)
+	}
+}
+
+// grow makes room for a body of the given size, or switches to Pass.
+func (r *Recorder) grow(size int64) {
+	switch room := min(max(size, 2*int64(cap(r.out.body))), int64(r.maxBody)); {
+	case size <= int64(cap(r.out.body)):
+	case size > room:
 		r.escape(TooLarge)
-	case r.length > 0:
-		r.out.body = make([]byte, 0, r.length)
+	case r.Reserve != nil && !r.Reserve(int(room)):
+		r.escape(NoRoom)
+	case r.out.body != nil || size == r.length: // append sizes the first write itself, without clearing
+		r.out.grow(int(room))
 	}
 }
 
@@ -164,14 +196,19 @@ func (r *Recorder) escape(why Escape) {
 
 // Write implements [http.ResponseWriter].
 func (r *Recorder) Write(p []byte) (int, error) {
-	if r.res.Status == 0 {
+	switch {
+	case r.stepAside:
+		return r.out.client.Write(p)
+	case r.sealed:
+		return 0, http.ErrHandlerTimeout
+	case r.res.Status == 0:
 		r.begin(http.StatusOK)
 	}
 	if !hasBody(r.res.Status) && len(p) > 0 {
 		return 0, http.ErrBodyNotAllowed
 	}
-	if r.mode != Pass && len(r.out.body)+len(p) > r.maxBody {
-		r.escape(TooLarge)
+	if r.mode != Pass {
+		r.grow(int64(len(r.out.body) + len(p)))
 	}
 	if r.mode == Pass {
 		return r.out.write(p)
@@ -185,7 +222,12 @@ func (r *Recorder) Flush() { _ = r.FlushError() }
 
 // FlushError is Flush for [http.ResponseController].
 func (r *Recorder) FlushError() error {
-	if r.res.Status == 0 {
+	switch {
+	case r.stepAside:
+		return http.NewResponseController(r.out.client).Flush()
+	case r.sealed:
+		return http.ErrHandlerTimeout
+	case r.res.Status == 0:
 		r.begin(http.StatusOK)
 	}
 	if r.mode == Record {
@@ -194,6 +236,8 @@ func (r *Recorder) FlushError() error {
 			r.firstFlush = time.Now()
 		case time.Since(r.firstFlush) >= r.maxFlushing:
 			r.escape(Endless)
+		case time.Since(r.firstFlush) >= time.Second && r.StillFlushing != nil:
+			r.StillFlushing()
 		}
 	}
 	switch r.mode {
@@ -219,10 +263,10 @@ func (r *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, rw, err
 }
 
-// Seal ends the recording and returns it, without waiting for the client. The
-// Recorder never changes the body afterwards.
+// Seal ends the recording and returns it, without waiting for the client to
+// read. A header that has started to leave has left by then. The Recorder never changes the body afterwards.
 func (r *Recorder) Seal() Response {
-	r.res.Passed = r.mode == Pass
+	r.sealed, r.res.Passed = true, r.mode == Pass
 	r.res.Started = r.out.stop() || r.res.Passed
 	r.res.Body = r.out.body
 	if r.mode != Pass && r.length >= 0 && r.length != int64(len(r.res.Body)) {
@@ -238,8 +282,14 @@ func (r *Recorder) Seal() Response {
 func (r *Recorder) Wait() { r.out.wait() }
 
 // Send gives the client whatever it has not had yet of the response, trailers included.
+//
+// If the handler wrote nothing, Send writes nothing, and only hands on the header. From
+// then on the Recorder passes everything through: echo, for one, writes a handler's
+// error to the same writer after its middleware has returned.
 func (r *Recorder) Send() {
 	if r.res.Status == 0 {
+		r.stepAside = true
+		r.owner.SendHeader(0, snapshot(r.header))
 		return
 	}
 	r.out.wait()

@@ -1,15 +1,20 @@
 package middleware
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"runtime/debug"
+	"sync/atomic"
 
 	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
 	"github.com/doorstep/doorstep/internal/route"
@@ -28,10 +33,11 @@ func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http
 	rules := newRules(node, audience, policy, true)
 	return func(next http.Handler) http.Handler {
 		c := &cacheLayer{rules: rules, joiner: noFlights{}}
-		if inner, ok := next.(*coalesceLayer); ok && inner.node == node && inner.audience == audience {
+		if inner, ok := next.(*coalesceLayer); ok && inner.node == node && inner.audience.kind == audience.kind {
 			c.joiner, next = inner, inner.next
 		}
-		c.layer = newLayer(node, next, c.serveRead)
+		c.layer = newLayer(node, next, nil)
+		c.perRequest.Store(node.serving.Load())
 		return c
 	}
 }
@@ -40,6 +46,9 @@ type cacheLayer struct {
 	*layer
 	*rules
 	joiner joiner
+	// perRequest is set in a layer that was made while the node was serving, until it has had
+	// a request. Such a layer is a router's adapter's, and its handler belongs to that request.
+	perRequest atomic.Bool
 }
 
 // A joiner answers the reads that the cache cannot. It is the single-flight layer,
@@ -59,60 +68,222 @@ func (noFlights) join(rd *read, found cache.Found) answer {
 	return rd.lead(rd.r.Context(), nobody{}, fleet.Search{Key: rd.VariantKey(found.Vary())})
 }
 
-// ServeHTTP takes a short cut through steps 1, 2 and 8 for a fresh hit that no other
-// layer has to hear of. That needs no lock, no route and no copy of the request.
 func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if state, _ := request.Find(r.Context()); state == nil {
-		var buf [512]byte
-		if key, class := c.keys.Classify(buf[:0], r, 0); class.Bypass == "" && !c.reloads(class) {
-			if found := c.node.memory.Find(key, r.Header); found.Fresh() {
-				e := found.Entry
-				e.Route.Count(counters.MemoryHit, false, e.Serve(w, r, c.delivery(class, found.Age, "doorstep; hit")))
-				showPattern(r, e.Route.Pattern)
-				return
-			}
+	perRequest := c.perRequest.Load() && c.perRequest.Swap(false)
+	var buf [512]byte
+	upload := entry.Hold{Transit: &c.node.transit}
+	defer upload.Release()
+
+	// Step 1, Classify.
+	key, in := c.classify(buf[:0], r, &upload)
+	defer copyBack(r, in.r)
+
+	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
+	if in.class.Bypass == "" && !in.class.Reload {
+		if found := c.node.memory.Find(key, httpcache.Selector{Request: r.Header, Outer: w.Header()}); found.Fresh() {
+			c.respondToHit(w, &in, found)
+			return
 		}
 	}
-	c.layer.ServeHTTP(w, r)
+	c.enter(w, in.r, func(x exchange) {
+		if in.class.Bypass != "" {
+			bypass(x, in.class)
+			return
+		}
+		rd := c.newRead(x, key, &in, c.joiner.settings())
+		defer rd.recorded.Release()
+		found := rd.lookUp()
+		a := fromCache(found, counters.FromMemory)
+		if rd.class.Reload || !found.CanServeStale() {
+			a = rd.miss(found, c.joiner) // steps 3 to 7
+		}
+		if a.cached() && !a.found.Fresh() && rd.alone == "" {
+			a = rd.refresh(a, perRequest)
+		}
+		rd.respond(a)
+	})
 }
 
-func (c *cacheLayer) serveRead(x exchange) {
-	// Step 1, Classify.
-	rd, ok := c.classify(x, c.joiner.settings())
-	if !ok {
+// A classified request is what step 1 hands on, beside the key.
+type classified struct {
+	r       *http.Request // with its body whole again, if that had to be read
+	class   cachekey.Class
+	content []byte // the body of a POST or a QUERY that is a read
+
+	// outer and around belong to the layers further out, if there are any.
+	outer  *request.State
+	around *request.Run
+}
+
+// classify is step 1. upload counts a body that it reads.
+func (ru *rules) classify(buf []byte, r *http.Request, upload *entry.Hold) (key []byte, in classified) {
+	in.outer, in.around = request.Find(r.Context())
+	if ru.audience.kind != cachekey.Public { // a run further out must not give this answer to others
+		in.around.ForbidSharing(httpcache.Private)
+	}
+	var body cachekey.Body
+	isRead := r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.ReadOnly()
+	in.r, body = cachekey.ReadBody(r, isRead, func(size int) bool {
+		return max(size, int(r.ContentLength)) <= ru.origin.MaxBody && upload.Cover(size)
+	})
+	key, in.class = ru.keys.Classify(buf, in.r, body, in.around.Depth())
+	in.content = body.Content
+	return key, in
+}
+
+// respondToHit is step 8 for most requests. They have no State of their own, unless a layer outside made one.
+func (c *cacheLayer) respondToHit(w http.ResponseWriter, in *classified, found cache.Found) {
+	e, state := found.Entry, in.outer
+	cacheStatus := httpcache.CacheStatus{}.String()
+	if !state.Covers(in.r, c.table(), e.Route.Pattern) {
+		state = nil
+	} else if in.around.Serves(state) {
+		cacheStatus = ""
+	}
+	in.around.Include(e)
+	rest := e.Start(w, in.r, c.delivery(in.class, found.Age, cacheStatus))
+	state.Hit(in.r, c.table(), e.Route, rest.NotModified)
+	showPattern(in.r, e.Route.Pattern)
+	rest.Send(w)
+}
+
+// bypass hands on a request that has no key, as it came.
+func bypass(x exchange, class cachekey.Class) {
+	x.state.SetOutcome(Bypass, class.Bypass)
+	label := func(w *intercept.Writer) {
+		if !x.state.Refused(w.Status) && w.Status != http.StatusSwitchingProtocols {
+			labelBypass(w.Header(), class.Bypass, class.Private)
+		}
+	}
+	if !httpcache.IsSafe(x.r.Method) && !x.state.ReadOnly() {
+		x.write(writeHold, label)
 		return
 	}
-	// Step 2, Look up. On a miss the joiner takes steps 3 to 7.
-	found := rd.lookUp()
-	a := fromCache(found, counters.FromMemory)
-	if rd.reload || !found.CanServeStale() {
-		a = rd.miss(found, c.joiner)
-	}
-	if a.cached() && !a.found.Fresh() && rd.fills() {
-		rd.refresh(a.found.Entry, rd.VariantKey(a.found.Vary()))
-	}
-	rd.respond(a)
+	w := &intercept.Writer{Client: x.w, BeforeSend: label}
+	x.call(w, x.r)
+	w.Finish()
 }
 
-// refresh starts a background run to replace e, if one is due. It is steps 4 to 7
-// with a writer that discards.
-func (rd *read) refresh(e *entry.Entry, key string) {
-	refresher := rd.node.refresher
+// labelBypass says why a response went past the cache. If it was for one caller, it keeps
+// caches further on from sharing it: they may not know that caller's credentials for such.
+func labelBypass(h http.Header, reason string, private bool) {
+	h["Cache-Status"] = append(h["Cache-Status"], bypassStatus(reason))
+	if private && !httpcache.SaysPublic(h) {
+		httpcache.MakePrivate(h)
+	}
+}
+
+func bypassStatus(reason string) string {
+	if reason == cachekey.BypassMethod {
+		return "doorstep; fwd=method"
+	}
+	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}.String()
+}
+
+func (ru *rules) newRead(x exchange, key []byte, in *classified, settings Flight) *read {
+	rd := &read{exchange: x, rules: ru, flight: settings, class: in.class, content: in.content, around: in.around}
+	rd.shared, rd.inUse = ru.keys.Shared(x.r, in.class), x.node.memory.NoteMiss(key)
+	rd.recorded.Transit = &x.node.transit
+	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Route: x.node.routes.Route(x.pattern), Allows: ru.allows}
+	rd.Selector = selector(rd.shared, x.w)
+	if ru.origin.Stores {
+		rd.Fleet = x.node.fleet
+	}
+	rd.alone = ru.whyAlone(x, in.class)
+	return rd
+}
+
+// selector copies the outer header, which is about to get the response's own.
+func selector(shared *http.Request, w http.ResponseWriter) httpcache.Selector {
+	s := httpcache.Selector{Request: shared.Header}
+	if outer := w.Header(); len(outer) > 0 {
+		s.Outer = outer.Clone()
+	}
+	return s
+}
+
+// whyAlone returns why the handler's answer to a request would be for no other, or "".
+func (ru *rules) whyAlone(x exchange, class cachekey.Class) string {
+	switch outer := x.w.Header(); {
+	case class.Ranged:
+		return cachekey.BypassRange
+	case len(outer) > 0 && (ru.keys.SetsCookie(outer) || class.User == "" && ru.keys.ReadsToken(outer, x.r.Header)):
+		return cachekey.BypassOuterCookie
+	}
+	return ""
+}
+
+// lookUp is step 2 for a read that had no fresh hit. It looks again, since a hidden header may choose the variant.
+func (rd *read) lookUp() cache.Found {
+	rd.arrived = rd.node.log.Seq()
+	found := rd.Find()
+	if rd.r.Method == http.MethodHead && rd.alone == "" {
+		switch {
+		case route.HeadIsGet(rd.r, rd.router, rd.pattern):
+			rd.shared.Method = http.MethodGet
+		case found.CanServeStale(): // a GET's entry, which this request's handler could not replace
+			rd.alone = cachekey.BypassHead
+		default:
+			rd.Key = cachekey.HeadKey(rd.Key)
+			found = rd.Find()
+		}
+	}
+	switch {
+	case rd.class.Reload:
+		rd.forward = "request"
+	case found.Entry != nil:
+		rd.forward = "stale"
+	case len(found.Vary()) > 0:
+		rd.forward = "vary-miss"
+	default:
+		rd.forward = "uri-miss"
+	}
+	return found
+}
+
+// miss returns the answer to a read that memory cannot serve.
+func (rd *read) miss(found cache.Found, j joiner) answer {
+	switch {
+	case rd.alone != "" && !rd.class.Reload: // Redis may have what memory lacks
+		return noFlights{}.join(rd, found)
+	case rd.class.Reload || found.HitForPass():
+		return rd.runAlone()
+	}
+	return j.join(rd, found)
+}
+
+// refresh starts a run to replace a stale answer's entry, if one is due, and returns the
+// answer to give. The run is steps 4 to 7 in the background, with a writer that discards.
+// Where the handler must not outlive its request, this request waits for it instead.
+func (rd *read) refresh(stale answer, perRequest bool) answer {
+	refresher, e := rd.node.refresher, stale.found.Entry
 	if !refresher.Begin(e) {
-		return
+		return stale
 	}
-	member := rd.node.flights.Lead(key, rd.flight.limits())
+	key := rd.VariantKey(stale.found.Vary())
+	member := rd.node.flights.Lead(key, rd.limits())
 	if member == nil { // a run is in progress already
 		refresher.End(e)
-		return
+		return stale
 	}
+	if perRequest || !route.HandlerMayOutlive() {
+		defer refresher.End(e)
+		defer member.Leave()
+		rd.Refreshing, rd.forward = true, "stale"
+		return rd.lead(member.Detach(rd.r.Context()), member, rd.search(key))
+	}
+
 	// All that the run needs of the request is copied now, while it is still ours.
 	task := *rd
 	task.state = request.NewBackground(route.Outlive(rd.r.Context()), rd.r, nil, rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.policy.RefreshTimeout)
 	task.shared = rd.shared.Clone(ctx)
 	task.shared.Body = http.NoBody
-	task.w, task.r, task.Header, task.Refreshing = intercept.NoClient(), task.shared, task.shared.Header, true
+	if rd.content != nil {
+		task.shared.Body = io.NopCloser(bytes.NewReader(rd.content))
+	}
+	task.w, task.r, task.around = intercept.NoClient(), task.shared, nil
+	task.Selector.Request, task.Refreshing = task.shared.Header, true
 	go func() {
 		defer refresher.End(e)
 		defer cancel()
@@ -120,10 +291,12 @@ func (rd *read) refresh(e *entry.Entry, key string) {
 		defer task.endRefresh()
 		task.lead(ctx, member, task.search(key))
 	}()
+	return stale
 }
 
 // endRefresh takes the place of the server's recoverer. It must be deferred.
 func (rd *read) endRefresh() {
+	rd.recorded.Release()
 	if rd.state.Result().HandlerRan {
 		rd.Route.Runs.Add(1)
 		rd.Route.Refreshes.Add(1)

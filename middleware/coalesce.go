@@ -6,7 +6,9 @@ import (
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
@@ -14,14 +16,14 @@ import (
 
 // Coalesce returns middleware that gives overlapping identical reads one handler
 // run, and stores nothing. It includes [Invalidate]. Directly inside a [Cache] with
-// the same node and the same Audience value, it goes by that cache's key.
+// the same node and the same kind of Audience, it goes by that cache's key.
 func Coalesce(node *Node, audience Audience, settings Flight) func(http.Handler) http.Handler {
 	settings, err := settings.withDefaults()
 	must(err)
 	rules := newRules(node, audience, Policy{}, false)
 	return func(next http.Handler) http.Handler {
 		c := &coalesceLayer{rules: rules, flight: settings}
-		c.layer = newLayer(node, next, c.serveRead)
+		c.layer = newLayer(node, next, nil)
 		return c
 	}
 }
@@ -34,15 +36,29 @@ type coalesceLayer struct {
 
 func (c *coalesceLayer) settings() Flight { return c.flight }
 
-// serveRead is the way of a read that has met no cache.
-func (c *coalesceLayer) serveRead(x exchange) {
-	if rd, ok := c.classify(x, c.flight); ok {
+// ServeHTTP is the way of a read that has met no cache.
+func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	upload := entry.Hold{Transit: &c.node.transit}
+	defer upload.Release()
+	key, in := c.classify(nil, r, &upload)
+	defer copyBack(r, in.r)
+	c.enter(w, in.r, func(x exchange) {
+		if in.class.Bypass != "" {
+			bypass(x, in.class)
+			return
+		}
+		rd := c.newRead(x, key, &in, c.flight)
+		defer rd.recorded.Release()
 		rd.respond(rd.miss(rd.lookUp(), c)) // memory holds only its hit-for-pass markers
-	}
+	})
 }
 
 // join is step 3. It joins flights until one of them has an answer for this request.
 func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
+	if c.audience != rd.audience && (*c.audience.user)(rd.r) != rd.class.User { // the cache's key would be too wide
+		rd.alone = cachekey.BypassAudience
+		return rd.runAlone()
+	}
 	patience := rd.r.Context()
 	if c.flight.MaxWait > 0 {
 		var cancel context.CancelFunc
@@ -51,7 +67,7 @@ func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
 	}
 	var member *flight.Member[answer]
 	for key := rd.VariantKey(found.Vary()); ; {
-		if member = c.node.flights.Join(key, c.flight.limits(), member); member == nil {
+		if member = c.node.flights.Join(key, rd.limits(), member); member == nil {
 			return refused(overloaded("flight", "Too many requests are waiting for this resource (Flight.MaxFollowers)."))
 		}
 		a := rd.leadOrFollow(patience, member, key)
@@ -59,6 +75,9 @@ func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
 			return a
 		}
 		key = rd.VariantKey(a.found.Entry.Vary)
+		if a.unkeyed != "" {
+			key += rd.keys.Unkeyed(rd.shared.Header)
+		}
 	}
 }
 
@@ -102,10 +121,13 @@ func (rd *read) follow(a answer) answer {
 	if a.redisFailed {
 		fleet.BudgetOf(rd.r.Context()).MarkRedisFailed()
 	}
-	if a.outcome == "" { // the response was not shareable
-		return rd.runAlone()
+	switch {
+	case a.outcome != "":
+		return a
+	case a.failed && rd.hasStale():
+		return failedRun()
 	}
-	return a
+	return rd.runAlone() // the response was not for followers
 }
 
 // canUse reports false if another request's entry is another variant, or is outdated.
@@ -115,7 +137,8 @@ func (rd *read) follow(a answer) answer {
 // would starve the followers.
 func (rd *read) canUse(a answer) bool {
 	e := a.found.Entry
-	return e.Matches(rd.Header) && (a.seq >= rd.arrived || rd.node.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid)
+	return e.Matches(rd.Selector) && (a.unkeyed == "" || a.unkeyed == rd.keys.Unkeyed(rd.shared.Header)) &&
+		(a.seq >= rd.arrived || rd.node.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid)
 }
 
 // followers are those who wait for a run, besides its own client. [flight.Member] describes the methods.
@@ -123,6 +146,7 @@ type followers interface {
 	Finish(answer)
 	Fail(answer)
 	Leave()
+	MayBeStream()
 	request.Waiting
 }
 
@@ -132,4 +156,5 @@ type nobody struct{}
 func (nobody) Finish(answer)  {}
 func (nobody) Fail(answer)    {}
 func (nobody) Leave()         {}
+func (nobody) MayBeStream()   {}
 func (nobody) Followers() int { return 0 }

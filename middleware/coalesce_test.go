@@ -147,24 +147,24 @@ func TestARefusedLeadersFollowerLeadsOnItsOwnBucket(t *testing.T) {
 	})
 }
 
-func TestAStalledFlightAdmitsOneRunnerAtATime(t *testing.T) {
+func TestAStalledFlightAdmitsOneMoreRun(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
-			if run < 3 {
+			if run == 1 {
 				time.Sleep(time.Minute)
 			}
 			kit.Say(w, "v", run)
 		})
 		quick, h := 0, kit.Public(door, doorstep.Policy{TTL: time.Hour}).Handler(origin)
 		for _, reply := range herd(100, h, "/") {
-			if reply.Body.String() == "v3" && reply.Took == 10*time.Second {
+			if reply.Body.String() == "v2" && reply.Took == 5*time.Second {
 				quick++
 			}
 		}
-		if origin.WantRuns(t, 3); quick != 98 {
-			t.Errorf("%d requests got the third run's answer after 10 s, want 98", quick)
+		if origin.WantRuns(t, 2); quick != 99 {
+			t.Errorf("%d requests got the second run's answer after 5 s, want 99", quick)
 		}
-		kit.Get(h, "/").Want(t, 200, "v3") // the older runs ended later, and replaced nothing
+		kit.Get(h, "/").Want(t, 200, "v2") // the older run ended later, and replaced nothing
 	})
 }
 
@@ -219,6 +219,7 @@ func TestFailuresAndRefusalsKeepCoalescing(t *testing.T) {
 					w.Header().Set("Cache-Control", "no-store")
 					w.WriteHeader(status)
 				}
+				kit.Say(w, "body")
 			})
 			h := kit.Public(door, kit.Minute).Handler(origin)
 			kit.Get(h, "/").WantStatus(t, status)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/doorstep/doorstep/internal/fleet"
@@ -36,11 +37,23 @@ type Config struct {
 	// error status. The default writes RFC 9457 problem details.
 	Refuse func(http.ResponseWriter, *http.Request, Refusal)
 
+	// Route returns a request's route pattern, such as "/products/{id}", under a router
+	// other than chi and ServeMux. Buckets and statistics are by route, so it must have
+	// few values. With "", the door looks for itself.
+	Route func(*http.Request) string
+
 	// CredentialHeaders names more request headers that identify a caller. Under
-	// [Public], a request that has one is neither cached nor coalesced. If your
-	// service reads its user from a header of its own, name it here, or one
-	// user's response will reach another.
+	// [Public], a request that has one is neither cached nor coalesced. A header that
+	// is not named anywhere is part of the key, so its callers never share either.
 	CredentialHeaders []string
+	// IgnoreHeaders names request headers to leave out of every key, such as one that your
+	// gateway makes for each request. They are hidden from a shared run. A final "*" matches
+	// any ending.
+	IgnoreHeaders []string
+	// SessionCookies, if set, names the only cookies that identify a caller. All others are
+	// hidden from a shared run. By default every cookie does, but for the well-known ones of
+	// analytics and load balancers. A final "*" matches any ending.
+	SessionCookies []string
 
 	// MaxMemory bounds the stored responses in bytes, keys and headers counted.
 	// The default is 64 MiB.
@@ -71,6 +84,8 @@ func (c Config) withDefaults() (Config, error) {
 		orDefault("Config.MaxRefreshes", &c.MaxRefreshes, 64),
 		orDefault("Config.MaxFingerprints", &c.MaxFingerprints, 100_000),
 		canonicalNames("Config.CredentialHeaders", &c.CredentialHeaders),
+		checkIgnored("Config.IgnoreHeaders", &c.IgnoreHeaders),
+		checkPatterns("Config.SessionCookies", &c.SessionCookies),
 	)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Refuse == nil {
@@ -83,6 +98,9 @@ func (c Config) withDefaults() (Config, error) {
 func orDefault[T int | int64 | time.Duration](field string, value *T, fallback T) error {
 	if *value < 0 {
 		return fmt.Errorf("doorstep: %s is %v; make it positive, or 0 for the default", field, *value)
+	}
+	if d, ok := any(*value).(time.Duration); ok && 0 < d && d < time.Millisecond {
+		return fmt.Errorf("doorstep: %s is %d nanoseconds; give it a unit, as in %[2]d * time.Second", field, d)
 	}
 	*value = cmp.Or(*value, fallback)
 	return nil
@@ -108,6 +126,13 @@ func canonicalNames(field string, names *[]string) error {
 	}
 	*names = canonical
 	return nil
+}
+
+// checkIgnored is canonicalNames for headers that are to be hidden.
+func checkIgnored(field string, names *[]string) error {
+	err := errors.Join(checkPatterns(field, names), canonicalNames(field, names))
+	return errors.Join(err, require(!slices.Contains(*names, "Authorization") && !slices.Contains(*names, "Cookie"),
+		field+" cannot hide Authorization or Cookie; use the audience Everyone, or IgnoreCookies"))
 }
 
 // require returns an error with the given message unless ok.

@@ -1,9 +1,11 @@
 package middleware
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/doorstep/doorstep/internal/dryrun"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
@@ -51,31 +53,24 @@ func (d *dryLayer) serve(x exchange) {
 	if x.state.Result().Reason == "uncached" { // and not what a live chain outside has found
 		x.state.SetOutcome(Bypass, "dry-run")
 	}
-	_, around := request.Find(x.r.Context())
-	if d.rules != nil {
-		d.guard(around) // or making this chain dry would make a live one leak
-	}
-	switch {
-	case !httpcache.IsSafe(x.r.Method):
-		// Nothing is held back, or a panic would take back what the handler had written.
-		x.state.Predict(d.admit(x, request.Demand{}, func() {}, func(x exchange) { x.write(0, nil) }))
-	case d.rules == nil:
-		x.state.Predict(d.admit(x, request.Demand{}, func() {}, exchange.pass))
-	default:
-		d.read(x)
-	}
-}
-
-func (d *dryLayer) read(x exchange) {
-	key, class := d.keys.Classify(nil, x.r, 0)
-	if class.Bypass != "" {
-		x.state.Predict(d.admit(x, request.Demand{}, func() {}, exchange.pass))
+	if d.rules == nil {
+		d.passOn(x)
 		return
 	}
-	fills := x.r.Method == http.MethodGet && !class.Ranged
+	upload := entry.Hold{Transit: &x.node.transit}
+	defer upload.Release()
+	key, in := d.classify(nil, x.r, &upload)
+	defer copyBack(x.r, in.r)
+	x.r = in.r
+	if in.class.Bypass != "" {
+		d.passOn(x)
+		return
+	}
+	shared := d.keys.Shared(x.r, in.class).Clone(context.Background()) // the handler gets the request itself, and may change it
 	rd := x.node.shadow().Begin(dryrun.Read{
 		Settings: &d.origin, Route: x.node.routes.Route(x.pattern), Key: string(key), Owner: x.state,
-		Request: x.r, Shared: d.keys.Shared(x.r), Fills: fills, Reload: d.reloads(class), MaxFollowers: d.flight.MaxFollowers,
+		Request: x.r, Shared: shared, Recipient: d.recipient(shared, in.class, selector(shared, x.w)),
+		Fills: x.r.Method != http.MethodHead && d.whyAlone(x, in.class) == "", Reload: in.class.Reload, MaxFollowers: d.flight.MaxFollowers,
 	})
 	defer func() { x.state.Predict(rd.End()) }()
 	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }
@@ -84,6 +79,16 @@ func (d *dryLayer) read(x exchange) {
 	} else {
 		run(x)
 	}
+}
+
+// passOn serves a request that would have shared nothing.
+func (d *dryLayer) passOn(x exchange) {
+	run := exchange.pass
+	if !httpcache.IsSafe(x.r.Method) {
+		// Nothing is held back, or a panic would take back what the handler had written.
+		run = func(x exchange) { x.write(0, nil) }
+	}
+	x.state.Predict(d.admit(x, request.Demand{}, func() {}, run))
 }
 
 // admit calls run, whatever the bucket and the ceiling say, and without waiting. It

@@ -23,7 +23,9 @@ func TestADryRunChangesNoAnswer(t *testing.T) {
 			kit.Add(w.Header(), "X-Saw: "+r.URL.RawQuery+r.Header.Get("If-None-Match")+w.Header().Get("X-Outer"))
 			kit.Say(w, "body")
 		})
-		outer := func(w http.ResponseWriter, _ *http.Request) { kit.Add(w.Header(), "X-Outer: 1", "Set-Cookie: outer=1") }
+		outer := func(w http.ResponseWriter, _ *http.Request) {
+			kit.Add(w.Header(), "X-Outer: 1", "Set-Cookie: AWSALB=1")
+		}
 		policy := doorstep.Policy{TTL: time.Minute, IgnoreQuery: []string{"utm"}}
 		h := around(kit.Public(door, policy).Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 3}).Ceiling(1).DryRun(true).Handler(origin), outer)
 
@@ -46,22 +48,22 @@ func TestADryRunChangesNoAnswer(t *testing.T) {
 	})
 }
 
-func TestADryRunCatchesAUserInAnUnknownHeader(t *testing.T) {
+func TestADryRunCatchesAUserInAListedHeader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log kit.Log
 		door := kit.Door(t, doorstep.Config{Logger: log.Logger()})
 		mux := http.NewServeMux()
-		mux.Handle("GET /me", kit.Public(door, kit.Minute).DryRun(true).Handler(echo("X-Login")))
-		kit.Get(mux, "/me?token=s3cret", "X-Login: alice", "Accept: */*").Want(t, 200, "alice")
-		kit.Get(mux, "/me?token=s3cret", "X-Login: alice", "Accept: text/html").Want(t, 200, "alice")
-		kit.Get(mux, "/me?token=s3cret", "X-Login: bob", "Accept: */*").Want(t, 200, "bob")
+		mux.Handle("GET /me", kit.Public(door, kit.Minute).DryRun(true).Handler(echo("Referer")))
+		kit.Get(mux, "/me?token=s3cret", "Referer: alice", "Via: a").Want(t, 200, "alice")
+		kit.Get(mux, "/me?token=s3cret", "Referer: alice", "Via: b").Want(t, 200, "alice")
+		kit.Get(mux, "/me?token=s3cret", "Referer: bob", "Via: a").Want(t, 200, "bob")
 
-		want := []middleware.Mismatch{{Route: "GET /me", Age: time.Second, Headers: []string{"X-Login"}}}
+		want := []middleware.Mismatch{{Route: "GET /me", Age: time.Second, Headers: []string{"Referer"}}}
 		if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		text := log.String()
-		if !strings.Contains(text, "X-Login") || strings.Contains(text, "alice") || strings.Contains(text, "bob") || strings.Contains(text, "s3cret") {
+		if !strings.Contains(text, "Referer") || strings.Contains(text, "alice") || strings.Contains(text, "bob") || strings.Contains(text, "s3cret") {
 			t.Errorf("the log is %s", text)
 		}
 		herd(150, mux, "/me?token=s3cret")
@@ -97,17 +99,17 @@ func TestADryRunCatchesAWriteThatForgotToInvalidate(t *testing.T) {
 func TestADryRunLeavesLiveChainsAndTheFleetAlone(t *testing.T) {
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		chain := kit.Public(join(t, env).Door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1e-3, Fleet: true}).Ceiling(1)
-		dry, live := chain.DryRun(true).Handler(echo("X-Who")), chain.Handler(echo("X-Who"))
-		kit.Get(dry, "/", "X-Who: dry")
+		dry, live := chain.DryRun(true).Handler(echo("Referer")), chain.Handler(echo("Referer"))
+		kit.Get(dry, "/", "Referer: dry")
 		if keys := env.Client().Keys(t.Context(), "*").Val(); len(keys) != 1 {
 			t.Errorf("Redis holds %v, want only the log", keys)
 		}
-		running := kit.StartGet(dry, "/", "X-Who: dry")
-		reply := kit.Get(live, "/", "X-Who: live")
+		running := kit.StartGet(dry, "/", "Referer: dry")
+		reply := kit.Get(live, "/", "Referer: live")
 		reply.Want(t, 200, "live")
 		wantTook(t, reply, time.Second)
 		running.Wait()
-		kit.Get(dry, "/", "X-Who: dry").Want(t, 200, "dry")
+		kit.Get(dry, "/", "Referer: dry").Want(t, 200, "dry")
 		kit.Get(live, "/").Want(t, 200, "live", "Cache-Status: doorstep; hit")
 	})
 }
@@ -116,19 +118,19 @@ func TestADryRunCatchesALeakToAFollower(t *testing.T) {
 	for _, takes := range []string{"1s", "3s"} { // it ends before its leader, and after
 		kit.Bubble(t, takes, func(t *testing.T, door *doorstep.Door) {
 			origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
-				d, _ := time.ParseDuration(r.Header.Get("X-Login"))
+				d, _ := time.ParseDuration(r.Header.Get("Referer"))
 				time.Sleep(d)
 				kit.Say(w, d.String())
 			})
 			h := door.Chain().For(doorstep.Public).Coalesce(doorstep.Flight{}).DryRun(true).Handler(origin)
-			leader, twin := kit.StartGet(h, "/", "X-Login: 2s"), kit.StartGet(h, "/", "X-Login: 2s")
+			leader, twin := kit.StartGet(h, "/", "Referer: 2s"), kit.StartGet(h, "/", "Referer: 2s")
 			if flights := door.Stats().Flights; flights != 0 {
 				t.Errorf("%d live flights", flights)
 			}
-			kit.Get(h, "/", "X-Login: "+takes).Want(t, 200, takes)
+			kit.Get(h, "/", "Referer: "+takes).Want(t, 200, takes)
 			leader.Wait()
 			twin.Wait()
-			want := []doorstep.Mismatch{{Route: "(unmatched)", Headers: []string{"X-Login"}}}
+			want := []doorstep.Mismatch{{Route: "(unmatched)", Headers: []string{"Referer"}}}
 			if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
@@ -159,10 +161,10 @@ func TestADryRunShedsWhatALiveChainDoes(t *testing.T) {
 
 func TestADryPerUserChainStillGuardsAPublicOneOutside(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
-		inner := door.Chain().For(doorstep.PerUser(doorstep.ByHeader("X-Login"))).Cache(kit.Minute).DryRun(true)
-		h := kit.Public(door, kit.Minute).Handler(inner.Handler(echo("X-Login")))
-		kit.Get(h, "/", "X-Login: alice").Want(t, 200, "alice")
-		kit.Get(h, "/", "X-Login: bob").Want(t, 200, "bob")
+		inner := door.Chain().For(doorstep.PerUser(doorstep.ByHeader("Referer"))).Cache(kit.Minute).DryRun(true)
+		h := kit.Public(door, kit.Minute).Handler(inner.Handler(echo("Referer")))
+		kit.Get(h, "/", "Referer: alice").Want(t, 200, "alice")
+		kit.Get(h, "/", "Referer: bob").Want(t, 200, "bob")
 		if s := door.Stats(); s.Misses != 2 {
 			t.Errorf("got %+v", s.Counts)
 		}
@@ -173,7 +175,7 @@ func TestADryRunCatchesARedirectAndALargeBody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		door := kit.Door(t, doorstep.Config{MaxBody: 5})
 		h := kit.Public(door, kit.Minute).DryRun(true).Handler(kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
-			if user := r.Header.Get("X-Login"); r.URL.Path == "/home" {
+			if user := r.Header.Get("Referer"); r.URL.Path == "/home" {
 				w.Header().Set("Location", "/"+user)
 				w.WriteHeader(301)
 			} else {
@@ -181,8 +183,8 @@ func TestADryRunCatchesARedirectAndALargeBody(t *testing.T) {
 			}
 		}))
 		for i, target := range []string{"/home", "/name"} {
-			kit.Get(h, target, "X-Login: ann")
-			kit.Get(h, target, "X-Login: bartholomew")
+			kit.Get(h, target, "Referer: ann")
+			kit.Get(h, target, "Referer: bartholomew")
 			if got := door.Stats().Mismatches; len(got) != i+1 {
 				t.Errorf("%s: got %+v", target, got)
 			}

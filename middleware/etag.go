@@ -15,16 +15,19 @@ const maxETagBody = 1 << 20
 // ETag, unless the handler did, and answers 304 to a client that has it. The
 // handler always runs: this saves bandwidth, not work. A body that is empty, over
 // 1 MiB or flushed passes through without a new ETag.
-func ETag(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodGet && r.Method != http.MethodHead {
-			next.ServeHTTP(w, r)
-			return
-		}
-		t := &intercept.Writer{Client: w, Hold: maxETagBody, BeforeSend: func(t *intercept.Writer) { validate(t, r) }}
-		next.ServeHTTP(t, r)
-		t.Finish()
-	})
+func ETag(next http.Handler) http.Handler { return &etagLayer{next} }
+
+// An etagLayer is a type of its own, so that a layer around it can find the router inside.
+type etagLayer struct{ next http.Handler }
+
+func (l *etagLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		l.next.ServeHTTP(w, r)
+		return
+	}
+	t := &intercept.Writer{Client: w, Hold: maxETagBody, BeforeSend: func(t *intercept.Writer) { validate(t, r) }}
+	l.next.ServeHTTP(t, r)
+	t.Finish()
 }
 
 func validate(t *intercept.Writer, r *http.Request) {

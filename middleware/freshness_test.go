@@ -29,7 +29,7 @@ func TestHowLongAResponseIsFresh(t *testing.T) {
 		{kit.Minute, 201, "", 0}, {kit.Minute, 302, "", 0}, {kit.Minute, 403, "", 0}, {kit.Minute, 500, "", 0},
 		{kit.Minute, 200, "Cache-Control: public", 60},
 		{kit.Minute, 200, "Cache-Control: max-age=7", 7},
-		{kit.Minute, 503, "Cache-Control: max-age=7", 7},
+		{kit.Minute, 503, "Cache-Control: max-age=4", 4}, {kit.Minute, 503, "Cache-Control: max-age=3600", 5},
 		{none, 200, "Cache-Control: max-age=7, s-maxage=90", 90},
 		{none, 200, "Cache-Control: max-age=30|Age: 20", 10},
 		{none, 200, "Expires: Sat, 01 Jan 2000 00:00:09 GMT|Date: " + start, 9},
@@ -97,10 +97,10 @@ func TestWhatCachesDownstreamAreTold(t *testing.T) {
 	}{
 		"public":       {kit.Minute, false, kit.Numbered(0), nil, "public, max-age=60", "Authorization, Cookie"},
 		"windows":      {lenient, false, kit.Numbered(0), nil, "public, max-age=60, stale-while-revalidate=60, stale-if-error=600", "Authorization, Cookie"},
-		"tagged":       {lenient, false, tagged("t"), nil, "no-cache", "Authorization, Cookie"},
-		"grouped":      {lenient, false, kit.Numbered(0, `Cache-Groups: "t"`), nil, "no-cache", "Authorization, Cookie"},
+		"tagged":       {lenient, false, tagged("t"), nil, "no-cache, max-age=0", "Authorization, Cookie"},
+		"grouped":      {lenient, false, kit.Numbered(0, `Cache-Groups: "t"`), nil, "no-cache, max-age=0", "Authorization, Cookie"},
 		"per user":     {lenient, true, kit.Numbered(0), nil, "private, no-cache", ""},
-		"outer cookie": {custom, false, kit.Numbered(0), []string{"Set-Cookie: a=1"}, "private, no-cache", "Authorization, Cookie"},
+		"outer cookie": {custom, false, kit.Numbered(0), []string{"Set-Cookie: AWSALB=1"}, "private, no-cache", "Authorization, Cookie"},
 		"outer's own":  {lenient, false, kit.Numbered(0), []string{"Cache-Control: no-store"}, "no-store", "Authorization, Cookie"},
 		"handler's":    {custom, false, kit.Numbered(0, "Cache-Control: max-age=99"), nil, "max-age=99", ""},
 		"policy's":     {custom, false, tagged("t"), nil, "public, max-age=5", "Authorization, Cookie"},
@@ -167,11 +167,11 @@ func TestRevalidation(t *testing.T) {
 		origin.WantRuns(t, 6)
 	})
 	kit.Bubble(t, "a 304's cookie is the leader's", func(t *testing.T, door *doorstep.Door) {
-		h := kit.Public(door, kit.Minute).Handler(validating(`ETag: "x"`, "If-None-Match", "Set-Cookie: a=1"))
+		h := kit.Public(door, kit.Minute).Handler(validating(`ETag: "x"`, "If-None-Match", "Set-Cookie: AWSALB=1"))
 		kit.Get(h, "/")
 		kit.Pass(2 * time.Minute)
 		leader, follower := kit.StartGet(h, "/"), kit.StartGet(h, "/")
-		leader.Wait().Want(t, 200, "v1", "Set-Cookie: a=1")
+		leader.Wait().Want(t, 200, "v1", "Set-Cookie: AWSALB=1")
 		follower.Wait().Want(t, 200, "v3", "Set-Cookie:")
 	})
 	kit.Bubble(t, "our own ETag is not the handler's to judge", func(t *testing.T, door *doorstep.Door) {
@@ -195,14 +195,13 @@ func TestAClientsNoCache(t *testing.T) {
 	}
 }
 
-func TestHeadAndRangeUseTheCacheButNeverFillIt(t *testing.T) {
+func TestHeadAndRangeUseTheCache(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
 			w.Header().Set("ETag", `"x"`)
 			http.ServeContent(w, r, "", time.Time{}, strings.NewReader("0123456789"))
 		})
 		h := kit.Public(door, kit.Minute).Handler(origin)
-		kit.Do(h, kit.Request("HEAD", "/")).Want(t, 200, "", "Cache-Status: doorstep; fwd=bypass; detail=head")
 		kit.Get(h, "/", "Range: bytes=0-1").Want(t, 206, "01", "Cache-Status: doorstep; fwd=bypass; detail=range")
 		kit.Get(h, "/").Want(t, 200, "0123456789")
 
@@ -214,7 +213,7 @@ func TestHeadAndRangeUseTheCacheButNeverFillIt(t *testing.T) {
 		kit.Get(h, "/", "Range: bytes=50-").WantStatus(t, 416, "Cache-Control:")
 		kit.Get(h, "/", "Range: lines=1-2").Want(t, 200, "0123456789")
 		kit.Get(h, "/", "Range: bytes=0-0"+strings.Repeat(",0-0", 1000)).Want(t, 200, "0123456789")
-		origin.WantRuns(t, 3)
+		origin.WantRuns(t, 2)
 		kit.Get(h, "/", `If-Match: "y"`).WantStatus(t, 412)
 	})
 }

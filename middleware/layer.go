@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/request"
 	"github.com/doorstep/doorstep/internal/route"
 )
@@ -14,9 +15,9 @@ import (
 type layer struct {
 	node   *Node // nil in a layer that was given none
 	next   http.Handler
-	inner  *layer       // next, if it is a layer of the same node
-	router http.Handler // the first handler inside that is not a layer
-	serve  func(exchange)
+	inner  *layer         // next, if it is a layer of the same node
+	router http.Handler   // the first handler inside that is not a layer
+	serve  func(exchange) // nil in a layer that has a ServeHTTP of its own
 }
 
 // layered is a handler that this package made.
@@ -33,6 +34,8 @@ func newLayer(node *Node, next http.Handler, serve func(exchange)) *layer {
 		if inner.base().node == node {
 			l.inner = inner.base()
 		}
+	} else if inner, ok := next.(*etagLayer); ok {
+		l.router = newLayer(nil, inner.next, nil).router
 	}
 	return l
 }
@@ -46,18 +49,33 @@ func (l *layer) ServeHTTP(w http.ResponseWriter, r *http.Request) { l.enter(w, r
 
 // enter calls serve within the request's State, which it begins if no layer outside has.
 func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchange)) {
-	x := exchange{layer: l, w: w, r: r, pattern: route.Of(r, l.router)}
+	x := exchange{layer: l, w: w, r: entry.RestoreIfMatch(r), pattern: l.route(r)}
+	defer func() { copyBack(r, x.r) }()
 	x.state, _ = request.Find(r.Context())
 	if !x.state.Covers(r, l.table(), x.pattern) {
 		x.state = request.New(r.Context())
-		x.r = r.WithContext(x.state.Context())
-		defer copyBack(r, x.r)
+		x.r = x.r.WithContext(x.state.Context())
 	}
 	if x.state.Enter(r, l.table(), x.pattern) {
 		defer x.state.End()
 	}
 	x.pattern = cmp.Or(x.pattern, x.state.Result().Route)
 	serve(x)
+}
+
+func (l *layer) route(r *http.Request) (pattern string) {
+	if n := l.node; n != nil {
+		if !n.serving.Load() {
+			n.serving.Store(true)
+		}
+		if n.config.Route != nil {
+			pattern = n.config.Route(r)
+		}
+	}
+	if pattern == "" {
+		pattern = route.Of(r, l.router)
+	}
+	return pattern
 }
 
 func (l *layer) table() *counters.Table {
@@ -100,10 +118,12 @@ func (x exchange) pass() { x.call(x.w, x.r) }
 // call hands on w and r, which stand in for the exchange's own.
 func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	defer copyBack(x.r, r)
-	if x.inner != nil { // it would find the same route and the same State
+	switch {
+	case x.inner == nil:
+		x.state.StartHandler()
+	case x.inner.serve != nil: // it would find the same route and the same State
 		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern})
 		return
 	}
-	x.state.StartHandler()
 	x.next.ServeHTTP(w, r)
 }

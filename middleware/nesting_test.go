@@ -26,9 +26,9 @@ func TestNestedChains(t *testing.T) {
 		bothWays(t, "per user inside "+name, func(t *testing.T, door *doorstep.Door, serve pair) {
 			r := chi.NewRouter()
 			r.Use(door.Chain().For(outer).Cache(kit.Minute).Handler)
-			r.With(door.Chain().For(doorstep.PerUser(byHeader("X-Who"))).Cache(kit.Minute).Handler).
-				Get("/", echo("X-Who", "Cache-Control: max-age=60").ServeHTTP)
-			_, b := serve(r, get("/", "X-Who: a"), get("/", "X-Who: b"))
+			r.With(door.Chain().For(doorstep.PerUser(byHeader("Referer"))).Cache(kit.Minute).Handler).
+				Get("/", echo("Referer", "Cache-Control: max-age=60").ServeHTTP)
+			_, b := serve(r, get("/", "Referer: a"), get("/", "Referer: b"))
 			b.Want(t, 200, "b")
 		})
 	}

@@ -3,10 +3,12 @@ package middleware
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/doorstep/doorstep/internal/admit"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/dryrun"
+	"github.com/doorstep/doorstep/internal/entry"
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/counters"
@@ -22,7 +24,10 @@ type Node struct {
 	memory    *cache.Memory
 	refresher *cache.Refresher
 	flights   flight.Group[answer]
-	fleet     fleet.Conn // nil without Config.Shared
+	paces     flight.Paces[*counters.Route]
+	transit   entry.Transit
+	serving   atomic.Bool // a request has reached a layer
+	fleet     fleet.Conn  // nil without Config.Shared
 	routes    counters.Table
 	guard     *keylock.Guard
 
@@ -48,6 +53,7 @@ func NewNode(config Config) (*Node, error) {
 		}
 	}
 	n.memory = n.newMemory()
+	n.transit.Limit = max(config.MaxMemory, 4*int64(config.MaxBody))
 	n.guard = keylock.New(n.fleet, config.MaxFingerprints)
 	return n, nil
 }

@@ -61,6 +61,5 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 // before the handler returns, and does nothing for a response that is not shared.
 func Tag(ctx context.Context, tags ...string) {
 	var buf [8]invalidation.Tag
-	_, run := request.Find(ctx)
-	run.Tag(invalidation.AppendNamed(buf[:0], tags))
+	request.RunOf(ctx).Tag(invalidation.AppendNamed(buf[:0], tags))
 }

@@ -9,35 +9,52 @@ import (
 	"strings"
 	"time"
 
-	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/origin"
-	"github.com/doorstep/doorstep/internal/request"
 )
 
-// An Audience says who may be given the same response: [Public] or [PerUser].
+// An Audience says who may be given the same response: [Public], [Everyone] or [PerUser].
 type Audience struct {
-	public bool
-	user   *func(*http.Request) string // a pointer, so that Audiences can be compared
+	kind cachekey.Audience
+	user *func(*http.Request) string // a pointer, so that Audiences can be compared
 }
 
-// Public shares a response among anonymous requests. One that carries
-// Authorization, a cookie, a client certificate or an API key is neither cached
+// Public shares a response among anonymous requests. One that carries Authorization,
+// a client certificate, an API key or a cookie that is not ignored is neither cached
 // nor coalesced.
-var Public = Audience{public: true}
+var Public = Audience{kind: cachekey.Public}
+
+// Everyone shares a response among all requests that reach the chain, so authentication
+// must be outside it. Credentials are hidden from a shared run, and the response leaves as
+// private. The handler must not answer from who the context says the caller is.
+var Everyone = Audience{kind: cachekey.Everyone}
 
 // PerUser shares a response only among requests for which user returns the same
 // value. It must return an identity that was verified further out, and "" for a
 // request that has none, which is then neither cached nor coalesced.
-func PerUser(user func(*http.Request) string) Audience { return Audience{user: &user} }
+func PerUser(user func(*http.Request) string) Audience { return Audience{cachekey.PerUser, &user} }
+
+// OrPublic makes a [PerUser] audience treat requests that have no user as [Public]
+// does. It is for routes where authentication is optional.
+func (a Audience) OrPublic() Audience {
+	must(require(a.user != nil, "OrPublic is for an audience from PerUser"))
+	a.kind = cachekey.PerUserOrPublic
+	return a
+}
+
+// TrackingParameters returns the query parameters that advertising and mail tools add to
+// links, for [Policy.IgnoreQuery]. They are not ignored by default, since a redirect may
+// have to hand them on.
+func TrackingParameters() []string { return slices.Clone(cachekey.TrackingParameters) }
 
 // A Policy says how long a route's responses are kept, and what tells them apart.
 // A handler's own Cache-Control or Expires wins over it.
 type Policy struct {
 	// TTL is how long a 200, 203, 204, 301 or 308 stays fresh. With zero, only
-	// responses that declare a lifetime are stored.
+	// responses that declare a lifetime are stored, and their Vary says which request
+	// headers matter. Otherwise every header does that is not known to be harmless.
 	TTL time.Duration
 	// StaleWhileRevalidate is how long after expiry a response is still served
 	// at once, while one background run refreshes it. The default is none.
@@ -58,21 +75,34 @@ type Policy struct {
 	// Version is part of the key. Change it to retire the route's entries when
 	// its responses change shape. Invalidations reach every version.
 	Version string
-	// KeyHeaders names request headers that become part of the key. Name those
-	// by which middleware outside the chain chooses a language, a tenant or an
-	// API version.
+	// KeyHeaders names request headers that become part of the key although they would
+	// not be, such as User-Agent for a handler that tells phones apart.
 	KeyHeaders []string
+	// IgnoreHeaders is [Config.IgnoreHeaders] for this route.
+	IgnoreHeaders []string
 	// IgnoreQuery names query parameters to leave out of the key. A final "*"
 	// matches any ending, as in "utm_*". They are hidden from a shared run, so
 	// that they cannot poison its entry.
 	IgnoreQuery []string
-	// IgnoreCookies names cookies, as IgnoreQuery does, that do not make a
+	// IgnoreCookies names more cookies, as IgnoreQuery does, that do not make a
 	// request private. They too are hidden. Never name a session cookie.
 	IgnoreCookies []string
 
+	// Compress keeps a response as gzip, and unpacks it for clients that do not accept
+	// that. Do not use it for a body that holds a secret beside text from the request.
+	Compress bool
+	// MaxBody replaces [Config.MaxBody] for this route. Under ReadOnly it bounds request bodies too.
+	MaxBody int
+
 	// CacheControl replaces the Cache-Control that a stored response gets when
-	// its handler sets none. Under [PerUser] it must say private or no-store.
+	// its handler sets none. Under [PerUser] and [Everyone] it must say private or no-store.
 	CacheControl string
+	// OmitVary adds to Vary none of the request headers that the door tells apart. Some
+	// CDNs store nothing that varies; their own rules must then keep callers apart.
+	OmitVary bool
+	// HeedCDN lets a response's CDN-Cache-Control (RFC 9213) take the place of its
+	// Cache-Control and Expires. By default it counts only where it forbids storing.
+	HeedCDN bool
 	// AllowReload makes a request with no-cache, no-store or max-age=0 run the
 	// handler. Any client can then force load, so the default ignores them.
 	AllowReload bool
@@ -80,8 +110,9 @@ type Policy struct {
 
 // Flight bounds how requests wait for a shared handler run. A zero field means its default.
 type Flight struct {
-	// Stall is how long a run may take before one follower runs beside it, and
-	// so on, one at a time. The default is 5 s.
+	// Stall is how long a run may take before one follower runs beside it. A key
+	// never has more than two. A route whose last run was slower gets twice that
+	// run's time. The default is 5 s.
 	Stall time.Duration
 	// MaxWait is how long a follower waits before it goes on alone, to the bucket
 	// and the ceiling. The default is as long as its client does.
@@ -94,7 +125,7 @@ type Flight struct {
 const longest = 50 * 365 * 24 * time.Hour
 
 func (a Audience) check() error {
-	return require(a.public || a.user != nil && *a.user != nil,
+	return require(a.kind != 0 && (a.user == nil || *a.user != nil),
 		"Cache and Coalesce need an Audience; call For(doorstep.Public), or For(doorstep.PerUser(f)) with a non-nil f")
 }
 
@@ -108,6 +139,8 @@ func (p Policy) withDefaults(a Audience) (Policy, error) {
 		require(p.Jitter == Off || 0 <= p.Jitter && p.Jitter < 1,
 			fmt.Sprintf("Policy.Jitter is %v; give a fraction below 1, or Off", p.Jitter)),
 		canonicalNames("Policy.KeyHeaders", &p.KeyHeaders),
+		checkIgnored("Policy.IgnoreHeaders", &p.IgnoreHeaders),
+		orDefault("Policy.MaxBody", &p.MaxBody, 0),
 		checkPatterns("Policy.IgnoreQuery", &p.IgnoreQuery),
 		checkPatterns("Policy.IgnoreCookies", &p.IgnoreCookies),
 		checkControl(p.CacheControl, a),
@@ -133,25 +166,23 @@ func checkControl(value string, a Audience) error {
 	c := httpcache.ParseControl([]string{value})
 	return errors.Join(
 		require(!c.Malformed, fmt.Sprintf("Policy.CacheControl is %q; give directives such as \"public, max-age=60\"", value)),
-		require(value == "" || a.public || c.Private || c.NoStore,
-			"Policy.CacheControl would let a shared cache keep a PerUser response; add \"private\""),
+		require(value == "" || a.kind == cachekey.Public || a.kind == cachekey.PerUserOrPublic || c.Private || c.NoStore,
+			"Policy.CacheControl would let a shared cache keep a response that is not public; add \"private\""),
 	)
 }
 
 func (f Flight) withDefaults() (Flight, error) {
 	err := errors.Join(
 		orDefault("Flight.Stall", &f.Stall, 5*time.Second),
-		orDefault("Flight.MaxWait", &f.MaxWait, 0),
 		orDefault("Flight.MaxFollowers", &f.MaxFollowers, 10_000),
 	)
+	if f.MaxWait != time.Nanosecond { // the shortest wait there is, and no missing unit
+		err = errors.Join(err, orDefault("Flight.MaxWait", &f.MaxWait, 0))
+	}
 	return f, err
 }
 
 var defaultFlight, _ = Flight{}.withDefaults()
-
-func (f Flight) limits() flight.Limits {
-	return flight.Limits{Stall: f.Stall, MaxFollowers: f.MaxFollowers}
-}
 
 // rules are an Audience and a Policy, in the form that the steps of a read use.
 type rules struct {
@@ -159,6 +190,8 @@ type rules struct {
 	policy   Policy
 	keys     *cachekey.Classifier
 	origin   origin.Settings
+	allows   func(*entry.Entry) bool // whether another node's entry is one that these rules could have made
+	transit  *entry.Transit
 }
 
 func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
@@ -166,28 +199,37 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), err)
 	node.learnIgnored(p.IgnoreQuery)
 	config := &node.config
-	keys := cachekey.Settings{
-		Stores: stores, MaxKey: config.MaxKey, Version: p.Version, CredentialHeaders: config.CredentialHeaders,
-		KeyHeaders: p.KeyHeaders, IgnoreQuery: p.IgnoreQuery, IgnoreCookies: p.IgnoreCookies,
-	}
-	if !audience.public {
+	keys := cachekey.Settings{AllowReload: p.AllowReload, MaxKey: config.MaxKey, Sharing: cachekey.Sharing{
+		Audience: audience.kind, Stores: stores, VaryDecides: stores && p.TTL == 0 && p.NotFoundTTL == 0,
+		Compress: p.Compress, HeedCDN: p.HeedCDN, Version: p.Version,
+		CredentialHeaders: config.CredentialHeaders, KeyHeaders: p.KeyHeaders, IgnoreHeaders: slices.Concat(config.IgnoreHeaders, p.IgnoreHeaders),
+		IgnoreQuery: p.IgnoreQuery, IgnoreCookies: p.IgnoreCookies, SessionCookies: config.SessionCookies,
+	}}
+	if audience.user != nil {
 		keys.User = *audience.user
 	}
-	return &rules{audience, p, cachekey.New(keys), origin.Settings{MaxBody: config.MaxBody, MaxTags: config.MaxTags, Policy: entry.Policy{
-		Defaults: httpcache.Defaults{TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError},
-		Stores:   stores, Private: !audience.public, Jitter: p.Jitter, CacheControl: p.CacheControl, KeyHeaders: p.KeyHeaders,
-	}}}
-}
-
-// guard keeps the runs around a chain that is not public from sharing its answers.
-func (ru *rules) guard(around *request.Run) {
-	if !ru.audience.public {
-		around.ForbidSharing(httpcache.Private)
+	ru := &rules{audience: audience, policy: p, keys: cachekey.New(keys), transit: &node.transit}
+	ru.origin = origin.Settings{MaxBody: cmp.Or(p.MaxBody, config.MaxBody), MaxTags: config.MaxTags, Policy: entry.Policy{
+		Defaults: httpcache.Defaults{
+			TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError, HeedCDN: p.HeedCDN,
+		},
+		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, CacheControl: p.CacheControl,
+		OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic,
+	}}
+	ru.allows = func(e *entry.Entry) bool {
+		return e.ContentSize() <= ru.origin.MaxBody && ru.origin.Allows(&e.Response)
 	}
+	return ru
 }
 
-func (ru *rules) reloads(class cachekey.Class) bool { return class.Reload && ru.policy.AllowReload }
+func (ru *rules) recipient(shared *http.Request, class cachekey.Class, s httpcache.Selector) entry.Recipient {
+	keys, credentials := ru.keys.Vary(shared.Header)
+	return entry.Recipient{Selector: s, Private: class.Private, Head: shared.Method == http.MethodHead, Keys: keys, Credentials: credentials}
+}
 
 func (ru *rules) delivery(class cachekey.Class, age time.Duration, cacheStatus string) entry.Delivery {
-	return entry.Delivery{Age: age, CacheStatus: cacheStatus, Conditional: class.Conditional, Ranged: class.Ranged}
+	return entry.Delivery{
+		Age: age, CacheStatus: cacheStatus, Conditional: class.Conditional, Ranged: class.Ranged,
+		Private: class.Private, Codings: class.Codings, Transit: ru.transit,
+	}
 }

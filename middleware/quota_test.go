@@ -20,7 +20,7 @@ func TestRequest21Gets429(t *testing.T) {
 		origin := kit.Numbered(0)
 		var h [2]http.Handler
 		for i, door := range doors {
-			if h[i] = door.Quota(twenty)(kit.Public(door, doorstep.Policy{TTL: time.Hour}).Handler(origin)); doors[0] == doors[1] {
+			if h[i] = door.Quota(twenty)(kit.Public(door, doorstep.Policy{TTL: time.Hour, IgnoreHeaders: []string{"X-Client"}}).Handler(origin)); doors[0] == doors[1] {
 				h[i] = h[0]
 			}
 		}

@@ -1,19 +1,20 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"slices"
 	"time"
 
+	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/origin"
 	"github.com/doorstep/doorstep/internal/request"
 )
@@ -23,14 +24,17 @@ type read struct {
 	exchange
 	*rules
 	cache.Query
-	flight Flight
-	class  cachekey.Class
-	reload bool          // the client may, and does, refuse what is stored
-	shared *http.Request // r as a shared run sees it
-	around *request.Run  // the shared run of a chain further out, if there is one
+	flight  Flight
+	class   cachekey.Class
+	content []byte        // the body of a POST or a QUERY
+	shared  *http.Request // r as a shared run sees it
+	around  *request.Run  // the shared run of a chain further out, if there is one
 
-	arrived uint64 // the latest invalidation that the answer must reflect
-	forward string // why it missed, in Cache-Status's terms
+	alone    string     // why its own run would be for nobody else, if it would
+	inUse    bool       // its key was asked for before
+	recorded entry.Hold // the body that its run records
+	arrived  uint64     // the latest invalidation that the answer must reflect
+	forward  string     // why it missed, in Cache-Status's terms
 }
 
 // An answer is what the steps hand on, and what a leader hands its followers.
@@ -45,7 +49,13 @@ type answer struct {
 	// failed reports that a stale entry would be better than that response.
 	failed bool
 
-	stored      bool
+	// started reports that the header has been written, and rest is what remains.
+	started bool
+	rest    entry.Rest
+
+	stored bool
+	// unkeyed, unless empty, is the part of the leader's request that followers must match beyond the key.
+	unkeyed     string
 	seq         uint64 // the latest invalidation that the entry is known to reflect
 	redisFailed bool
 }
@@ -77,87 +87,21 @@ func (rd *read) gaveUp() answer {
 	return answer{outcome: Follower, refusal: &refusal, failed: true}
 }
 
-// classify is step 1. If the request has no key, it hands it on and reports false.
-func (ru *rules) classify(x exchange, settings Flight) (*read, bool) {
-	_, around := request.Find(x.r.Context())
-	ru.guard(around)
-	var buf [512]byte
-	key, class := ru.keys.Classify(buf[:0], x.r, around.Depth())
-	if class.Bypass != "" {
-		bypass(x, class.Bypass)
-		return nil, false
-	}
-	rd := &read{exchange: x, rules: ru, flight: settings, class: class, reload: ru.reloads(class), shared: ru.keys.Shared(x.r), around: around}
-	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Header: rd.shared.Header, Route: x.node.routes.Route(x.pattern)}
-	if ru.origin.Stores {
-		rd.Fleet = x.node.fleet
-	}
-	return rd, true
-}
-
-// bypass hands a request on as it came, and says why in Cache-Status.
-func bypass(x exchange, reason string) {
-	x.state.SetOutcome(Bypass, reason)
-	label := func(w *intercept.Writer) {
-		if !x.state.Refused(w.Status) && w.Status != http.StatusSwitchingProtocols {
-			w.Header().Add("Cache-Status", bypassStatus(reason).String())
-		}
-	}
-	if !httpcache.IsSafe(x.r.Method) {
-		x.write(writeHold, label)
-		return
-	}
-	w := &intercept.Writer{Client: x.w, BeforeSend: label}
-	x.call(w, x.r)
-	w.Finish()
-}
-
-func bypassStatus(reason string) httpcache.CacheStatus {
-	if reason == cachekey.BypassMethod {
-		return httpcache.CacheStatus{Forward: "method"}
-	}
-	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}
-}
-
-// lookUp is step 2.
-func (rd *read) lookUp() cache.Found {
-	rd.arrived = rd.node.log.Seq()
-	found := rd.Find()
-	switch {
-	case rd.reload:
-		rd.forward = "request"
-	case found.Entry != nil:
-		rd.forward = "stale"
-	case len(found.Vary()) > 0:
-		rd.forward = "vary-miss"
-	default:
-		rd.forward = "uri-miss"
-	}
-	return found
-}
-
-// miss returns the answer to a read that memory cannot serve.
-func (rd *read) miss(found cache.Found, j joiner) answer {
-	switch {
-	case !rd.fills() && !rd.reload: // Redis may have what memory lacks
-		return noFlights{}.join(rd, found)
-	case rd.reload || found.HitForPass():
-		return rd.runAlone()
-	}
-	return j.join(rd, found)
-}
-
-// fills reports whether the handler's answer to this request is the whole response.
-func (rd *read) fills() bool { return rd.r.Method == http.MethodGet && !rd.class.Ranged }
-
 func (rd *read) hasStale() bool { return rd.Find().CanServeOnError() }
 
+func (rd *read) limits() flight.Limits {
+	return flight.Limits{Stall: rd.node.paces.Stall(rd.Route, rd.flight.Stall), MaxFollowers: rd.flight.MaxFollowers}
+}
+
 func (rd *read) search(key string) fleet.Search {
-	return fleet.Search{Key: key, Hold: rd.flight.Stall, MaxWait: rd.flight.MaxWait}
+	return fleet.Search{Key: key, Hold: rd.limits().Stall, MaxWait: rd.flight.MaxWait}
 }
 
 // runAlone runs the handler for this request only. The response may still be stored.
 func (rd *read) runAlone() answer {
+	if rd.r.Method != rd.shared.Method { // a GET in this HEAD's place would be more work, for nobody
+		rd.alone = cachekey.BypassHead
+	}
 	return rd.lead(rd.r.Context(), nobody{}, fleet.Search{})
 }
 
@@ -167,7 +111,11 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 	defer l.end()
 
 	// Step 4, Recheck.
+	began := time.Now()
 	if search.Key != "" && l.fill.Recheck(ctx, search) {
+		if waited := time.Since(began); waited > rd.flight.Stall { // for another node's run
+			rd.node.paces.Record(rd.Route, waited, rd.flight.Stall)
+		}
 		a := fromCache(l.fill.Found, l.fill.Tier)
 		a.seq = l.fill.Seq
 		others.Finish(a)
@@ -182,37 +130,15 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 	}
 
 	// Steps 5 and 6, Admit and Fetch. The bucket and the ceiling are the layers inside.
-	run := &l.run
-	run.Settings, run.Caller, run.State = &rd.origin, l, rd.state
-	run.Expired, run.Private, run.Seq = l.fill.Found.Entry, !rd.fills(), l.fill.Seq
-	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: run.Expired != nil, Waiting: others}
-	a := answer{outcome: Miss, run: run}
-	if run.Private {
-		a.outcome, a.reason = Bypass, rd.privateReason()
-	}
-	rd.state.SetOutcome(a.outcome, a.reason) // now, since a panic would skip step 8
-	r := rd.shared
-	if run.Private {
-		r = rd.r
-	}
-	run.Fetch(ctx, rd.call, rd.w, r, max(rd.flight.Stall, streamAfter))
+	a := l.fetch(ctx)
 
 	// Step 7, Publish.
-	if run.Usable {
-		a.found.Entry = entry.New(rd.origin.Build(run.Draft, rd.Header), run.Seq, rd.Route)
-		a.found.Entry.Began = run.Began
+	if l.run.Usable {
+		a = l.prepare(a)
 	}
 	a.stored = l.publish(a.found.Entry)
-	a.failed = run.Kind == origin.Failed || rd.state.Refused(run.Status)
 	l.returned = true
 	return a
-}
-
-func (rd *read) privateReason() string {
-	if rd.r.Method == http.MethodHead {
-		return cachekey.BypassHead
-	}
-	return cachekey.BypassRange
 }
 
 // streamAfter is how long a response may keep being flushed before it counts as a stream.
@@ -224,7 +150,63 @@ type leader struct {
 	others   followers
 	fill     cache.Fill
 	run      origin.Run
-	returned bool // the handler did not panic
+	sent     http.Header // as it left, if that was during the run
+	returned bool        // the handler did not panic
+}
+
+func (l *leader) fetch(ctx context.Context) answer {
+	run, r := &l.run, l.shared
+	run.Settings, run.Caller, run.State, run.Hold = &l.origin, l, l.state, &l.recorded
+	run.Expired, run.Seq, run.Outer = l.fill.Found.Entry, l.fill.Seq, l.Selector.Outer
+	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: l.inUse || run.Expired != nil, Waiting: l.others}
+	a := answer{outcome: Miss, run: run}
+	if l.alone != "" {
+		run.Private, r = true, l.r
+		a.outcome, a.reason = Bypass, l.alone
+	}
+	l.state.SetOutcome(a.outcome, a.reason) // now, since a panic would skip step 8
+	run.Fetch(ctx, l.call, l.w, r, max(l.flight.Stall, streamAfter))
+	if run.Usable && r.Method != l.r.Method && run.Status == http.StatusOK && len(run.Body) == 0 {
+		run.Forbid(httpcache.Empty) // this may be a handler for HEAD alone, whose answer is no GET's
+	}
+	a.failed = run.Kind == origin.Failed || l.state.Refused(run.Status)
+	return a
+}
+
+// prepare makes the run's entry, unless outer middleware turns out to have a secret in it.
+//
+// Session middleware sets its cookie only when the header leaves:
+//
+//  1. The handler puts a new CSRF token into the session, and into the page.
+//  2. The leader writes its header, and the middleware adds the session's cookie.
+//  3. Had the page been published before that, the followers would have this visitor's token.
+//
+// So the leader's header is written first. That does not wait for the client; its body does.
+func (l *leader) prepare(a answer) answer {
+	e := entry.New(l.origin.Build(l.run.Draft, l.recipient()), l.run.Seq, l.Route)
+	e.Began, a.found.Entry = l.run.Began, e
+	if l.run.Kind != origin.Failed && !l.run.Started && !l.state.Background() {
+		a.stored = l.fill.WouldStore(e)
+		a.started, a.rest = true, l.start(a)
+	}
+	sent := l.sent
+	if !l.run.Started {
+		sent = l.w.Header()
+	}
+	switch {
+	case l.keys.SetsCookie(sent):
+		l.run.Forbid(httpcache.OuterCookie)
+	case l.run.HasNonce(sent):
+		l.run.Forbid(httpcache.OuterValue)
+	default:
+		return a
+	}
+	a.found.Entry = nil
+	return a
+}
+
+func (rd *read) recipient() entry.Recipient {
+	return rd.rules.recipient(rd.shared, rd.class, rd.Selector)
 }
 
 // publish ends the run for everyone but its own client, who may be slow. e is its
@@ -234,18 +216,27 @@ type leader struct {
 // came between the two would find neither, and run the handler again.
 func (l *leader) publish(e *entry.Entry) (stored bool) {
 	shared := answer{outcome: Follower, found: cache.Found{Entry: e}, seq: l.run.Seq}
+	if e != nil && l.keys.VaryDecides && !l.run.Verdict.Declared {
+		shared.unkeyed = l.keys.Unkeyed(l.shared.Header)
+	}
+	eachRuns := answer{redisFailed: fleet.BudgetOf(l.r.Context()).RedisFailed()}
 	switch l.run.Kind {
 	case origin.Shareable:
 		stored = l.fill.Store(e, false)
+		l.node.paces.Record(l.Route, time.Since(l.run.Began), l.flight.Stall)
 		l.others.Finish(shared)
-	case origin.NotShareable: // each follower runs for itself
+	case origin.NotShareable:
 		if e != nil {
 			stored = l.fill.Store(e, true)
 		} else if !l.run.Private {
 			l.fill.MarkHitForPass(l.run.Began)
 		}
-		l.others.Finish(answer{redisFailed: fleet.BudgetOf(l.r.Context()).RedisFailed()})
-	case origin.Failed: // one follower succeeds this leader; if that is what it was, all get its error
+		l.others.Finish(eachRuns)
+	case origin.Inconclusive: // but for those who can have a stale answer
+		l.fill.End()
+		eachRuns.failed = true
+		l.others.Finish(eachRuns)
+	case origin.Failed: // one follower succeeds this leader; if this was the successor, all get its error
 		if e == nil {
 			shared = failedRun()
 		} else if e.EvictAfter > 0 && !isBareError(e) && !l.hasStale() {
@@ -280,6 +271,9 @@ func (l *leader) HasStale() bool { return l.hasStale() }
 // Release implements [origin.Caller].
 func (l *leader) Release() { l.publish(nil) }
 
+// MayBeStream implements [origin.Caller].
+func (l *leader) MayBeStream() { l.others.MayBeStream() }
+
 // SendHeader implements [origin.Caller].
 func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 	h := l.w.Header()
@@ -287,28 +281,52 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 		httpcache.Merge(h, name, slices.Clone(values))
 	}
 	if !l.state.Refused(status) {
-		cacheStatus := httpcache.CacheStatus{Forward: l.forward, Detail: string(l.run.Reason())}
-		if l.run.Private {
-			cacheStatus = bypassStatus(l.privateReason())
-		} else {
-			l.origin.Label(h, own, l.run.Verdict)
-		}
-		if text := l.describe(cacheStatus); text != "" {
+		l.label(h, own)
+	}
+	if status == 0 {
+		return false
+	}
+	unchanged := l.class.Conditional && !httpcache.IsStream(status, own) &&
+		httpcache.NotModified(l.r.Header, status, own.Get("Etag"), own["Last-Modified"])
+	if unchanged {
+		httpcache.StripForNotModified(h)
+		l.state.SetNotModified()
+		status = http.StatusNotModified
+	}
+	l.w.WriteHeader(status)
+	l.sent = h.Clone()
+	return !unchanged && l.r.Method != http.MethodHead
+}
+
+// label adds our headers to a response that leaves as it was recorded.
+func (l *leader) label(h, own http.Header) {
+	why := l.run.Reason()
+	if l.run.Private {
+		l.origin.Label(h, own, httpcache.Verdict{Unshareable: httpcache.Private}, l.recipient())
+		labelBypass(h, l.alone, false)
+	} else {
+		verdict := l.run.Verdict
+		verdict.Unshareable = cmp.Or(verdict.Unshareable, why)
+		l.origin.Label(h, own, verdict, l.recipient())
+		if text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: string(why)}); text != "" {
 			h.Add("Cache-Status", text)
 		}
 	}
-	if l.class.Conditional && !httpcache.IsStream(status, own) && httpcache.NotModified(l.r.Header, status, own.Get("Etag"), own["Last-Modified"]) {
-		httpcache.StripForNotModified(h)
-		l.state.SetNotModified()
-		l.w.WriteHeader(http.StatusNotModified)
-		return false
+	if l.class.Private || l.alone == cachekey.BypassOuterCookie || why == httpcache.OuterValue {
+		httpcache.MakePrivate(h)
 	}
-	l.w.WriteHeader(status)
-	return true
 }
 
 // respond is step 8.
 func (rd *read) respond(a answer) {
+	if !a.started {
+		a.rest = rd.start(a)
+	}
+	a.rest.Send(rd.w)
+}
+
+// start sets the outcome and writes the response, but for the body of an entry.
+func (rd *read) start(a answer) (rest entry.Rest) {
 	if a.run != nil {
 		a.run.Wait()
 	}
@@ -347,13 +365,15 @@ func (rd *read) respond(a answer) {
 			}
 		}
 		rd.around.Include(e)
-		if e.Serve(rd.w, rd.r, rd.delivery(rd.class, age, rd.describe(status))) {
+		rest = e.Start(rd.w, rd.r, rd.delivery(rd.class, age, rd.describe(status)))
+		if rest.NotModified {
 			rd.state.SetNotModified()
 		}
 		showPattern(rd.r, rd.pattern)
 	default:
 		rd.sendRefusal(*a.refusal)
 	}
+	return rest
 }
 
 // describe returns the text for Cache-Status, or "" inside a run of the same door:

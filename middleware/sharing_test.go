@@ -65,7 +65,7 @@ func TestAResponseThatForbidsSharingIsNotShared(t *testing.T) {
 		{"Cache-Control: no-store"},
 		{"Cache-Control: no-cache"},
 		{"Cache-Control: max-age=60", "Cache-Control: PRIVATE"},
-		{`Cache-Control: max-age=60, private="X-Name"`},
+		{`Cache-Control: max-age=60, private="Referer"`},
 		{"Cache-Control: max-age=60; private"},
 		{"Cache-Control: max-age=0"},
 		{"Expires: 0"},
@@ -80,8 +80,8 @@ func TestAResponseThatForbidsSharingIsNotShared(t *testing.T) {
 	} {
 		for name, audience := range map[string]doorstep.Audience{"public": doorstep.Public, "per user": everyone} {
 			bothWays(t, fmt.Sprint(headers, name), func(t *testing.T, door *doorstep.Door, serve pair) {
-				h := door.Chain().For(audience).Cache(kit.Minute).Handler(echo("X-Name", headers...))
-				a, b := serve(h, get("/", "X-Name: a"), get("/", "X-Name: b"))
+				h := door.Chain().For(audience).Cache(kit.Minute).Handler(echo("Referer", headers...))
+				a, b := serve(h, get("/", "Referer: a"), get("/", "Referer: b"))
 				a.Want(t, 200, "a")
 				b.Want(t, 200, "b")
 			})
@@ -107,6 +107,7 @@ func TestACookieReachesOnlyItsOwner(t *testing.T) {
 				time.Sleep(time.Second)
 				w.Header()[name] = []string{fmt.Sprint("session=", run)}
 				w.Header().Set("Cache-Control", "public, max-age=60")
+				kit.Say(w, "body")
 			}))
 			a, b := serve(h, get("/"), get("/"))
 			a.WantStatus(t, 200, "Set-Cookie: session=1", "Cache-Status: doorstep; fwd=uri-miss; detail=set-cookie")
@@ -226,11 +227,11 @@ func TestFollowersRegroupByVariant(t *testing.T) {
 			kit.Bubble(t, fmt.Sprint(name, later), func(t *testing.T, door *doorstep.Door) {
 				origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
 					time.Sleep(map[bool]time.Duration{true: time.Second, false: later}[run == 1])
-					w.Header().Set("Vary", "x-lang")
-					kit.Say(w, r.Header.Get("X-Lang"))
+					w.Header().Set("Vary", "referer")
+					kit.Say(w, r.Header.Get("Referer"))
 				})
 				h := chain(door).Handler(origin)
-				for i, reply := range kit.Herd(30, func(i int) kit.Reply { return kit.Get(h, "/", fmt.Sprint("X-Lang: ", i%3)) }) {
+				for i, reply := range kit.Herd(30, func(i int) kit.Reply { return kit.Get(h, "/", fmt.Sprint("Referer: ", i%3)) }) {
 					reply.Want(t, 200, fmt.Sprint(i%3))
 					if reply.Took > time.Second+later {
 						t.Errorf("took %v: the variants did not run side by side", reply.Took)
@@ -260,15 +261,15 @@ func TestOuterMiddlewareKeepsItsHeaders(t *testing.T) {
 		origin := kit.Numbered(time.Second, "Vary: Accept", "X-Request-Id: inner", "X-Own: kept", "Content-Type: text/csv", "Connection: X-Hop", "X-Hop: 1")
 		inner := kit.Public(door, kit.Minute).Handler(origin)
 		h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			id := r.Header.Get("Origin")
+			id := r.Header.Get("Referer")
 			kit.Add(w.Header(), "X-Request-Id: "+id, "Access-Control-Allow-Origin: "+id, "Vary: Origin", "Content-Type: application/json")
 			inner.ServeHTTP(w, r)
 			for _, values := range w.Header() {
 				values[0] = "scribbled"
 			}
 		})
-		a, b := serve(h, get("/", "Origin: a"), get("/", "Origin: b"))
-		for id, reply := range map[string]kit.Reply{"a": a, "b": b, "c": kit.Get(h, "/", "Origin: c")} {
+		a, b := serve(h, get("/", "Referer: a"), get("/", "Referer: b"))
+		for id, reply := range map[string]kit.Reply{"a": a, "b": b, "c": kit.Get(h, "/", "Referer: c")} {
 			reply.Want(t, 200, "v1", "X-Request-Id: "+id, "Access-Control-Allow-Origin: "+id, "X-Own: kept",
 				"Vary: Origin, Accept, Authorization, Cookie", "Content-Type: text/csv", "Connection:", "X-Hop:")
 		}
@@ -343,7 +344,7 @@ type quiet struct{}
 func (quiet) Write(int, int, http.Header, time.Duration, any) {}
 func (quiet) Panic(any, []byte)                               {}
 
-func TestSilenceIsAnEmpty200ForEveryone(t *testing.T) {
+func TestSilenceIsNotShared(t *testing.T) {
 	bothWays(t, "", func(t *testing.T, door *doorstep.Door, serve pair) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, _ int) {
 			time.Sleep(time.Second)
@@ -352,6 +353,6 @@ func TestSilenceIsAnEmpty200ForEveryone(t *testing.T) {
 		a, b := serve(kit.Public(door, kit.Minute).Handler(origin), get("/"), get("/"))
 		a.Want(t, 200, "", "X-Own: 1")
 		b.Want(t, 200, "", "X-Own: 1")
-		origin.WantRuns(t, 1)
+		origin.WantRuns(t, 2)
 	})
 }

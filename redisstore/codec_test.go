@@ -61,6 +61,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil || !reflect.DeepEqual(again, res) || res.Usable() < 0 {
 			t.Errorf("%+v came back as %+v, error %v", res, again, err)
 		}
-		entry.New(res, 0, nil).Serve(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil), entry.Delivery{Conditional: true})
+		w := httptest.NewRecorder()
+		entry.New(res, 0, nil).Start(w, httptest.NewRequest("GET", "/", nil), entry.Delivery{Conditional: true, Transit: new(entry.Transit)}).Send(w)
 	})
 }

@@ -132,6 +132,7 @@ func TestWhatARunLeavesForOtherNodes(t *testing.T) {
 				if time.Sleep(time.Second); run == 1 {
 					w.WriteHeader(500)
 				}
+				kit.Say(w, "body")
 			})
 			_, h := fleet(t, env, cached, origin)
 			if got := kit.Count(kit.Herd(30, func(i int) kit.Reply { return kit.Get(h[i%3], "/") }), 200); got != 29 {

@@ -52,7 +52,7 @@ const (
 )
 
 func (l *load) origin(node int) http.HandlerFunc {
-	return func(_ http.ResponseWriter, r *http.Request) {
+	return func(w http.ResponseWriter, r *http.Request) {
 		if l.inFlight[node].Add(1) > ceiling {
 			l.t.Error("the ceiling was exceeded")
 		}
@@ -61,6 +61,7 @@ func (l *load) origin(node int) http.HandlerFunc {
 			l.warmRuns.Add(1)
 		}
 		time.Sleep(work)
+		kit.Say(w, "body")
 	}
 }
 

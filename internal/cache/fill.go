@@ -5,13 +5,14 @@ package cache
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 // A Query is one request's view of the cache.
@@ -20,8 +21,10 @@ type Query struct {
 	// Fleet is nil if there is none, or if responses are not stored.
 	Fleet fleet.Conn
 	Key   string
-	// Header is the request's, as a shared run sees it. It selects the variant.
-	Header http.Header
+	// Selector has the request header as a shared run sees it.
+	Selector httpcache.Selector
+	// Allows judges an entry from another node, whose settings may differ.
+	Allows func(*entry.Entry) bool
 	// Route counts the hits on what the query brings into memory.
 	Route *counters.Route
 	// Refreshing reports that a stale entry will not do.
@@ -31,11 +34,11 @@ type Query struct {
 // Find returns what memory holds now.
 func (q *Query) Find() Found {
 	var buf [512]byte
-	return q.Memory.Find(append(buf[:0], q.Key...), q.Header)
+	return q.Memory.Find(append(buf[:0], q.Key...), q.Selector)
 }
 
 // VariantKey returns the key of the request's variant, among responses that vary on the given headers.
-func (q *Query) VariantKey(vary []string) string { return cachekey.VariantKey(q.Key, vary, q.Header) }
+func (q *Query) VariantKey(vary []string) string { return cachekey.VariantKey(q.Key, vary, q.Selector) }
 
 func (q *Query) satisfiedBy(found Found) bool {
 	return found.Fresh() || !q.Refreshing && found.CanServeStale()
@@ -91,7 +94,10 @@ func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 	search.Route, search.InUse = q.Route.Pattern, f.Found.Entry != nil
 	search.Accept = func(stored entry.Response, seq uint64) bool {
 		e := entry.New(stored, seq, q.Route)
-		offered, matches := Found{Entry: e, Age: time.Since(e.GeneratedAt)}, e.Matches(q.Header)
+		if !q.Allows(e) {
+			return false
+		}
+		offered, matches := Found{Entry: e, Age: time.Since(e.GeneratedAt)}, e.Matches(q.Selector)
 		// Another variant is of use only under the bare key, where it teaches us the Vary.
 		if !matches && search.Key != q.Key {
 			return false
@@ -121,7 +127,7 @@ func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 // it may only be revalidated, so requests still do not wait for each other.
 func (f *Fill) Store(e *entry.Entry, hitForPass bool) bool {
 	q := f.query
-	change := Change{Request: q.Header, Began: e.Began, HitForPass: hitForPass}
+	change := Change{Request: q.Selector, Began: e.Began, HitForPass: hitForPass}
 	if e.EvictAfter > 0 {
 		change.Entry = e
 	} else {
@@ -138,7 +144,7 @@ func (f *Fill) Store(e *entry.Entry, hitForPass bool) bool {
 // MarkHitForPass records that the run which began at the given time cannot be shared.
 // It ends the Fill at once, so that other nodes do not wait for the rest of a stream.
 func (f *Fill) MarkHitForPass(began time.Time) {
-	f.query.Memory.Apply(f.query.Key, Change{Request: f.query.Header, Began: began, HitForPass: true})
+	f.query.Memory.Apply(f.query.Key, Change{Request: f.query.Selector, Began: began, HitForPass: true})
 	f.ending = fleet.Unshareable
 	f.End()
 }
@@ -151,4 +157,9 @@ func (f *Fill) End() {
 	if f.lease != nil {
 		f.lease.End(f.ending)
 	}
+}
+
+// WouldStore reports whether Store would keep e, were it called now.
+func (f *Fill) WouldStore(e *entry.Entry) bool {
+	return e.EvictAfter > 0 && f.query.Memory.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid
 }

@@ -54,9 +54,11 @@ func newIndex(maxBytes int64) *index {
 	return x
 }
 
+func (x *index) hash(key []byte) uint64 { return maphash.Bytes(x.seed, key) }
+
 // get returns the key's slot, or nil.
 func (x *index) get(key []byte) *slot {
-	if s, ok := x.slots.GetIfPresent(maphash.Bytes(x.seed, key)); ok && s.key == string(key) {
+	if s, ok := x.slots.GetIfPresent(x.hash(key)); ok && s.key == string(key) {
 		return s
 	}
 	return nil

@@ -1,7 +1,7 @@
 package cache
 
 import (
-	"net/http"
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 type Memory struct {
 	log         *invalidation.Log
 	index       *index
+	history     history
 	maxVariants int
 }
 
@@ -57,8 +58,8 @@ func (f Found) Vary() []string {
 	return f.slot.entries[0].Vary
 }
 
-// Find returns the best entry under key for a request with the given header.
-func (m *Memory) Find(key []byte, request http.Header) Found {
+// Find returns the best entry under key for a request.
+func (m *Memory) Find(key []byte, request httpcache.Selector) Found {
 	s := m.index.get(key)
 	if s == nil {
 		return Found{}
@@ -74,6 +75,9 @@ func (m *Memory) Find(key []byte, request http.Header) Found {
 		}
 		found := Found{Entry: e, Age: age, Suspect: state == invalidation.Suspect, slot: s}
 		if found.Fresh() {
+			if e.Use() {
+				m.history.noteHit(m.index.hash(key))
+			}
 			return found
 		}
 		if best.Entry == nil {
@@ -85,9 +89,9 @@ func (m *Memory) Find(key []byte, request http.Header) Found {
 
 // A Change is what one response means for its key.
 type Change struct {
-	// Request is the header of the request that was answered. The entries that
-	// it selects are outdated. With nil, only Entry's own variant is.
-	Request http.Header
+	// Request is the request that was answered. The entries that
+	// it selects are outdated. With none, only Entry's own variant is.
+	Request httpcache.Selector
 	// Began is when its run began. The entry of a run that began later stays, and nothing changes.
 	Began time.Time
 	// Entry is to be stored, unless it is nil.
@@ -97,7 +101,7 @@ type Change struct {
 }
 
 // Apply makes the change, and reports whether its entry was stored. It is not
-// if it has been invalidated, or if the key has all the variants that it may have.
+// if it has been invalidated, or if a later run has overtaken it.
 func (m *Memory) Apply(key string, c Change) (stored bool) {
 	if c.Entry != nil && m.log.Check(&c.Entry.Checkpoint, c.Entry.Tags) == invalidation.Invalid {
 		return false // and it outdates nothing: what is there may be newer
@@ -114,7 +118,7 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		if c.HitForPass {
 			s.passUntil = time.Now().Add(httpcache.HitForPassPeriod)
 		}
-		switch stored = c.Entry != nil && len(s.entries) < m.maxVariants; {
+		switch stored = c.Entry != nil; {
 		case stored && len(c.Entry.Vary) > 0:
 			s.entries = slices.Insert(s.entries, 0, c.Entry)
 		case stored:
@@ -135,14 +139,25 @@ func (m *Memory) overtaken(entries []*entry.Entry, c Change) bool {
 
 func (m *Memory) survivors(entries []*entry.Entry, c Change) []*entry.Entry {
 	kept := slices.DeleteFunc(slices.Clone(entries), func(e *entry.Entry) bool {
-		return c.Request != nil && e.Matches(c.Request) ||
+		return c.Request.Request != nil && e.Matches(c.Request) ||
 			c.Entry != nil && e.Variant == c.Entry.Variant && slices.Equal(e.Vary, c.Entry.Vary) ||
 			m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Invalid
 	})
-	if len(kept) >= m.maxVariants {
-		kept = slices.DeleteFunc(kept, func(e *entry.Entry) bool { return time.Since(e.GeneratedAt) >= e.Usable() })
+	if c.Entry != nil && len(kept) >= m.maxVariants {
+		// The least used makes room, and of those the oldest, so a popular variant displaces a rare one.
+		rarest := slices.MinFunc(kept, func(a, b *entry.Entry) int {
+			return cmp.Or(cmp.Compare(worth(a), worth(b)), a.GeneratedAt.Compare(b.GeneratedAt))
+		})
+		kept = slices.DeleteFunc(kept, func(e *entry.Entry) bool { return e == rarest })
 	}
 	return kept
+}
+
+func worth(e *entry.Entry) int {
+	if time.Since(e.GeneratedAt) >= e.Usable() {
+		return -1
+	}
+	return e.Uses()
 }
 
 // Usage returns the bytes held, and how many keys were evicted to make room.

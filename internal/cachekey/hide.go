@@ -5,74 +5,68 @@ import (
 	"strings"
 )
 
-// Shared returns r as a shared run may see it: without what the policy leaves
-// out of the key. It returns r itself if that is nothing.
-func (c *Classifier) Shared(r *http.Request) *http.Request {
-	hideQuery := len(c.IgnoreQuery) > 0 && (r.URL.RawQuery != "" || strings.Contains(r.RequestURI, "?"))
-	hideCookies := len(c.IgnoreCookies) > 0 && len(r.Header["Cookie"]) > 0
-	if !hideQuery && !hideCookies {
-		return r
-	}
-	r = r.Clone(r.Context())
-	if hideQuery {
-		r.URL.RawQuery = string(appendKept(nil, r.URL.RawQuery, "&", c.IgnoreQuery))
-		r.Form = nil // outer middleware may have parsed the query
+// Shared returns a copy of r as a shared run may see it. Whatever could choose the
+// response and is neither in the key nor a credential that the key stands for is gone.
+func (c *Classifier) Shared(r *http.Request, class Class) *http.Request {
+	shared := *r
+	shared.URL = new(*r.URL)
+	shared.Header = c.sharedHeader(r.Header, class)
+	if len(c.IgnoreQuery) > 0 {
+		shared.URL.RawQuery = string(c.ignoredQuery.appendWithout(nil, r.URL.RawQuery))
+		shared.Form = nil // outer middleware may have parsed the query
 		if path, query, _ := strings.Cut(r.RequestURI, "?"); query != "" {
-			r.RequestURI = path
-			if kept := appendKept(nil, query, "&", c.IgnoreQuery); len(kept) > 0 {
-				r.RequestURI += "?" + string(kept)
+			shared.RequestURI = path
+			if kept := c.ignoredQuery.appendWithout(nil, query); len(kept) > 0 {
+				shared.RequestURI += "?" + string(kept)
 			}
 		}
 	}
-	if hideCookies {
-		kept := appendKept(nil, strings.Join(r.Header["Cookie"], "; "), ";", c.IgnoreCookies)
-		r.Header.Del("Cookie")
-		if cookies := strings.Trim(string(kept), "; "); cookies != "" {
-			r.Header.Set("Cookie", cookies)
+	if c.Audience == Everyone {
+		shared.URL.User = nil
+		if r.TLS != nil {
+			shared.TLS = new(*r.TLS)
+			shared.TLS.PeerCertificates, shared.TLS.VerifiedChains = nil, nil
 		}
 	}
-	return r
+	return &shared
 }
 
-// appendKept appends list without the name=value pairs whose names match a pattern.
-func appendKept(dst []byte, list, separator string, patterns []string) []byte {
-	first := true
-	for pair := range strings.SplitSeq(list, separator) {
-		if ignored(pair, patterns) {
+func (c *Classifier) sharedHeader(h http.Header, class Class) http.Header {
+	shared := make(http.Header, len(h))
+	for name, values := range h {
+		switch k := c.kinds.of(name).kind; {
+		case k&pinned != 0:
+		// A 304 that was meant for one client would be all that the followers have.
+		case k&(hidden|condition|upgrade) != 0,
+			// With "Connection: Upgrade", chi's Recoverer would not even write its 500.
+			name == "Connection",
+			k == control && !c.VaryDecides && !class.Reload,
+			k&(credential|cookie) != 0 && c.Audience == Everyone:
 			continue
-		}
-		if !first {
-			dst = append(dst, separator...)
-		}
-		dst, first = append(dst, pair...), false
-	}
-	return dst
-}
-
-// allIgnored reports whether every cookie in the header lines matches a pattern.
-func allIgnored(lines, patterns []string) bool {
-	for _, line := range lines {
-		for pair := range strings.SplitSeq(line, ";") {
-			if strings.Trim(pair, " \t") != "" && !ignored(pair, patterns) {
-				return false
+		case k == cookie:
+			if values = c.identifyingCookies(values); values == nil {
+				continue
 			}
+		case k == acceptEncoding && c.Compress:
+			if !class.Gzip {
+				continue
+			}
+			values = []string{"gzip"} // the one coding that we can undo
 		}
+		shared[name] = values[:len(values):len(values)]
 	}
-	return true
+	return shared
 }
 
-func ignored(pair string, patterns []string) bool {
-	name, _, _ := strings.Cut(pair, "=")
-	name = strings.Trim(name, " \t")
-	for _, pattern := range patterns {
-		if prefix, open := strings.CutSuffix(pattern, "*"); name == pattern || open && strings.HasPrefix(name, prefix) {
-			return true
+func (c *Classifier) identifyingCookies(lines []string) []string {
+	var kept []string
+	for pair := range cookies(lines) {
+		if c.Identifies(nameOf(pair)) {
+			kept = append(kept, pair)
 		}
 	}
-	return false
-}
-
-// StripQuery returns query without the parameters whose names match a pattern.
-func StripQuery(query string, patterns []string) string {
-	return string(appendKept(nil, query, "&", patterns))
+	if kept == nil {
+		return nil
+	}
+	return []string{strings.Join(kept, "; ")}
 }

@@ -1,95 +1,123 @@
 package cachekey
 
-import "net/http"
-
-// headerKinds are the kinds of header that a request has.
-type headerKinds uint16
-
-const (
-	hasForwardedProto headerKinds = 1 << iota
-	hasForwardedHost
-	hasForwarded
-	hasRewrite
-	hasCredential
-	hasCookie
-	hasCondition
-	hasPrecondition
-	hasRange
-	hasUpgrade
-	hasControl
-
-	// forwarding are the headerKinds that go into the key. They fit one byte.
-	forwarding = hasForwardedProto | hasForwardedHost | hasForwarded | hasRewrite
+import (
+	"net/http"
+	"slices"
+	"strings"
 )
 
-// credentialHeaders identify a caller, besides Cookie.
-var credentialHeaders = []string{
-	"Authorization", "Proxy-Authorization", "Authentication",
-	"Api-Key", "Apikey", "X-Api-Key", "X-Apikey", "X-Api-Token", "Api-Token", "X-Api-Secret",
-	"X-Auth-Token", "Auth-Token", "X-Auth-Key", "X-Authorization", "X-Access-Token", "Access-Token",
-	"X-Token", "Token", "Private-Token", "X-Session-Token", "X-Session-Id", "X-Client-Secret",
-	"X-Amz-Security-Token", "X-Goog-Api-Key", "X-Functions-Key", "Ocp-Apim-Subscription-Key", "X-Vault-Token",
-	// What authenticating proxies put in place of the credentials that they checked.
-	"Client-Cert", "X-Client-Cert", "X-Forwarded-Client-Cert", "X-Ssl-Client-Cert", "Ssl-Client-Cert",
-	"Remote-User", "X-Remote-User", "X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Access-Token",
-	"X-Auth-Request-User", "X-Auth-Request-Email", "X-Amzn-Oidc-Identity",
-	"X-Goog-Iap-Jwt-Assertion", "Cf-Access-Jwt-Assertion",
+// A kind is what a request header means for sharing. A set of kinds is their union.
+type kind uint16
+
+const (
+	// keyed is any header that we do not know.
+	keyed kind = 1 << iota
+	// pinned is in the key even where the handler's Vary decides.
+	pinned
+	credential
+	hidden
+	hop
+
+	// The rest are read by the cache itself.
+	cookie
+	forwarded
+	acceptEncoding
+	condition
+	precondition
+	ranged
+	upgrade
+	control
+)
+
+// A rule is what the table knows of one header name.
+type rule struct {
+	kind kind
+	// watch is its bit in Classifier.seen, or zero.
+	watch uint64
 }
 
-// rewriteHeaders are the rarer ways for a proxy to say what was really asked
-// for. A handler that heeds one could otherwise be made to poison an entry.
-var rewriteHeaders = []string{
-	"X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Scheme", "X-Forwarded-Ssl",
-	"X-Original-Url", "X-Rewrite-Url", "X-Http-Method-Override",
+type prefixRule struct {
+	prefix string
+	kind   kind
 }
 
-// A kindTable finds a request's headerKinds in one pass over its header, which is
-// the largest cost of a hit.
+// A kindTable gives each header name its kind.
 type kindTable struct {
-	byName map[string]headerKinds
-	// maybe has a bit for the length and the first and last letters of each name
-	// in byName. It rules out a browser's usual headers without hashing them.
-	maybe [32][32]uint32
+	byName   map[string]rule
+	prefixes []prefixRule // of two that fit, the later counts
+	// watched are the names that caches further on must hear of once any client has sent them.
+	watched []string
 }
 
-func newKindTable(moreCredentials []string) *kindTable {
-	t := &kindTable{byName: map[string]headerKinds{}}
-	t.add(hasForwardedProto, "X-Forwarded-Proto")
-	t.add(hasForwardedHost, "X-Forwarded-Host")
-	t.add(hasForwarded, "Forwarded")
-	t.add(hasRewrite, rewriteHeaders...)
-	t.add(hasCredential, credentialHeaders...)
-	t.add(hasCredential, moreCredentials...)
-	t.add(hasCookie, "Cookie")
-	t.add(hasCondition, "If-None-Match", "If-Modified-Since")
-	t.add(hasPrecondition, "If-Match", "If-Unmodified-Since")
-	t.add(hasRange, "Range")
-	t.add(hasUpgrade, "Upgrade")
-	t.add(hasControl, "Cache-Control", "Pragma")
+// newKindTable adds the lists in rising order of precedence.
+func newKindTable(s *Settings) *kindTable {
+	t := &kindTable{byName: map[string]rule{}}
+	t.add(hop, hopHeaders...)
+	t.add(hidden, hiddenHeaders...)
+	t.add(pinned, targetHeaders...)
+	t.add(credential, credentialHeaders...)
+	t.add(forwarded, "Forwarded")
+	t.add(acceptEncoding, "Accept-Encoding")
+	t.add(condition, "If-None-Match", "If-Modified-Since")
+	t.add(precondition, "If-Match", "If-Unmodified-Since")
+	t.add(ranged, "Range")
+	t.add(upgrade, "Upgrade")
+	t.add(control, "Cache-Control", "Pragma")
+	t.add(keyed, "Accept", "Accept-Language", "Origin")
+	t.add(hidden, s.IgnoreHeaders...)
+	t.add(cookie, "Cookie")
+	t.add(credential, "Authorization")
+	t.add(credential, s.CredentialHeaders...)
+	for _, name := range s.KeyHeaders {
+		r, known := t.byName[name]
+		if !known || r.kind&(keyed|hidden|hop) != 0 {
+			r.kind = 0
+		}
+		t.byName[name] = rule{kind: r.kind | pinned}
+	}
+	for _, name := range slices.Concat([]string{"Accept", "Accept-Language", "Origin"}, credentialHeaders) {
+		if r := t.byName[name]; r.kind == credential || r.kind == keyed && !s.VaryDecides {
+			t.byName[name] = rule{r.kind, 1 << len(t.watched)}
+			t.watched = append(t.watched, name)
+		}
+	}
 	return t
 }
 
-func (t *kindTable) add(kind headerKinds, names ...string) {
+func (t *kindTable) add(k kind, names ...string) {
 	for _, name := range names {
-		t.byName[name] |= kind
-		t.maybe[len(name)%32][name[0]%32] |= 1 << (name[len(name)-1] % 32)
+		prefix, open := strings.CutSuffix(name, "*")
+		if !open {
+			t.byName[name] = rule{kind: k}
+			continue
+		}
+		t.prefixes = append(t.prefixes, prefixRule{prefix, k})
+		for known, r := range t.byName {
+			if strings.HasPrefix(known, prefix) && r.kind != credential { // a credential is hidden only by name
+				t.byName[known] = rule{kind: k}
+			}
+		}
 	}
 }
 
-func (t *kindTable) of(h http.Header) (found headerKinds) {
-	left := len(h)
-	for name := range h {
-		if name != "" && t.maybe[len(name)%32][name[0]%32]&(1<<(name[len(name)-1]%32)) != 0 {
-			// Middleware further out can put any spelling into the map.
-			kind, ok := t.byName[name]
-			if !ok {
-				kind = t.byName[http.CanonicalHeaderKey(name)] & hasCredential
-			}
-			found |= kind
-		}
-		if left--; left == 0 {
-			break // the iterator would search the rest of the map for more
+func (t *kindTable) of(name string) rule {
+	if r, ok := t.byName[name]; ok {
+		return r
+	}
+	for _, p := range slices.Backward(t.prefixes) {
+		if strings.HasPrefix(name, p.prefix) {
+			return rule{kind: p.kind}
 		}
 	}
-	return found
+	// Middleware further out can put any spelling into the map. The cache reads only
+	// the canonical one, so another is either kept from the run or in its key.
+	if canonical := http.CanonicalHeaderKey(name); canonical != name {
+		switch k := t.of(canonical).kind; {
+		case k&(credential|cookie) != 0:
+			return rule{kind: credential}
+		case k&(hidden|hop|pinned) != 0:
+			return rule{kind: k & (hidden | hop | pinned)}
+		}
+	}
+	return rule{kind: keyed}
 }

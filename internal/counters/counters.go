@@ -4,6 +4,7 @@ package counters
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -113,6 +114,7 @@ func (t *Table) Route(pattern string) *Route {
 		pattern = ""
 	}
 	if t.routes[pattern] == nil {
+		pattern = strings.Clone(pattern) // it may be part of a request
 		t.routes[pattern] = &Route{Pattern: pattern, others: map[Label]uint64{}}
 	}
 	return t.routes[pattern]

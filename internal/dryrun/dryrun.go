@@ -3,7 +3,6 @@
 package dryrun
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -40,6 +39,7 @@ type Read struct {
 	Owner    *request.State
 	// Request is as it came, and Shared as a shared run would have seen it.
 	Request, Shared *http.Request
+	Recipient       entry.Recipient
 	Fills, Reload   bool
 	MaxFollowers    int
 }
@@ -56,26 +56,25 @@ type Simulation struct {
 	sample    sample
 
 	intercept.Writer
-	outer, own http.Header // set before the handler ran, and by it
-	body       []byte
-	tooLarge   bool
-	whole      bool // the handler's answer stands for the resource
-	cutOff     bool // a write failed, so the handler may have stopped short
+	own      http.Header // what the handler set
+	body     []byte
+	tooLarge bool
+	whole    bool // the handler's answer stands for the resource
+	cutOff   bool // a write failed, so the handler may have stopped short
 }
 
 // Begin looks the read up. [Simulation.End] must follow.
 func (sh *Shadow) Begin(rd Read) *Simulation {
-	rd.Shared = rd.Shared.Clone(context.Background()) // the handler gets the request itself, and may change it
 	s := &Simulation{Read: rd, shadow: sh, predicted: counters.Miss, began: time.Now()}
 	s.sample = sample{route: rd.Route, headers: hashHeader(rd.Request.Header)}
 	s.run.Dry, s.run.Seq = true, sh.Log.Seq()
-	s.found = sh.Memory.Find([]byte(rd.Key), rd.Shared.Header)
+	s.found = sh.Memory.Find([]byte(rd.Key), rd.Recipient.Selector)
 	switch {
 	case rd.Reload:
 	case s.found.CanServeStale():
 		s.predicted = counters.Hit
 	case rd.Fills && !s.found.HitForPass():
-		s.flight, s.predicted = sh.flights.join(cachekey.VariantKey(rd.Key, s.found.Vary(), rd.Shared.Header), &s.Read)
+		s.flight, s.predicted = sh.flights.join(cachekey.VariantKey(rd.Key, s.found.Vary(), rd.Recipient.Selector), &s.Read)
 	}
 	return s
 }
@@ -96,17 +95,18 @@ func (s *Simulation) Refuse() {
 
 // Watch has next answer the client, and keeps a copy.
 func (s *Simulation) Watch(next func(http.ResponseWriter, *http.Request), w http.ResponseWriter, r *http.Request) {
-	s.Writer, s.outer = intercept.Writer{Client: w, BeforeSend: s.keepHeader}, w.Header().Clone()
+	s.Writer = intercept.Writer{Client: w, BeforeSend: s.keepHeader}
 	next(s, r.WithContext(s.run.Attach(r.Context())))
+	wrote := s.Status != 0
 	s.Finish()
-	s.whole = r.Context().Err() == nil && !s.cutOff && s.Second == 0 && s.Status < http.StatusInternalServerError &&
+	s.whole = wrote && r.Context().Err() == nil && !s.cutOff && s.Second == 0 && s.Status < http.StatusInternalServerError &&
 		s.Status != http.StatusNotModified && s.Status != http.StatusTooManyRequests
 }
 
 func (s *Simulation) keepHeader(*intercept.Writer) {
 	s.own = http.Header{}
 	for name, values := range s.Header() {
-		if before := s.outer[name]; len(values) >= len(before) && slices.Equal(values[:len(before)], before) {
+		if before := s.Recipient.Outer[name]; len(values) >= len(before) && slices.Equal(values[:len(before)], before) {
 			values = values[len(before):]
 		}
 		for _, value := range values {
@@ -152,7 +152,7 @@ func (s *Simulation) conclude() *entry.Entry {
 	if !s.tooLarge {
 		s.sample.body = hashBody(s.body)
 	}
-	shadow, sample, header := s.shadow, s.sample, s.Shared.Header // a pending check must not hold on to the body
+	shadow, sample, header := s.shadow, s.sample, s.Recipient.Selector // a pending check must not hold on to the body
 	check := func(e *entry.Entry, age time.Duration) {
 		if e.Matches(header) && shadow.Log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid {
 			shadow.compare(sample, e, age)
@@ -170,13 +170,13 @@ func (s *Simulation) conclude() *entry.Entry {
 
 	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body}
 	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Settings.Defaults, s.began, time.Now())
-	why := s.Settings.Complete(&d, &s.run, s.Shared)
+	why := s.Settings.Complete(&d, &s.run, s.Shared, s.Recipient.Outer)
 	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != "" || s.tooLarge}
 	var e *entry.Entry
 	if !change.HitForPass {
-		e = entry.New(s.Settings.Build(d, header), s.run.Seq, nil)
+		e = entry.New(s.Settings.Build(d, s.Recipient), s.run.Seq, nil)
 		e.RequestHashes = sample.headers
-		if follows && e.Matches(s.flight.leader.Shared.Header) {
+		if follows && e.Matches(s.flight.leader.Recipient.Selector) {
 			return nil
 		}
 		if e.EvictAfter > 0 {

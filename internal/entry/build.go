@@ -2,7 +2,6 @@ package entry
 
 import (
 	"bytes"
-	"cmp"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -26,11 +25,15 @@ const (
 type Policy struct {
 	httpcache.Defaults
 	// Stores is false where responses only go to followers.
-	Stores       bool
-	Private      bool
-	Jitter       float64
+	Stores   bool
+	Compress bool
+	Jitter   float64
+	// CacheControl, unless empty, replaces the one that we would add.
 	CacheControl string
-	KeyHeaders   []string
+	// OmitVary leaves Vary as the handler and compression make it.
+	OmitVary bool
+	// OptionalAuth reports that the same URL has public and private responses.
+	OptionalAuth bool
 }
 
 // A Draft is a handler's whole response, on its way to becoming an entry.
@@ -40,6 +43,21 @@ type Draft struct {
 	Body    []byte
 	Verdict httpcache.Verdict
 	Tags    []invalidation.Tag
+	// Echoed names the outer headers whose values the response holds, with [httpcache.OuterPrefix].
+	Echoed []string
+	// Content, unless nil, is Body without any coding. The entry then has a coding of our choice.
+	Content []byte
+}
+
+// A Recipient is the request that a response was made for.
+type Recipient struct {
+	httpcache.Selector
+	// Private reports that shared caches further on must not keep the response.
+	Private bool
+	// Head reports a HEAD, to which the handler may have left out the body.
+	Head bool
+	// Keys and Credentials name the request headers by which those caches must tell responses apart.
+	Keys, Credentials []string
 }
 
 // Wants reports whether a response is of use to followers, to a later
@@ -48,17 +66,38 @@ func (p *Policy) Wants(v httpcache.Verdict, h http.Header) bool {
 	return v.Unshareable == "" || v.Unshareable == httpcache.NoCache && p.Stores && (hasValidator(h) || v.Usable() > v.Age)
 }
 
+// Allows reports whether a response from another node lasts no longer than this policy would have let it.
+func (p *Policy) Allows(res *Response) bool {
+	v := httpcache.Judge(res.Status, res.Header(), p.Defaults, res.GeneratedAt, res.GeneratedAt)
+	return (v.Declared || res.Fresh <= v.Fresh) && res.WhileRevalidate <= v.WhileRevalidate && res.IfError <= v.IfError
+}
+
 func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last-Modified"]) > 0 }
 
-// Build gives the response to a request its lifetime and the headers that we add.
-func (p *Policy) Build(d Draft, request http.Header) Response {
-	v := d.Verdict
-	res := Response{Status: d.Status, Body: d.Body, GeneratedAt: time.Now().Add(-v.Age), Vary: v.Vary, Tags: d.Tags}
-	if cap(res.Body) > len(res.Body)+len(res.Body)/4 {
+// Build gives a response its lifetime, its coding and the headers that we add.
+func (p *Policy) Build(d Draft, to Recipient) Response {
+	v := &d.Verdict
+	var packed []byte
+	if d.Content != nil {
+		d.Header, d.Body = d.Header.Clone(), d.Content
+		delete(d.Header, "Content-Encoding")
+		delete(d.Header, "Content-Length")
+		v.Vary = slices.DeleteFunc(slices.Clone(v.Vary), func(name string) bool { return name == "Accept-Encoding" })
+		if mayCompress(d.Header, d.Body) {
+			packed = pack(d.Body)
+		}
+	}
+	res := Response{Status: d.Status, Body: d.Body, GeneratedAt: time.Now().Add(-v.Age), Tags: d.Tags}
+	if packed != nil {
+		res.Body = packed
+	} else if cap(res.Body) > len(res.Body)+len(res.Body)/4 {
 		res.Body = bytes.Clone(res.Body)
 	}
-	res.Variant = string(httpcache.AppendVariant(nil, v.Vary, request))
-	if p.storable(v) {
+	for _, name := range slices.Concat(v.Vary, d.Echoed) {
+		res.Vary = append(res.Vary, strings.Clone(name))
+	}
+	res.Variant = string(to.AppendVariant(nil, res.Vary))
+	if p.storable(*v) {
 		res.Lifetime = v.Lifetime
 		if !v.Declared {
 			res.Fresh -= time.Duration(rand.Float64() * p.Jitter * float64(res.Fresh))
@@ -68,40 +107,45 @@ func (p *Policy) Build(d Draft, request http.Header) Response {
 			res.EvictAfter = max(res.EvictAfter, v.Age) + revalidationPeriod
 		}
 	}
-	p.setFields(&res, d, slices.ContainsFunc(d.Tags, invalidation.Tag.IsNamed))
+	p.setFields(&res, &d, to, packed != nil)
 	return res
 }
 
-func (p *Policy) setFields(res *Response, d Draft, tagged bool) {
+func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 	h, stored := d.Header, res.EvictAfter > 0
-	res.Fields = make([]Field, 0, len(h)+4)
-	for name, values := range h {
+	const added = 7
+	res.Fields = make([]Field, 0, len(h)+added)
+	values := make([]string, 0, len(h)+added)
+	add := func(name string, lines ...string) {
+		values = append(values, lines...)
+		res.Fields = append(res.Fields, Field{Name: name, Values: values[len(values)-len(lines) : len(values) : len(values)]})
+	}
+	for name, lines := range h {
 		if name != "Vary" && (name != "Age" || !stored) && httpcache.Storable(name, h) {
-			res.Fields = append(res.Fields, Field{Name: name, Values: values})
+			add(name, lines...)
 		}
 	}
 	res.Own = len(res.Fields)
+	detach(res.Fields)
 
-	added := make([]string, 0, 4)
-	add := func(name, value string) {
-		added = append(added, value)
-		res.Fields = append(res.Fields, Field{Name: name, Values: added[len(added)-1 : len(added) : len(added)]})
-	}
 	lacks := func(name string) bool { _, ok := h[name]; return !ok }
-
-	if len(res.Body) > 0 && lacks("Content-Type") && lacks("Content-Encoding") {
-		add("Content-Type", http.DetectContentType(res.Body)) // once, and not on every hit
+	if len(d.Body) > 0 && lacks("Content-Type") && lacks("Content-Encoding") {
+		add("Content-Type", http.DetectContentType(d.Body)) // once, and not on every hit
 	}
-	if len(res.Body) > autoLength && lacks("Content-Length") {
+	if packed {
+		add("Content-Encoding", "gzip")
+		d.Verdict.Vary = append(d.Verdict.Vary, "Accept-Encoding")
+	}
+	if (packed || len(res.Body) > autoLength) && lacks("Content-Length") {
 		add("Content-Length", strconv.Itoa(len(res.Body)))
 	}
-	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 {
-		add("Etag", etag.Make(res.Body))
+	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 && !to.Head {
+		add("Etag", etag.Make(d.Body))
 	}
 	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from
 		add("Date", res.GeneratedAt.UTC().Format(http.TimeFormat))
 	}
-	control, vary := p.downstream(h, d.Verdict, tagged)
+	control, vary := p.downstream(h, d.Verdict, to, slices.ContainsFunc(d.Tags, invalidation.Tag.IsNamed))
 	if control != "" {
 		add("Cache-Control", control)
 	}
@@ -110,64 +154,31 @@ func (p *Policy) setFields(res *Response, d Draft, tagged bool) {
 	}
 }
 
+// detach moves the fields' texts into one new string. A value that is part of a
+// larger string, as r.URL.Path is of the request line, would keep all of that alive.
+func detach(fields []Field) {
+	size := 0
+	for _, f := range fields {
+		size += len(f.Name)
+		for _, v := range f.Values {
+			size += len(v)
+		}
+	}
+	var b strings.Builder
+	b.Grow(size)
+	move := func(s *string) {
+		b.WriteString(*s)
+		*s = b.String()[b.Len()-len(*s):]
+	}
+	for i := range fields {
+		move(&fields[i].Name)
+		for j := range fields[i].Values {
+			move(&fields[i].Values[j])
+		}
+	}
+}
+
 // storable reports whether a response that is shared or wanted is also to be kept.
 func (p *Policy) storable(v httpcache.Verdict) bool {
 	return p.Stores && (v.Declared || v.Fresh > v.Age)
-}
-
-// downstream returns the Cache-Control to add and the whole Vary, either of
-// which may be empty, so that caches further on tell apart what we tell apart.
-func (p *Policy) downstream(h http.Header, v httpcache.Verdict, tagged bool) (control, vary string) {
-	names := slices.Concat(v.Vary, p.KeyHeaders)
-	// A public response with Expires has told those caches enough already.
-	silent := len(h["Cache-Control"]) == 0 && (len(h["Expires"]) == 0 || tagged || p.Private)
-	if silent && v.Unshareable == "" && p.storable(v) {
-		control = p.defaultControl(v.Lifetime, tagged)
-		if !p.Private && len(names) == 0 {
-			return control, "Authorization, Cookie"
-		} else if !p.Private {
-			names = append(names, "Authorization", "Cookie")
-		}
-	}
-	return control, httpcache.MergeVary(names, nil)
-}
-
-func (p *Policy) defaultControl(l httpcache.Lifetime, tagged bool) string {
-	switch {
-	case p.Private:
-		return cmp.Or(p.CacheControl, privateControl)
-	case p.CacheControl != "":
-		return p.CacheControl
-	case tagged:
-		return "no-cache" // an invalidation cannot reach a browser
-	}
-	var b strings.Builder
-	b.Grow(80)
-	directive := func(name string, d time.Duration) {
-		b.WriteString(name)
-		b.WriteString(strconv.FormatInt(int64(d/time.Second), 10))
-	}
-	directive("public, max-age=", l.Fresh)
-	if l.WhileRevalidate >= time.Second {
-		directive(", stale-while-revalidate=", l.WhileRevalidate)
-	}
-	if l.IfError >= time.Second {
-		directive(", stale-if-error=", l.IfError)
-	}
-	return b.String()
-}
-
-// Label adds to h what an entry would have added, for a response that leaves as the
-// handler wrote it. The handler may not have tagged it yet, so it counts as tagged.
-func (p *Policy) Label(h, own http.Header, v httpcache.Verdict) {
-	control, vary := p.downstream(own, v, true)
-	if values := []string{control}; control != "" && fitsOuter(h, "Cache-Control", values, false) {
-		h["Cache-Control"] = values
-	}
-	if vary != "" {
-		httpcache.Merge(h, "Vary", []string{vary})
-	}
-	if v.Unshareable == "" && p.storable(v) && len(h["Age"]) == 0 {
-		h.Set("Age", "0")
-	}
 }

@@ -53,33 +53,73 @@ type Entry struct {
 	// RequestHashes holds, in a dry run, a hash of each header of the request that made it.
 	RequestHashes map[string]uint64
 
-	lastAge atomic.Pointer[formattedAge]
-	etag    string
-	lines   int  // header values in all Fields
-	plain   bool // every field has one value
+	etag, encodedTag string // of the plain form, and of the body as it is stored
+	etagAt           int    // its place in Fields, or -1
+	lines            int    // header values in all Fields
+	encoded          bool   // the body has a Content-Encoding
+	packed           bool   // and that is our own gzip, which we undo for clients that need it
+	hasCacheStatus   bool
+
+	uses, readers atomic.Int32
+	lastAge       atomic.Pointer[formattedAge]
 }
 
-// New returns an entry for res, which a run with the given seq made.
+// New returns an entry for res, which reflects the invalidations up to seq.
 func New(res Response, seq uint64, route *counters.Route) *Entry {
-	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, plain: true}
+	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, etagAt: -1}
 	e.Checkpoint.Start(seq)
-	for _, f := range res.Fields {
+	for i, f := range res.Fields {
 		e.lines += len(f.Values)
-		if f.Name == "Etag" && len(f.Values) > 0 {
-			e.etag = f.Values[0]
+		switch {
+		case len(f.Values) == 0:
+		case f.Name == "Etag":
+			e.etag, e.etagAt = f.Values[0], i
+		case f.Name == "Content-Encoding":
+			e.encoded, e.packed = true, i >= res.Own
+		case f.Name == "Cache-Status":
+			e.hasCacheStatus = true
 		}
-		e.plain = e.plain && len(f.Values) == 1
+	}
+	// A tag that we made of the stored bytes is theirs alone already.
+	e.encodedTag = e.etag
+	if e.packed || e.encoded && e.etagAt < res.Own {
+		e.encodedTag = withSuffix(e.etag, res.Body)
 	}
 	return e
 }
 
-// Matches reports whether e is the variant for a request with the given header.
-func (e *Entry) Matches(request http.Header) bool {
+// Matches reports whether e is the variant for a request.
+func (e *Entry) Matches(s httpcache.Selector) bool {
 	if len(e.Vary) == 0 {
 		return true
 	}
 	var buf [128]byte
-	return string(httpcache.AppendVariant(buf[:0], e.Vary, request)) == e.Variant
+	return string(s.AppendVariant(buf[:0], e.Vary)) == e.Variant
+}
+
+// maxUses is where counting stops, so that a hot entry is only read.
+const maxUses = 16
+
+// Use counts one look-up that found e, and reports whether it was the first.
+func (e *Entry) Use() (first bool) { return e.uses.Load() < maxUses && e.uses.Add(1) == 1 }
+
+// Uses returns how often e has been found, up to a small number.
+func (e *Entry) Uses() int { return int(e.uses.Load()) }
+
+// ContentSize returns the size of the body once our own compression is undone.
+func (e *Entry) ContentSize() int {
+	if e.packed {
+		return plainSize(e.Body)
+	}
+	return len(e.Body)
+}
+
+// Content returns the body as the handler's headers describe it.
+func (e *Entry) Content() ([]byte, error) {
+	if e.packed {
+		return Unpack(e.Body, e.ContentSize())
+	}
+	return e.Body, nil
 }
 
 // Get returns the values of one of the handler's headers.
@@ -98,8 +138,8 @@ func (r *Response) Header() http.Header {
 	for _, f := range r.Fields[:r.Own] {
 		h[f.Name] = slices.Clone(f.Values)
 	}
-	if len(r.Vary) > 0 {
-		h["Vary"] = slices.Clone(r.Vary)
+	if names := httpcache.RequestNames(r.Vary); len(names) > 0 {
+		h["Vary"] = names
 	}
 	return h
 }

@@ -2,6 +2,7 @@ package entry
 
 import (
 	"bytes"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -10,42 +11,100 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// privateControl is the Cache-Control of a response that only one user may keep.
-const privateControl = "private, no-cache"
-
 // maxRanges bounds the parts of one answer; a request for more gets the whole body.
 const maxRanges = 16
 
 // A Delivery says how one request is to be answered from an entry.
 type Delivery struct {
 	Age         time.Duration
-	CacheStatus string
+	CacheStatus string // or "" for none
 	// Conditional and Ranged report that the request has such headers, which spares the look-ups.
 	Conditional, Ranged bool
+	// Private keeps shared caches further on from storing the answer.
+	Private bool
+	httpcache.Codings
+	Transit *Transit
 }
 
-// Serve answers r from the entry, and reports whether the answer was a 304.
-func (e *Entry) Serve(w http.ResponseWriter, r *http.Request, d Delivery) (notModified bool) {
+// A Rest is what is left of an answer once its header has been written. The zero value is nothing.
+type Rest struct {
+	NotModified bool
+
+	entry   *Entry // nil if there is no body to send
+	unpack  bool
+	transit *Transit
+}
+
+// Start writes the header of the answer to r. It sends ranges whole, and leaves any other body to [Rest.Send].
+func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
 	h := w.Header()
-	e.setHeader(h, d)
+	// Such middleware compresses whatever it is given.
+	encodedOutside := len(h) > 0 && len(h["Content-Encoding"]) > 0
+	rest := Rest{entry: e, unpack: e.packed && (!d.Gzip || encodedOutside), transit: d.Transit}
+	encoded := e.encoded && !rest.unpack
+	tag, wrapped, compressor := e.etag, false, false
+	if encoded {
+		tag = e.encodedTag
+	} else {
+		wrapped, compressor = inspect(w)
+	}
+	if (compressor || encodedOutside) && d.Compressed {
+		tag = e.recodedTag()
+	}
+	e.setHeader(h, d, tag, rest.unpack, encodedOutside)
+	if compressor { // which may say so only when it compresses
+		httpcache.Merge(h, "Vary", []string{"Accept-Encoding"})
+	}
+
 	switch {
-	case d.Conditional && httpcache.NotModified(r.Header, e.Status, e.etag, e.modified()):
+	case d.Conditional && httpcache.NotModified(r.Header, e.Status, tag, e.modified()):
 		httpcache.StripForNotModified(h)
 		w.WriteHeader(http.StatusNotModified)
-		return true
+		return Rest{NotModified: true}
 	case r.Method == http.MethodHead:
-		if _, encoded := h["Content-Encoding"]; !encoded && e.Status != http.StatusNoContent {
+		if len(e.Body) > 0 && !rest.unpack && !encodedOutside {
 			h["Content-Length"] = []string{strconv.Itoa(len(e.Body))}
 		}
 		w.WriteHeader(e.Status)
-	case d.Ranged && e.serveRange(w, r):
-	default:
-		w.WriteHeader(e.Status)
-		if len(e.Body) > 0 {
-			_, _ = w.Write(e.Body) // nothing can be done for a client that has gone
-		}
+		return Rest{}
+	// A wrapper may compress a 206, whose Content-Range would then be of other bytes.
+	case d.Ranged && (!wrapped || !d.Compressed) && rest.sendRanges(w, r, encoded):
+		return Rest{}
 	}
-	return false
+	w.WriteHeader(e.Status)
+	return rest
+}
+
+// inspect reports whether outer middleware has wrapped the client's writer, and
+// whether a wrapper compresses. One that does has to be closed.
+func inspect(w http.ResponseWriter) (wrapped, compressor bool) {
+	for {
+		if _, ok := w.(io.Closer); ok {
+			return true, true
+		}
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return wrapped, false
+		}
+		w, wrapped = wrapper.Unwrap(), true
+	}
+}
+
+// Send writes the body. Errors are dropped, since nothing can be done for a client that has gone.
+func (rest Rest) Send(w http.ResponseWriter) {
+	e := rest.entry
+	if e == nil || len(e.Body) == 0 {
+		return
+	}
+	rest.transit.pin(e)
+	defer rest.transit.unpin(e)
+	if !rest.unpack {
+		_, _ = w.Write(e.Body)
+		return
+	}
+	u := newUnpacker(e.Body, plainSize(e.Body))
+	defer u.close()
+	_, _ = io.CopyBuffer(struct{ io.Writer }{w}, u, u.buffer[:])
 }
 
 func (e *Entry) modified() []string {
@@ -56,36 +115,43 @@ func (e *Entry) modified() []string {
 }
 
 // setHeader copies the values, so that nothing done to h can reach the entry.
-func (e *Entry) setHeader(h http.Header, d Delivery) {
+func (e *Entry) setHeader(h http.Header, d Delivery, tag string, unpack, encodedOutside bool) {
 	values := make([]string, e.lines+2)
 	values[0], values[1] = d.CacheStatus, e.ageText(d.Age)
 	status, age, values := values[0:1:1], values[1:2:2], values[2:]
-
-	if len(h) > 0 || !e.plain {
-		e.mergeHeader(h, values)
-	} else {
-		for i := range e.Fields {
-			f := &e.Fields[i]
-			values[i] = f.Values[0]
-			h[f.Name] = values[i : i+1 : i+1]
+	alone := len(h) == 0
+	private := d.Private || !alone && len(h["Set-Cookie"]) > 0
+	for i := range e.Fields {
+		f := &e.Fields[i]
+		n := copy(values, f.Values)
+		own := values[:n:n]
+		values = values[n:]
+		switch added := i >= e.Own; {
+		case i == e.etagAt:
+			own[0] = tag
+		case unpack && added && f.Name == "Content-Encoding":
+			continue
+		case unpack && added && f.Name == "Content-Length":
+			own[0] = strconv.Itoa(plainSize(e.Body))
+		}
+		if alone {
+			h[f.Name] = own
+		} else if i < e.Own || fitsOuter(h, f.Name, own, encodedOutside) {
+			httpcache.Merge(h, f.Name, own)
 		}
 	}
-	if d.CacheStatus != "" {
+	switch {
+	case d.CacheStatus == "":
+	case alone && !e.hasCacheStatus:
+		h["Cache-Status"] = status
+	default:
 		httpcache.Merge(h, "Cache-Status", status)
 	}
 	if e.EvictAfter > 0 {
 		h["Age"] = age
 	}
-}
-
-func (e *Entry) mergeHeader(h http.Header, values []string) {
-	encodedOutside := len(h["Content-Encoding"]) > 0
-	for i, f := range e.Fields {
-		n := copy(values, f.Values)
-		if own := values[:n:n]; i < e.Own || fitsOuter(h, f.Name, own, encodedOutside) {
-			httpcache.Merge(h, f.Name, own)
-		}
-		values = values[n:]
+	if private {
+		httpcache.MakePrivate(h)
 	}
 }
 
@@ -100,18 +166,30 @@ func fitsOuter(h http.Header, name string, values []string, encodedOutside bool)
 		return !encodedOutside
 	case "Cache-Control":
 		if len(h["Set-Cookie"]) > 0 && len(values) > 0 {
-			values[0] = privateControl
+			values[0] = httpcache.PrivateControl
 		}
 		return len(h[name]) == 0
 	}
 	return true
 }
 
-// serveRange reports false if the request's Range is to be ignored.
-func (e *Entry) serveRange(w http.ResponseWriter, r *http.Request) bool {
+// sendRanges reports false if the request's Range is to be ignored.
+func (rest Rest) sendRanges(w http.ResponseWriter, r *http.Request, encoded bool) bool {
+	e := rest.entry
 	unit, ranges, _ := strings.Cut(r.Header.Get("Range"), "=")
-	if e.Status != http.StatusOK || !strings.EqualFold(unit, "bytes") || strings.Count(ranges, ",") >= maxRanges {
+	parts := strings.Count(ranges, ",") + 1
+	// Content-Encoding on a multipart answer would describe the whole, and not its parts.
+	if e.Status != http.StatusOK || !strings.EqualFold(unit, "bytes") || parts > maxRanges || encoded && parts > 1 {
 		return false
+	}
+	rest.transit.pin(e)
+	defer rest.transit.unpin(e)
+	content := io.ReadSeeker(bytes.NewReader(e.Body))
+	if rest.unpack {
+		u := newUnpacker(e.Body, plainSize(e.Body))
+		if content = u; parts == 1 { // for more, ServeContent reads on a goroutine that can outlast it
+			defer u.close()
+		}
 	}
 	h := w.Header()
 	if _, ok := h["Content-Type"]; !ok {
@@ -123,7 +201,7 @@ func (e *Entry) serveRange(w http.ResponseWriter, r *http.Request) bool {
 	ranged := &http.Request{Method: http.MethodGet, Header: http.Header{
 		"Range": {"bytes=" + ranges}, "If-Range": r.Header["If-Range"],
 	}}
-	http.ServeContent(w, ranged, "", modified, bytes.NewReader(e.Body))
+	http.ServeContent(w, ranged, "", modified, content)
 	return true
 }
 

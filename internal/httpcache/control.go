@@ -18,7 +18,7 @@ const maxSeconds = 1 << 31
 type Control struct {
 	MaxAge, SharedMaxAge, StaleWhileRevalidate, StaleIfError time.Duration
 
-	NoStore, NoCache, Private, MustRevalidate, MustUnderstand bool
+	NoStore, NoCache, Public, Private, MustRevalidate, MustUnderstand bool
 
 	// Malformed reports text that could not be read. It may have been meant as
 	// "private", so it forbids sharing.
@@ -47,16 +47,29 @@ func ParseControl(lines []string) Control {
 	return c
 }
 
-func (c *Control) set(name, value string) {
+// duration returns the field of a directive that has a number, or nil.
+func (c *Control) duration(name string) *time.Duration {
 	switch name {
 	case "max-age":
-		c.shorten(&c.MaxAge, value)
+		return &c.MaxAge
 	case "s-maxage":
-		c.shorten(&c.SharedMaxAge, value)
+		return &c.SharedMaxAge
 	case "stale-while-revalidate":
-		c.shorten(&c.StaleWhileRevalidate, value)
+		return &c.StaleWhileRevalidate
 	case "stale-if-error":
-		c.shorten(&c.StaleIfError, value)
+		return &c.StaleIfError
+	}
+	return nil
+}
+
+func (c *Control) set(name, value string) {
+	// Some frameworks send a stale window without a length. That only fails to allow something.
+	if field := c.duration(name); field != nil && (value != "" || !strings.HasPrefix(name, "stale-")) {
+		c.shorten(field, value)
+	}
+	switch name {
+	case "public":
+		c.Public = true
 	case "no-store":
 		c.NoStore = true
 	case "no-cache":

@@ -11,7 +11,13 @@ import (
 // Defaults are a route's lifetimes, for responses that declare none.
 type Defaults struct {
 	TTL, NotFoundTTL, StaleWhileRevalidate, StaleIfError time.Duration
+	// HeedCDN lets CDN-Cache-Control take the place of Cache-Control and Expires.
+	HeedCDN bool
 }
+
+// maxErrorLife bounds the life of a 5xx. After a panic or a time-out, its
+// Cache-Control is often the one that the handler had set for a success.
+const maxErrorLife = 5 * time.Second
 
 // A Lifetime says until what age a response is good for what.
 type Lifetime struct {
@@ -43,7 +49,7 @@ type Verdict struct {
 // Judge applies the caching rules to a response that was asked for and
 // received at the given times. The names in h must be canonical.
 func Judge(status int, h http.Header, d Defaults, asked, received time.Time) Verdict {
-	c := ParseControl(h["Cache-Control"])
+	c, targeted := control(h, d.HeedCDN)
 	v := Verdict{Unshareable: unshareable(status, h, c)}
 	if v.Unshareable != "" {
 		return v
@@ -64,16 +70,24 @@ func Judge(status int, h http.Header, d Defaults, asked, received time.Time) Ver
 	if !dated {
 		date = received
 	}
-	if v.Fresh, v.Declared = declaredLifetime(h, c, date); v.Declared {
+	expires := h["Expires"]
+	if targeted {
+		expires = nil
+	}
+	v.Fresh, v.Declared = declaredLifetime(expires, c, date)
+	if v.Declared {
 		// Date has whole seconds only, so a fraction of one proves no age.
 		v.Age = max(v.Age, min(received.Sub(date), maxSeconds*time.Second).Truncate(time.Second))
 	} else {
 		v.Fresh = d.lifetime(status)
 	}
 	v.setWindows(status, c, d)
+	if status >= http.StatusInternalServerError {
+		v.Lifetime = Lifetime{Fresh: min(v.Fresh, v.Age+maxErrorLife)}
+	}
 
 	// A response that declares itself stale on arrival asks for what no-cache asks for.
-	if c.NoCache || len(h["Cache-Control"]) == 0 && saysNoCache(h["Pragma"]) {
+	if c.NoCache || !targeted && len(h["Cache-Control"]) == 0 && saysNoCache(h["Pragma"]) {
 		v.Lifetime, v.Declared, v.Unshareable = Lifetime{}, true, NoCache
 	} else if v.Declared && v.Age >= v.Fresh+v.WhileRevalidate {
 		v.Unshareable = NoCache
@@ -81,16 +95,16 @@ func Judge(status int, h http.Header, d Defaults, asked, received time.Time) Ver
 	return v
 }
 
-func declaredLifetime(h http.Header, c Control, date time.Time) (time.Duration, bool) {
+func declaredLifetime(expiresLines []string, c Control, date time.Time) (time.Duration, bool) {
 	switch {
 	case c.SharedMaxAge != Unset:
 		return c.SharedMaxAge, true
 	case c.MaxAge != Unset:
 		return c.MaxAge, true
-	case len(h["Expires"]) == 0:
+	case len(expiresLines) == 0:
 		return 0, false
 	}
-	expires, ok := ParseDate(h["Expires"])
+	expires, ok := ParseDate(expiresLines)
 	if !ok {
 		return 0, true
 	}
@@ -109,11 +123,12 @@ func (d Defaults) lifetime(status int) time.Duration {
 }
 
 func (v *Verdict) setWindows(status int, c Control, d Defaults) {
-	if c.MustRevalidate || c.SharedMaxAge != Unset || v.Fresh == 0 && !v.Declared {
-		return // RFC 9111, sections 4.2.4 and 5.2.2.10; or nothing is stored
+	if c.MustRevalidate || v.Fresh == 0 && !v.Declared {
+		return // RFC 9111, section 4.2.4; or nothing is stored
 	}
-	// The route's windows prolong neither errors nor what was never fresh.
-	if status < http.StatusBadRequest && v.Fresh > v.Age {
+	// The route's windows prolong neither errors nor what was never fresh. s-maxage
+	// forbids them too (section 5.2.2.10), but not those that the handler states beside it.
+	if status < http.StatusBadRequest && v.Fresh > v.Age && c.SharedMaxAge == Unset {
 		v.WhileRevalidate, v.IfError = d.StaleWhileRevalidate, d.StaleIfError
 	}
 	if c.StaleWhileRevalidate != Unset {

@@ -26,6 +26,10 @@ const (
 	Malformed   Reason = "malformed-header"
 	TooLarge    Reason = "body-limit"
 	TooManyTags Reason = "tag-limit"
+	Empty       Reason = "empty"
+	NoRoom      Reason = "memory-limit"
+	OuterCookie Reason = "outer-cookie"
+	OuterValue  Reason = "outer-nonce"
 	Broken      Reason = "broken" // the exception: a failure, though its status hides that
 )
 

@@ -27,12 +27,31 @@ func varyNames(h http.Header) (names []string, ok bool) {
 	return slices.Compact(names), true
 }
 
+// A Selector is all that chooses among the responses under one key.
+type Selector struct {
+	Request http.Header
+	// Outer is the response header as middleware outside the chain has set it.
+	Outer http.Header
+}
+
+// OuterPrefix marks a name, among those that a response varies on, as one of [Selector.Outer].
+// No header's name can begin with it.
+const OuterPrefix = "<"
+
+// RequestNames returns those of names that are request headers.
+func RequestNames(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasPrefix(name, OuterPrefix) })
+}
+
 // AppendVariant appends a text that is equal for two requests exactly when they
 // agree on the named headers. Repeated lines count as one list. An absent
 // header differs from an empty one.
-func AppendVariant(dst []byte, names []string, request http.Header) []byte {
+func (s Selector) AppendVariant(dst []byte, names []string) []byte {
 	for _, name := range names {
-		lines := request[name]
+		lines := s.Request[name]
+		if outer, ok := strings.CutPrefix(name, OuterPrefix); ok {
+			lines = s.Outer[outer]
+		}
 		if len(lines) == 0 {
 			dst = append(dst, 0, 0, 0, 0)
 			continue
@@ -81,9 +100,11 @@ func foldList(list []byte) int {
 // MergeVary returns the members of both headers as one line, each once.
 func MergeVary(outer, inner []string) string {
 	var names []string
+	seen := map[string]bool{}
 	for _, lines := range [...][]string{outer, inner} {
 		for name := range members(lines) {
-			if !slices.ContainsFunc(names, func(have string) bool { return strings.EqualFold(have, name) }) {
+			if canonical := http.CanonicalHeaderKey(name); !seen[canonical] {
+				seen[canonical] = true
 				names = append(names, name)
 			}
 		}

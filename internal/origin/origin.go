@@ -13,7 +13,6 @@ import (
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
 
@@ -29,6 +28,9 @@ const (
 	Failed
 	// Refused is a refusal by a layer inside, or the handler's own 429.
 	Refused
+	// Inconclusive says nothing about the resource: the handler wrote nothing, or
+	// there was no room to record what it wrote.
+	Inconclusive
 )
 
 // Settings are the same for all of a route's runs.
@@ -44,6 +46,8 @@ type Caller interface {
 	// Release is called as soon as the response is known to be of no use to followers,
 	// and before anything can block on the client. The Result has its Kind by then.
 	Release()
+	// MayBeStream is called while a response keeps being flushed.
+	MayBeStream()
 	// SendHeader writes the header of a response that leaves as it was recorded, and
 	// reports whether the body should follow. It may be called on another goroutine.
 	SendHeader(status int, header http.Header) bool
@@ -60,6 +64,10 @@ type Run struct {
 	Expired *entry.Entry
 	// Private reports that the response is for this request alone, whatever it says.
 	Private bool
+	// Outer is the response header that outer middleware has set.
+	Outer http.Header
+	// Hold counts the recorded body. The caller releases it, once the response has left.
+	Hold *entry.Hold
 
 	Result
 
@@ -89,53 +97,37 @@ type Result struct {
 func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.Request), w http.ResponseWriter, r *http.Request, streamAfter time.Duration) {
 	run.ctx, run.Began = ctx, time.Now()
 	run.recorder = flight.NewRecorder(w, (*owner)(run), run.Settings.MaxBody, streamAfter)
+	run.recorder.Reserve, run.recorder.Head = run.Hold.Cover, r.Method == http.MethodHead
+	run.recorder.StillFlushing = run.Caller.MayBeStream
 	next(run.recorder, run.requestFor(r))
-	if run.Status == 0 && ctx.Err() == nil {
-		run.recorder.WriteHeader(http.StatusOK)
-	}
 
 	res := run.recorder.Seal()
 	run.Started = res.Started
 	if !run.Revalidated() {
 		run.Body = res.Body
 	}
-	whole := !res.Broken && res.Status != 0 && ctx.Err() == nil
-	why := run.Settings.Complete(&run.Draft, &run.Run, r)
-	if res.Trailers {
+	var why httpcache.Reason
+	switch {
+	case res.Trailers:
 		why = httpcache.Trailers
+	case res.Status == 0:
+		why = httpcache.Empty
+	case res.Passed || run.Kind == Refused || run.Private:
+	default:
+		why = run.Settings.Complete(&run.Draft, &run.Run, r, run.Outer)
 	}
 	switch {
 	case run.Kind == Refused:
-		return
-	case !whole || why == httpcache.Broken:
+	case res.Broken || ctx.Err() != nil || why == httpcache.Broken:
 		run.Kind = Failed
-		return
 	case why != "":
-		run.forbid(why)
+		run.Forbid(why)
 	case res.Passed || run.Private:
 	case run.Kind == Failed:
 		run.Usable = run.Verdict.Unshareable == ""
 	default:
 		run.Usable = run.Settings.Wants(run.Verdict, run.Header)
 	}
-}
-
-// Complete gives the response to r its tags, and returns why what was said
-// during its run keeps it from being shared, or "".
-func (s *Settings) Complete(d *entry.Draft, run *request.Run, r *http.Request) httpcache.Reason {
-	run.Tag(invalidation.AppendNamed(nil, d.Verdict.Groups))
-	tags, forbidden := run.Findings()
-	named := 0
-	for _, tag := range tags {
-		if tag.IsNamed() {
-			named++
-		}
-	}
-	if forbidden == "" && named > s.MaxTags {
-		return httpcache.TooManyTags
-	}
-	d.Tags = invalidation.AppendRead(tags, r)
-	return forbidden
 }
 
 // Revalidated reports whether the handler confirmed the expired entry with a 304.
@@ -159,26 +151,19 @@ func (run *Run) Wait() {
 	}
 }
 
-// requestFor returns what the handler gets. The client's conditions are kept from
-// it, or a 304 meant for one client would be all that the followers have.
+// requestFor returns what the handler gets. It has a URL and a header of its own,
+// so that the key and the tags do not follow a change that is made inside.
 func (run *Run) requestFor(r *http.Request) *http.Request {
 	if run.Private {
 		return r
 	}
 	r = r.WithContext(run.Attach(run.ctx))
-	r.URL = new(*r.URL) // the key and the tags must not follow a rewrite inside
-	h := make(http.Header, len(r.Header))
-	maps.Copy(h, r.Header)
-	r.Header = h
-	// The first two are one client's too. With "Connection: Upgrade", chi's Recoverer would not even write its 500.
-	for _, name := range [...]string{"Connection", "Upgrade", "If-None-Match", "If-Modified-Since"} {
-		delete(h, name)
-	}
+	r.URL, r.Header = new(*r.URL), maps.Clone(r.Header)
 	// A validator can be too coarse to notice the write behind a lost invalidation.
-	if e := run.Expired; e != nil && e.Checkpoint.Reached(run.Seq) {
+	if e := run.Expired; e != nil && r.Method != http.MethodPost && e.Checkpoint.Reached(run.Seq) {
 		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
 			if values := e.Get(validator); len(values) > 0 {
-				h.Set(condition, values[0])
+				r.Header.Set(condition, values[0])
 				run.revalidating = true
 			}
 		}
@@ -186,16 +171,20 @@ func (run *Run) requestFor(r *http.Request) *http.Request {
 	return r
 }
 
-// forbid makes a response that would have been Shareable not so.
-func (run *Run) forbid(why httpcache.Reason) {
+// Forbid makes a response that would have been Shareable not so.
+func (run *Run) Forbid(why httpcache.Reason) {
+	run.Usable = false
 	if run.Kind == Shareable {
 		run.Kind = NotShareable
+		if why == httpcache.Empty || why == httpcache.NoRoom {
+			run.Kind = Inconclusive
+		}
 		run.reason.Store(&why)
 		run.Caller.Release()
 	}
 }
 
-// Reason returns why the response is NotShareable, or "".
+// Reason returns why the response is NotShareable or Inconclusive, or "".
 func (run *Run) Reason() httpcache.Reason {
 	if why := run.reason.Load(); why != nil {
 		return *why
@@ -225,7 +214,12 @@ func (o *owner) Choose(status int, h http.Header) flight.Mode {
 	run.HandlerStatus = status
 	if status == http.StatusNotModified && run.revalidating {
 		old := run.Expired
-		run.Status, run.Header, run.Body = old.Status, old.Header(), old.Body
+		content, err := old.Content()
+		if err != nil {
+			run.Status, run.Kind, run.Verdict.Unshareable = http.StatusBadGateway, Failed, httpcache.Broken
+			return flight.Hold
+		}
+		run.Status, run.Header, run.Body = old.Status, old.Header(), content
 		httpcache.Update(run.Header, h)
 		run.Tag(old.Tags) // the handler may have answered before it tagged
 	}
@@ -241,7 +235,7 @@ func (o *owner) Choose(status int, h http.Header) flight.Mode {
 		run.Kind = NotShareable
 		return flight.Pass
 	case run.Verdict.Unshareable != "":
-		run.forbid(run.Verdict.Unshareable)
+		run.Forbid(run.Verdict.Unshareable)
 	}
 	switch {
 	case run.Revalidated():
@@ -260,15 +254,14 @@ func (run *Run) errorMode() flight.Mode {
 }
 
 func (o *owner) Escaped(why flight.Escape) {
-	reason := httpcache.Stream
-	if why == flight.TooLarge {
-		reason = httpcache.TooLarge
-	}
+	reason := [...]httpcache.Reason{
+		flight.TooLarge: httpcache.TooLarge, flight.NoRoom: httpcache.NoRoom, flight.Endless: httpcache.Stream, flight.Hijacked: httpcache.Stream,
+	}[why]
 	o.Status = max(o.Status, http.StatusSwitchingProtocols)
 	if o.Kind == Failed {
 		o.Caller.Release()
 	}
-	(*Run)(o).forbid(reason)
+	(*Run)(o).Forbid(reason)
 }
 
 func (o *owner) SendHeader(status int, h http.Header) bool {

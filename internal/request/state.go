@@ -33,6 +33,7 @@ type State struct {
 	table        *counters.Table
 	result       Result
 	notModified  bool
+	readOnly     bool
 	predicted    counters.Outcome
 }
 
@@ -100,7 +101,7 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
 	if outermost {
 		s.begun, s.target, s.path = true, r.RequestURI, r.URL.Path
-		s.table, s.notModified, s.predicted = nil, false, ""
+		s.table, s.notModified, s.readOnly, s.predicted = nil, false, false, ""
 		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
 	}
 	if table != nil {
@@ -133,6 +134,20 @@ func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
 	}
 }
 
+// Hit records a fresh hit in memory. With a nil State it counts the request at once.
+func (s *State) Hit(r *http.Request, table *counters.Table, route *counters.Route, notModified bool) {
+	if s == nil {
+		route.Count(counters.MemoryHit, false, notModified)
+		return
+	}
+	if s.Enter(r, table, route.Pattern) {
+		defer s.End()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.result.Outcome, s.result.Reason, s.notModified = counters.Hit, counters.FromMemory, notModified
+}
+
 // SetNotModified records that a layer answered 304.
 func (s *State) SetNotModified() {
 	s.mu.Lock()
@@ -148,6 +163,20 @@ func (s *State) Predict(outcome counters.Outcome) {
 	if outcome != counters.Miss || s.predicted == "" {
 		s.predicted = outcome
 	}
+}
+
+// MarkReadOnly records that the request is a read, whatever its method.
+func (s *State) MarkReadOnly() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readOnly = true
+}
+
+// ReadOnly reports whether MarkReadOnly was called.
+func (s *State) ReadOnly() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.readOnly && s.begun
 }
 
 // Background reports whether no client waits for the response.

@@ -4,7 +4,6 @@ package route
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"path"
 	"strings"
@@ -56,12 +55,14 @@ func find(router chi.Routes, r *http.Request, method, routePath string) string {
 	return pattern
 }
 
-// Outlive returns a context with the values of ctx that is safe to use after
-// the request has ended. chi recycles its routing state then, so that is copied.
-func Outlive(ctx context.Context) context.Context {
-	ctx = context.WithoutCancel(ctx)
-	if rctx := chi.RouteContext(ctx); rctx != nil {
-		ctx = context.WithValue(ctx, chi.RouteCtxKey, rctx.Clone())
+// HeadIsGet reports whether a HEAD on its way to next may be made a GET, because the
+// router would have given both to the same handler. pattern is the HEAD's.
+func HeadIsGet(r *http.Request, next http.Handler, pattern string) bool {
+	if _, ok := next.(chi.Routes); ok {
+		return false
 	}
-	return ctx
+	if rctx := chi.RouteContext(r.Context()); rctx != nil && rctx.Routes != nil {
+		return rctx.RouteMethod == http.MethodGet // as chi's GetHead sets it
+	}
+	return !strings.HasPrefix(pattern, http.MethodHead) && !underFramework()
 }

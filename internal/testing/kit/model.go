@@ -71,7 +71,7 @@ func (m *Model) Run(t *testing.T) {
 	m.check(t)
 }
 
-// serve is the origin. The request says how it is to behave.
+// serve is the origin. The request says how it is to behave, in headers that are in no key.
 func (m *Model) serve(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet {
 		return
@@ -80,13 +80,13 @@ func (m *Model) serve(w http.ResponseWriter, r *http.Request) {
 	m.mu.Lock()
 	version := m.versions[key]
 	m.mu.Unlock()
-	delay, _ := time.ParseDuration(r.Header.Get("X-Delay"))
+	delay, _ := time.ParseDuration(r.Header.Get("User-Agent"))
 	select {
 	case <-time.After(delay):
 	case <-r.Context().Done():
 		return
 	}
-	switch r.Header.Get("X-Fate") {
+	switch r.Header.Get("Via") {
 	case "0":
 		w.WriteHeader(http.StatusInternalServerError)
 		return
@@ -96,7 +96,7 @@ func (m *Model) serve(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 	}
 	if key == 0 {
-		w.Header().Set("Vary", "X-Lang")
+		w.Header().Set("Vary", "Referer")
 	}
 	if key == 1 { // a validator too coarse to notice a write
 		w.Header().Set("Etag", `"same"`)
@@ -133,9 +133,9 @@ func (m *Model) write(rng *rand.Rand, h http.Handler, node, key int) {
 
 func (m *Model) read(rng *rand.Rand, h http.Handler, node, key int) {
 	r := Request(http.MethodGet, fmt.Sprint("/", key),
-		fmt.Sprint("X-Delay: ", time.Duration(rng.Int64N(int64(time.Second)))),
-		fmt.Sprint("X-Fate: ", rng.IntN(25)),
-		fmt.Sprint("X-Lang: ", rng.IntN(2)))
+		fmt.Sprint("User-Agent: ", time.Duration(rng.Int64N(int64(time.Second)))),
+		fmt.Sprint("Via: ", rng.IntN(25)),
+		fmt.Sprint("Referer: ", rng.IntN(2)))
 	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(rng.Int64N(int64(5*time.Second))))
 	defer cancel()
 	m.mu.Lock()

@@ -1,0 +1,63 @@
+package cachekey
+
+import (
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// cookies yields the name=value pairs in the lines of a Cookie header.
+func cookies(lines []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, line := range lines {
+			for pair := range strings.SplitSeq(line, ";") {
+				if pair = strings.TrimSpace(pair); pair != "" && !yield(pair) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Identifies reports whether the named cookie is a credential. Any other is hidden from a shared run.
+func (c *Classifier) Identifies(name string) bool {
+	if len(c.SessionCookies) > 0 {
+		return c.sessionCookies.has(name)
+	}
+	return !c.ignoredCookies.has(name)
+}
+
+func (c *Classifier) hasIdentifyingCookie(lines []string) bool {
+	for pair := range cookies(lines) {
+		if c.Identifies(nameOf(pair)) {
+			return true
+		}
+	}
+	return false
+}
+
+// SetsCookie reports whether a response header sets a cookie that is not known to
+// be harmless. Its maker may have left the same secret in the request's context.
+func (c *Classifier) SetsCookie(response http.Header) bool {
+	return slices.ContainsFunc(response["Set-Cookie"], func(line string) bool {
+		name := nameOf(line)
+		return !c.ignoredCookies.has(name) || c.sessionCookies.has(name)
+	})
+}
+
+// ReadsToken reports whether outer middleware says that it has read the request's
+// cookies, and one of them guards against CSRF. Hiding that cookie from the run does
+// not help: the middleware has put its token into the context.
+func (c *Classifier) ReadsToken(response, request http.Header) bool {
+	if !slices.ContainsFunc(response["Vary"], func(line string) bool { return strings.Contains(strings.ToLower(line), "cookie") }) {
+		return false
+	}
+	for pair := range cookies(request["Cookie"]) {
+		name := nameOf(pair)
+		if lower := strings.ToLower(name); (strings.Contains(lower, "csrf") || strings.Contains(lower, "xsrf")) && !c.ignoredCookies.has(name) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,71 @@
+package origin
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
+)
+
+// Complete judges the whole response to r, and gives it its tags. It returns why its
+// body, or what was said during its run, keeps it from being shared, or "". outer is
+// the header that outer middleware had set before the run.
+func (s *Settings) Complete(d *entry.Draft, run *request.Run, r *http.Request, outer http.Header) httpcache.Reason {
+	run.Tag(invalidation.AppendNamed(nil, d.Verdict.Groups))
+	tags, forbidden := run.Findings()
+	named := 0
+	for _, tag := range tags {
+		if tag.IsNamed() {
+			named++
+		}
+	}
+	d.Tags = invalidation.AppendRead(tags, r)
+
+	t, err := s.read(d)
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF), !t.opaque && isJSON(d.Header, t.body) && stopsShort(t.body):
+		return httpcache.Broken
+	case forbidden != "":
+		return forbidden
+	case named > s.MaxTags:
+		return httpcache.TooManyTags
+	case s.Compress && errors.Is(err, entry.ErrTooLarge):
+		return httpcache.TooLarge
+	case len(t.body) == 0 && d.Status == http.StatusOK && r.Method != http.MethodHead && isJSON(d.Header, nil):
+		return httpcache.Empty
+	case t.hasNonce(outer):
+		return httpcache.OuterValue
+	}
+	d.Echoed = t.echoed(outer)
+	if s.Compress && !t.opaque {
+		d.Content = t.body
+	}
+	return ""
+}
+
+// read undoes the handler's own gzip.
+func (s *Settings) read(d *entry.Draft) (t text, err error) {
+	t = text{header: d.Header, body: d.Body}
+	codings := slices.DeleteFunc(slices.Clone(d.Header["Content-Encoding"]), func(c string) bool { return c == "" || c == "identity" })
+	if len(codings) == 1 && httpcache.IsGzip(codings[0]) && len(d.Body) > 0 {
+		t.body, err = entry.Unpack(d.Body, s.MaxBody)
+		t.opaque = err != nil
+	} else {
+		t.opaque = len(codings) > 0
+	}
+	return t, err
+}
+
+// HasNonce reports whether the response holds a nonce from the header that left with it.
+func (run *Run) HasNonce(sent http.Header) bool {
+	if len(sent["Content-Security-Policy"])+len(sent["Content-Security-Policy-Report-Only"]) == 0 {
+		return false
+	}
+	t, _ := run.Settings.read(&run.Draft)
+	return t.hasNonce(sent)
+}
