@@ -29,6 +29,10 @@ func TestABadSettingPanicsInHandlerAndNamesItsField(t *testing.T) {
 		{"Policy.StaleIfError", public.Cache(doorstep.Policy{StaleIfError: -time.Second})},
 		{"Policy.NotFoundTTL", public.Cache(doorstep.Policy{NotFoundTTL: -time.Second})},
 		{"Policy.RefreshTimeout", public.Cache(doorstep.Policy{RefreshTimeout: -time.Second})},
+		{"Policy.TTL is 45 nanoseconds", public.Cache(doorstep.Policy{TTL: 45})},
+		{"600 * time.Second", public.Cache(doorstep.Policy{StaleIfError: 600})},
+		{"Policy.IgnoreHeaders", public.Cache(doorstep.Policy{IgnoreHeaders: []string{"authorization"}})},
+		{"Policy.MaxBody", public.Cache(doorstep.Policy{MaxBody: -1})},
 		{"Policy.Jitter", public.Cache(doorstep.Policy{Jitter: 10})},
 		{"Policy.Jitter", public.Cache(doorstep.Policy{Jitter: math.NaN()})},
 		{"Policy.KeyHeaders", public.Cache(doorstep.Policy{KeyHeaders: []string{"A, B"}})},
@@ -66,6 +70,8 @@ func wantPanic(t *testing.T, want string, f func()) {
 func TestNewNamesABadField(t *testing.T) {
 	for field, config := range map[string]doorstep.Config{
 		"MaxMemory":         {MaxMemory: -1},
+		"IgnoreHeaders":     {IgnoreHeaders: []string{"A, B"}},
+		"SessionCookies":    {SessionCookies: []string{"sid=1"}},
 		"MaxBody":           {MaxBody: -1},
 		"MaxKey":            {MaxKey: 1 << 16},
 		"MaxVariants":       {MaxVariants: -1},
