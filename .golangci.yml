@@ -3,6 +3,7 @@ version: "2"
 linters:
   default: standard
   enable:
+    - depguard
     - errorlint
     - exhaustive
     - gocritic
@@ -16,6 +17,44 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    depguard:
+      rules:
+        httpcache:
+          files: ["**/internal/httpcache/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/doorstep/doorstep/internal, desc: the rules are pure functions of headers }
+            - { pkg: github.com/doorstep/doorstep/flight, desc: the rules are pure functions of headers }
+        origin:
+          files: ["**/internal/origin/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/doorstep/doorstep/internal/cache$, desc: a run knows no cache or fleet }
+            - { pkg: github.com/doorstep/doorstep/internal/fleet, desc: a run knows no cache or fleet }
+        no-http:
+          files: ["**/internal/admit/*.go", "**/bucket/*.go", "**/internal/keylock/*.go", "!$test"]
+          deny:
+            - { pkg: net/http, desc: these know no HTTP }
+        standalone:
+          files: ["**/etag/*.go", "**/flight/*.go", "**/bucket/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/doorstep/doorstep/internal, desc: these are usable alone }
+            - { pkg: github.com/doorstep/doorstep/middleware, desc: these are usable alone }
+        internal:
+          files: ["**/internal/*/*.go", "!**/internal/testing/**", "!**/bench/**", "!$test"]
+          deny:
+            - { pkg: github.com/doorstep/doorstep/middleware, desc: the layers import these and not the reverse }
+            - { pkg: github.com/doorstep/doorstep$, desc: the layers import these and not the reverse }
+        live-path:
+          files: ["$all", "!**/internal/dryrun/*.go", "!**/middleware/dryrun.go", "!**/middleware/node.go", "!$test"]
+          deny:
+            - { pkg: github.com/doorstep/doorstep/internal/dryrun, desc: no live layer knows of the dry run }
+        product:
+          files: ["$all", "!**/internal/testing/**", "!**/doortest/*.go", "!**/bench/**", "!**/examples/**", "!$test"]
+          deny:
+            - { pkg: github.com/doorstep/doorstep/internal/testing, desc: test support stays out of the product }
+        redis:
+          files: ["$all", "!**/redisstore/*.go", "!**/internal/testing/**", "!**/doortest/*.go", "!**/bench/**", "!**/examples/**", "!$test"]
+          deny:
+            - { pkg: github.com/redis/go-redis, desc: only redisstore links a Redis client }
     exhaustive:
       default-signifies-exhaustive: true
     gosec:

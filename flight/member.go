@@ -11,6 +11,7 @@ type Member[V any] struct {
 	flight      *flight[V]
 	role        role
 	toldFailure bool
+	extra       bool
 	streams     bool
 	began       time.Time // its run
 
@@ -88,6 +89,7 @@ func (m *Member[V]) poll(ctx context.Context) (Event, bool) {
 		m.vacateLocked()
 		if f.leaders > 0 {
 			f.extras++
+			m.extra = true
 		}
 		m.role, m.began, f.led = leader, time.Now(), time.Now()
 		f.leaders++
@@ -118,6 +120,9 @@ func (m *Member[V]) Detach(ctx context.Context) context.Context {
 func (m *Member[V]) Finish(result V) {
 	m.update(func(f *flight[V]) { f.finishLocked(result) })
 }
+
+// Extra reports whether the member leads because another run has stalled.
+func (m *Member[V]) Extra() bool { return m.extra }
 
 // MayBeStream says that the leader's work may have no end. It then leaves room for
 // another run, since each reader of a stream needs one of its own.

@@ -161,9 +161,9 @@ func (r *Recorder) begin(status int) {
 // grow makes room for a body of the given size, or switches to Pass.
 func (r *Recorder) grow(size int64) {
 	switch room := min(max(size, 2*int64(cap(r.out.body))), int64(r.maxBody)); {
-	case size <= int64(cap(r.out.body)):
 	case size > room:
 		r.escape(TooLarge)
+	case size <= int64(cap(r.out.body)):
 	case r.Reserve != nil && !r.Reserve(int(room)):
 		r.escape(NoRoom)
 	case r.out.body != nil || size == r.length: // append sizes the first write itself, without clearing

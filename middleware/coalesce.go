@@ -98,7 +98,9 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 	for {
 		switch a, event := member.Wait(patience); event {
 		case flight.Leading:
-			return rd.lead(member.Detach(rd.r.Context()), member, rd.search(key))
+			search := rd.search(key)
+			search.Extra = member.Extra()
+			return rd.lead(member.Detach(rd.r.Context()), member, search)
 		case flight.Finished:
 			return rd.follow(a)
 		case flight.LeaderFailed: // a request that can have a stale answer does not wait for the successor

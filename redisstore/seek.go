@@ -84,6 +84,8 @@ func (c *conn) seek(ctx context.Context, s fleet.Search, keys []string, token st
 		limit, granted := c.timeLeft(ctx), finding{hold: s.Hold}
 		if holder != "" {
 			limit = c.timeout // the request now waits for another node's handler, and not for Redis
+		}
+		if holder != "" || s.Extra {
 			granted.hold *= successorHold
 		}
 		k := newCall(ctx, seekScript, keys, rejected, strconv.Itoa(idSize-1), token, millis(leaseLifetime))

@@ -93,6 +93,8 @@ type Search struct {
 	Accept func(res entry.Response, seq uint64) bool
 	// Hold is how long to keep a lease at most. With zero, GetOrLease only reads.
 	Hold time.Duration
+	// Extra reports a run beside one that has stalled.
+	Extra bool
 	// MaxWait, unless zero, bounds the wait for another node's run.
 	MaxWait time.Duration
 }

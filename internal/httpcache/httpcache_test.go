@@ -112,7 +112,7 @@ func FuzzJunkNeverLoosens(f *testing.F) {
 			}
 		}
 		for _, name := range []string{"Cache-Control", "Age", "Date", "Expires", "Pragma", "Vary", "Cache-Groups"} {
-			v := judge(200, "Cache-Control: s-maxage=10", "Vary: X", name+": "+junk)
+			v := judge(200, "Cache-Control: s-maxage=10, must-revalidate", "Vary: X", name+": "+junk)
 			if v.Unshareable == "" && (v.Usable()-v.Age > 10*time.Second || !slices.Contains(v.Vary, "X")) {
 				t.Errorf("%s: %q gives %+v", name, junk, v)
 			}

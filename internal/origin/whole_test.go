@@ -1,0 +1,41 @@
+package origin
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+func FuzzStopsShort(f *testing.F) {
+	for _, seed := range []string{`{"a":"}","b":{"c":[1,"\\"]}}`, `["\"]\\\"",{}]`, `"text"`, `[[],[[]]]`, `{"` + strings.Repeat(`\\`, 70) + `":"` + strings.Repeat(`]\"`, 50) + `"}`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		short := stopsShort(text)
+		text = bytes.TrimSpace(text)
+		if !json.Valid(text) || !strings.Contains(`{["`, string(text[:1])) {
+			return
+		}
+		for end := 1; end < len(text); end++ {
+			if !stopsShort(text[:end]) {
+				t.Errorf("%q passes for whole", text[:end])
+			}
+		}
+		if short {
+			t.Errorf("%q is whole", text)
+		}
+	})
+}
+
+func FuzzOuterValues(f *testing.F) {
+	f.Add("script-src 'nonce-abc+def' 'nonce-", "abc")
+	f.Fuzz(func(t *testing.T, policy, body string) {
+		outer := http.Header{"Content-Security-Policy": {policy + " 'nonce-Zm9vYmFy'"}, "X-Id": {policy + " 0123456789"}}
+		with := text{body: []byte(body + " Zm9vYmFy 0123456789")}
+		if !with.hasNonce(outer) || len(with.echoed(outer)) != 1 || len(text{}.echoed(outer)) != 0 {
+			t.Errorf("%q and %q hid what was added to them", policy, body)
+		}
+	})
+}
