@@ -17,7 +17,7 @@ import (
 func TestLayersComposedByHandDoWhatTheChainDoes(t *testing.T) {
 	rate, user := doorstep.Rate{PerSecond: 1e-3, Burst: 3}, func(*http.Request) string { return "a" }
 	play := func(build func(*doorstep.Door, http.Handler) http.Handler) (story []string, counts doorstep.Counts) {
-		kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		kit.WithDoor(t, func(_ *testing.T, door *doorstep.Door) {
 			h := build(door, kit.Numbered(time.Second))
 			tell := func(r kit.Reply) { story = append(story, fmt.Sprint(r.Code, r.Header()["Cache-Status"], r.Took)) }
 			calls := []*kit.Call{kit.StartGet(h, "/"), kit.StartGet(h, "/"), kit.StartGet(h, "/full")}

@@ -28,7 +28,7 @@ func (p *Policy) downstream(h http.Header, v httpcache.Verdict, to Recipient, ta
 
 func (p *Policy) defaultControl(l httpcache.Lifetime, private, tagged bool) string {
 	switch {
-	case p.CacheControl != "" && !(private && p.OptionalAuth):
+	case p.CacheControl != "" && (!private || !p.OptionalAuth):
 		return p.CacheControl
 	case private:
 		return httpcache.PrivateControl

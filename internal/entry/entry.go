@@ -151,6 +151,7 @@ const (
 	valueOverhead = 24
 )
 
+// Size returns the bytes of memory that e takes.
 func (e *Entry) Size() int {
 	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags) + fieldOverhead*len(e.RequestHashes)
 	for _, f := range e.Fields {

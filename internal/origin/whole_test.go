@@ -15,7 +15,7 @@ func FuzzStopsShort(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		short := stopsShort(text)
 		text = bytes.TrimSpace(text)
-		if !json.Valid(text) || !strings.Contains(`{["`, string(text[:1])) {
+		if !json.Valid(text) || !bytes.ContainsAny(text[:1], `{["`) {
 			return
 		}
 		for end := 1; end < len(text); end++ {
