@@ -26,7 +26,7 @@ type Chain struct {
 	policy   *Policy // nil without Cache
 	flight   *Flight // nil without Cache or Coalesce
 	priority Priority
-	dry      bool
+	dry, own bool
 
 	readOnly, cache, coalesce, limit, ceiling layer
 }
@@ -125,6 +125,14 @@ func (c Chain) Ceiling(n int) Chain {
 	return c
 }
 
+// InvalidateOwn is for routes such as /me, where one URL is another resource for
+// each user. A write through the chain then outdates its URLs only for its own
+// user, and not for all. It needs For([PerUser]), with the same ids as the reads.
+func (c Chain) InvalidateOwn() Chain {
+	c.own = true
+	return c
+}
+
 // DryRun with true makes the chain only predict what it would do. The handler
 // answers every request, unchanged, and nothing is refused or coalesced.
 // [Door.Stats] gives the hit rate and the shedding that there would have been, and
@@ -146,6 +154,9 @@ func (c Chain) DryRun(on bool) Chain {
 func (c Chain) Handler(next http.Handler) http.Handler {
 	if c.node == nil {
 		panic("doorstep: the Chain has no Door; start it with door.Chain()")
+	}
+	if c.own {
+		next = middleware.InvalidateOwn(c.node, c.audience)(next)
 	}
 	readOnly, cache, coalesce := use(c.readOnly.live), use(c.cache.live), use(c.coalesce.live)
 	if c.flight == nil {

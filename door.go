@@ -24,7 +24,11 @@ func New(config Config) (*Door, error) {
 }
 
 // Close cancels the background refreshes, waits for them, and ends the Door's
-// goroutines. Call it once the server has shut down. It does not close a Redis client.
+// goroutines. Call it once the server has shut down, and before a Redis client is closed.
+//
+// It tries for 3 s at most to deliver the invalidations and releases that the
+// fleet has not heard of, and returns an error if any is lost. To wait longer,
+// call [Door.Flush] first.
 func (d *Door) Close() error { return d.node.Close() }
 
 // Node returns the state for layers of package middleware that are composed by hand.
@@ -44,6 +48,13 @@ func (d *Door) Invalidate(ctx context.Context, tags ...string) error {
 	return d.node.Invalidate(ctx, tags...)
 }
 
+// Expire is [Door.Invalidate], except that the responses only go stale. Their
+// StaleWhileRevalidate and StaleIfError apply, counted from now. Use it where
+// readers would rather have the old response than wait for the new one.
+func (d *Door) Expire(ctx context.Context, tags ...string) error {
+	return d.node.Expire(ctx, tags...)
+}
+
 // InvalidateURL is [Door.Invalidate] for the responses to one path and query,
 // such as "/products?page=2", and to that path alone. It covers all hosts, users
 // and variants.
@@ -51,5 +62,17 @@ func (d *Door) InvalidateURL(ctx context.Context, target string) error {
 	return d.node.InvalidateURL(ctx, target)
 }
 
+// InvalidatePrefix is [Door.Invalidate] for the responses to a path and to all
+// below it, with any query. It matches whole segments: "/products/" covers
+// "/products" and "/products/42?fields=name", but not "/products-old". Its cost
+// does not depend on how many responses there are.
+func (d *Door) InvalidatePrefix(ctx context.Context, prefix string) error {
+	return d.node.InvalidatePrefix(ctx, prefix)
+}
+
 // InvalidateAll is [Door.Invalidate] for every response.
 func (d *Door) InvalidateAll(ctx context.Context) error { return d.node.InvalidateAll(ctx) }
+
+// Flush returns nil once the fleet has heard of every invalidation and release
+// from before the call. While Redis is away it keeps trying, until ctx ends.
+func (d *Door) Flush(ctx context.Context) error { return d.node.Flush(ctx) }

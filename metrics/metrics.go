@@ -47,6 +47,7 @@ var (
 	memory      = define("memory_bytes", "Size of the stored responses.")
 	memoryLimit = define("memory_limit_bytes", "Limit on the size of the stored responses.")
 	evictions   = define("evictions_total", "URLs dropped to stay within the memory limit.")
+	forgotten   = define("forgotten_total", "Responses dropped because the log of invalidations had forgotten too much.")
 	ceiling     = defineCeiling("ceiling_")
 	dryCeiling  = defineCeiling("dry_run_ceiling_")
 	flights     = define("flights", "Shared handler runs in progress.")
@@ -94,6 +95,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	emit(ch, memory, stats.MemoryBytes)
 	emit(ch, memoryLimit, stats.MemoryLimit)
 	emit(ch, evictions, stats.Evictions)
+	emit(ch, forgotten, stats.Forgotten)
 	ceiling.collect(ch, stats.CeilingStats)
 	if stats.DryRunCeiling.CeilingSize > 0 {
 		dryCeiling.collect(ch, stats.DryRunCeiling)

@@ -81,6 +81,7 @@ func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
 	if in.class.Bypass == "" && !in.class.Reload {
 		if found := c.node.memory.Find(key, httpcache.Selector{Request: r.Header, Outer: w.Header()}); found.Fresh() {
+			c.node.memory.CountRead(found)
 			c.respondToHit(w, &in, found)
 			return
 		}
@@ -93,6 +94,7 @@ func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		rd := c.newRead(x, key, &in, c.joiner.settings())
 		defer rd.recorded.Release()
 		found := rd.lookUp()
+		rd.Memory.CountRead(found)
 		a := fromCache(found, counters.FromMemory)
 		if rd.class.Reload || !found.CanServeStale() {
 			a = rd.miss(found, c.joiner) // steps 3 to 7
@@ -257,8 +259,8 @@ func (rd *read) miss(found cache.Found, j joiner) answer {
 // Where the handler must not outlive its request, this request waits for it instead.
 func (rd *read) refresh(stale answer, perRequest bool) answer {
 	refresher, e := rd.node.refresher, stale.found.Entry
-	if !refresher.Begin(e) {
-		return stale
+	if !refresher.Begin(stale.found) {
+		return rd.awaitOverdue(stale, false)
 	}
 	key := rd.VariantKey(stale.found.Vary())
 	member := rd.node.flights.Lead(key, rd.limits())
@@ -291,7 +293,18 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 		defer task.endRefresh()
 		task.lead(ctx, member, task.search(key))
 	}()
-	return stale
+	return rd.awaitOverdue(stale, true)
+}
+
+// awaitOverdue returns the answer to give once an overdue entry's refresh has had its chance.
+func (rd *read) awaitOverdue(stale answer, began bool) answer {
+	if !rd.node.refresher.Await(rd.r.Context(), stale.found, began) {
+		return stale
+	}
+	if found := rd.Find(); found.CanServeStale() {
+		return fromCache(found, counters.FromMemory)
+	}
+	return rd.runAlone()
 }
 
 // endRefresh takes the place of the server's recoverer. It must be deferred.

@@ -3,6 +3,7 @@ package middleware
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/cache"
@@ -10,7 +11,6 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
 
@@ -66,12 +66,13 @@ func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
 		defer cancel()
 	}
 	var member *flight.Member[answer]
+	joined := time.Now()
 	for key := rd.VariantKey(found.Vary()); ; {
 		if member = c.node.flights.Join(key, rd.limits(), member); member == nil {
 			return refused(overloaded("flight", "Too many requests are waiting for this resource (Flight.MaxFollowers)."))
 		}
 		a := rd.leadOrFollow(patience, member, key)
-		if e := a.found.Entry; e == nil || a.run != nil || rd.canUse(a) {
+		if e := a.found.Entry; e == nil || a.run != nil || rd.canUse(a, joined) {
 			return a
 		}
 		key = rd.VariantKey(a.found.Entry.Vary)
@@ -137,10 +138,13 @@ func (rd *read) follow(a answer) answer {
 // A run that began after this request arrived is new enough, whatever has happened
 // since. Without that rule, a tag that is invalidated faster than the handler answers
 // would starve the followers.
-func (rd *read) canUse(a answer) bool {
+func (rd *read) canUse(a answer, joined time.Time) bool {
 	e := a.found.Entry
+	if c := rd.node.settling(e.Began, e.Tags); a.outcome == Follower && !c.At.IsZero() && joined.After(c.At) {
+		return false // the run has outlasted the time for which its response was good
+	}
 	return e.Matches(rd.Selector) && (a.unkeyed == "" || a.unkeyed == rd.keys.Unkeyed(rd.shared.Header)) &&
-		(a.seq >= rd.arrived || rd.node.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid)
+		(a.seq >= rd.arrived || !rd.node.log.Check(&e.Checkpoint, e.Tags).Outdated())
 }
 
 // followers are those who wait for a run, besides its own client. [flight.Member] describes the methods.

@@ -71,6 +71,15 @@ type Config struct {
 	// MaxFingerprints bounds those that a node in no fleet keeps for its
 	// [Skipper]s. Evicting one costs a write. The default is 100,000.
 	MaxFingerprints int
+
+	// SettleTime is how long after an invalidation the origin may still give old data,
+	// from a replica that lags or before a late commit. A response whose run began in
+	// that time lasts only until it ends. The default is 2 s. [Off] trusts the origin at once.
+	SettleTime time.Duration
+	// OutageTTL is how long a response goes without a refresh while Redis is away and
+	// no invalidation can arrive. Refreshes get a small share of the origin, the most
+	// read responses first. The default is 5 s. With [Off], responses keep their TTL.
+	OutageTTL time.Duration
 }
 
 func (c Config) withDefaults() (Config, error) {
@@ -83,6 +92,8 @@ func (c Config) withDefaults() (Config, error) {
 		orDefault("Config.MaxTags", &c.MaxTags, 256),
 		orDefault("Config.MaxRefreshes", &c.MaxRefreshes, 64),
 		orDefault("Config.MaxFingerprints", &c.MaxFingerprints, 100_000),
+		orOff("Config.SettleTime", &c.SettleTime, 2*time.Second),
+		orOff("Config.OutageTTL", &c.OutageTTL, 5*time.Second),
 		canonicalNames("Config.CredentialHeaders", &c.CredentialHeaders),
 		checkIgnored("Config.IgnoreHeaders", &c.IgnoreHeaders),
 		checkPatterns("Config.SessionCookies", &c.SessionCookies),

@@ -1,14 +1,15 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
-	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -18,32 +19,66 @@ import (
 // no later request on this node gets such a response. An error means that the
 // fleet has not heard yet; it will when Redis is back.
 func (n *Node) Invalidate(ctx context.Context, tags ...string) error {
-	return n.invalidate(ctx, invalidation.AppendNamed(nil, tags))
+	return n.invalidate(ctx, invalidation.Events(invalidation.Hard, invalidation.AppendNamed(nil, tags)...))
+}
+
+// Expire is [Node.Invalidate], except that the responses only go stale: their
+// stale windows apply, counted from now.
+func (n *Node) Expire(ctx context.Context, tags ...string) error {
+	return n.invalidate(ctx, invalidation.Events(invalidation.Soft, invalidation.AppendNamed(nil, tags)...))
 }
 
 // InvalidateURL is [Node.Invalidate] for the responses to one path and query,
 // such as "/products?page=2", and to that path alone. It covers all hosts,
 // users and variants.
 func (n *Node) InvalidateURL(ctx context.Context, target string) error {
-	u, err := url.Parse(target)
-	if err != nil || u.Host == "" && !strings.HasPrefix(u.Path, "/") {
+	u, ok := parseTarget(target)
+	if !ok {
 		return errors.New(`doorstep: InvalidateURL needs a URL or a path, such as "/products/42"`)
 	}
-	return n.invalidate(ctx, n.appendWritten(nil, u))
+	return n.invalidate(ctx, invalidation.Events(invalidation.Hard, n.urls.AppendWritten(nil, u)...))
+}
+
+// InvalidatePrefix is [Node.Invalidate] for the responses to a path and to all
+// below it, with any query. It matches whole segments.
+func (n *Node) InvalidatePrefix(ctx context.Context, prefix string) error {
+	u, ok := parseTarget(prefix)
+	if !ok || u.RawQuery != "" || strings.HasSuffix(prefix, "*") {
+		return errors.New(`doorstep: InvalidatePrefix needs a path with no query or wildcard, such as "/products/"`)
+	}
+	return n.invalidate(ctx, invalidation.Events(invalidation.Hard, invalidation.Prefix(u.Path)))
+}
+
+func parseTarget(target string) (_ *url.URL, ok bool) {
+	u, err := url.Parse(target)
+	return u, err == nil && (u.Host != "" || strings.HasPrefix(u.Path, "/"))
 }
 
 // InvalidateAll is [Node.Invalidate] for every response.
 func (n *Node) InvalidateAll(ctx context.Context) error {
-	return n.invalidate(ctx, []invalidation.Tag{invalidation.All})
+	return n.invalidate(ctx, invalidation.Events(invalidation.Hard, invalidation.All))
 }
 
-func (n *Node) invalidate(ctx context.Context, tags []invalidation.Tag) error {
+// Flush returns nil once the fleet has heard of all that this node has invalidated
+// or released so far. It keeps trying until ctx ends.
+func (n *Node) Flush(ctx context.Context) error {
+	if n.fleet == nil {
+		return nil
+	}
+	return n.fleet.Flush(ctx)
+}
+
+func (n *Node) settling(began time.Time, tags []invalidation.Tag) invalidation.Cutoff {
+	return n.log.Settling(began, tags, n.config.SettleTime)
+}
+
+func (n *Node) invalidate(ctx context.Context, events []invalidation.Event) error {
 	switch {
-	case len(tags) == 0:
+	case len(events) == 0:
 	case n.fleet != nil:
-		return n.fleet.Invalidate(ctx, tags)
+		return n.fleet.Invalidate(ctx, events)
 	default:
-		n.log.Add(tags...)
+		n.log.Apply(invalidation.Now(), events)
 	}
 	return nil
 }
@@ -62,85 +97,68 @@ func Invalidate(node *Node) func(http.Handler) http.Handler {
 	})
 }
 
-// writeHold lets a usual answer to a write wait for its handler's return, so
-// that one invalidation does. net/http would buffer about as much itself.
-const writeHold = 4 << 10
+// InvalidateOwn returns middleware that goes inside [Invalidate], [Cache] or
+// [Coalesce], and limits what a write does to its URLs to the [PerUser] responses
+// of its own user. A write that has no user still reaches everyone's.
+func InvalidateOwn(node *Node, audience Audience) func(http.Handler) http.Handler {
+	must(require(audience.user != nil && *audience.user != nil,
+		"InvalidateOwn needs to know the user; call For(doorstep.PerUser(f)) with a non-nil f"))
+	return wrapper(node, func(x exchange) {
+		if !httpcache.IsSafe(x.r.Method) {
+			x.state.SetWriter((*audience.user)(x.r))
+		}
+		x.pass()
+	})
+}
 
-// write runs an unsafe request, and invalidates its URLs.
+const (
+	// writeHold lets a usual answer to a write wait for its handler's return, so
+	// that one invalidation does. net/http would buffer about as much itself.
+	writeHold = 4 << 10
+	// verdictGrace is how long past its deadline a handler has to say what became of its write.
+	verdictGrace = time.Second
+)
+
+// write runs an unsafe request, and invalidates what it may have changed: before
+// its response leaves, and again at the end if the handler went on after that.
 func (x exchange) write(hold int, beforeSend func(*intercept.Writer)) {
 	ctx := x.r.Context()
-	tags := x.node.appendWritten(nil, x.r.URL) // now, since a handler may rewrite the URL
-	if received := cachekey.ReceivedURL(x.r); received != nil {
-		tags = x.node.appendWritten(tags, received)
+	change := x.node.urls.Write(x.r) // now, since a handler may rewrite the URL
+	invalidate := func(change invalidation.Write, status int) {
+		if !x.state.Refused(status) && !x.state.ReadOnly() {
+			// The store logs an outage once, and the write stands either way.
+			_ = x.node.invalidate(context.WithoutCancel(ctx), change.Events(status, x.state.Writer()))
+		}
 	}
-	// The store logs an outage once, and the write stands either way.
-	invalidate := func(tags []invalidation.Tag) { _ = x.node.invalidate(context.WithoutCancel(ctx), tags) }
+	// A time-out handler further out answers at the deadline, and leaves this one running.
+	var answered atomic.Bool
+	if deadline, ok := ctx.Deadline(); ok {
+		change := change
+		defer time.AfterFunc(time.Until(deadline)+verdictGrace, func() {
+			if !answered.Load() {
+				invalidate(change, http.StatusGatewayTimeout)
+			}
+		}).Stop()
+	}
 
-	done := false
-	t := &intercept.Writer{Client: x.w, Hold: hold, BeforeSend: func(t *intercept.Writer) {
+	// Where the handler gives no status, a recoverer or a time-out further out will.
+	status, done := 0, false
+	w := &intercept.Writer{Client: x.w, Hold: hold, BeforeSend: func(w *intercept.Writer) {
 		if beforeSend != nil {
-			beforeSend(t)
+			beforeSend(w)
 		}
-		tags = appendAnnounced(tags, x.r, t.Header())
-		// A write that was cancelled or timed out may have been committed all the same.
-		if t.Status < 400 || t.Status == http.StatusGatewayTimeout || ctx.Err() != nil {
-			invalidate(tags)
-			done = t.Finished
-		} else {
-			invalidate(appendGroups(nil, t.Header()))
-		}
+		answered.Store(true)
+		change, status, done = change.Announce(x.r, w.Header()), cmp.Or(status, w.Status), w.Finished
+		invalidate(change, status)
 	}}
 	defer func() {
-		// The handler panicked, or answered before it had finished.
-		if !done && (!t.Finished || t.Status < 400 || t.Status == http.StatusGatewayTimeout || ctx.Err() != nil) {
-			invalidate(tags)
+		if !done {
+			invalidate(change, cmp.Or(w.Status, http.StatusInternalServerError))
 		}
 	}()
-	x.call(t, x.r)
-	t.Finish()
-}
-
-// learnIgnored tells the node of a policy's IgnoreQuery. That policy's entries
-// are tagged without those parameters, and a write may come through any chain.
-func (n *Node) learnIgnored(patterns []string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if len(patterns) > 0 && !slices.ContainsFunc(n.ignored, func(p []string) bool { return slices.Equal(p, patterns) }) {
-		n.ignored = append(n.ignored, patterns)
+	x.call(w, x.r)
+	if w.Status == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		status = http.StatusGatewayTimeout
 	}
-}
-
-// appendWritten covers the bare path too: PUT /p/1?force=1 changes /p/1.
-func (n *Node) appendWritten(tags []invalidation.Tag, u *url.URL) []invalidation.Tag {
-	if u.RawQuery != "" {
-		tags = append(tags, invalidation.URL(u.Path, u.RawQuery))
-		n.mu.Lock()
-		ignored := n.ignored
-		n.mu.Unlock()
-		for _, patterns := range ignored {
-			tags = append(tags, invalidation.URL(u.Path, cachekey.StripQuery(u.RawQuery, patterns)))
-		}
-	}
-	return append(tags, invalidation.URL(u.Path, ""))
-}
-
-// appendAnnounced adds what the response to a write says that it changed.
-func appendAnnounced(tags []invalidation.Tag, r *http.Request, h http.Header) []invalidation.Tag {
-	for _, name := range [...]string{"Location", "Content-Location"} {
-		if ref := h.Get(name); ref != "" {
-			if u, err := r.URL.Parse(ref); err == nil && (u.Host == "" || strings.EqualFold(u.Host, r.Host)) {
-				tags = append(tags, invalidation.URL(u.Path, u.RawQuery))
-			}
-		}
-	}
-	return appendGroups(tags, h)
-}
-
-func appendGroups(tags []invalidation.Tag, h http.Header) []invalidation.Tag {
-	groups, ok := httpcache.Groups(h["Cache-Group-Invalidation"])
-	if !ok {
-		// Something changed, and there is no telling what.
-		return append(tags, invalidation.All)
-	}
-	return invalidation.AppendNamed(tags, groups)
+	w.Finish()
 }

@@ -28,6 +28,9 @@ func TestWhatOutdatesAnEntry(t *testing.T) {
 	url := func(target string) act {
 		return func(t *testing.T, d *doorstep.Door) error { return d.InvalidateURL(t.Context(), target) }
 	}
+	prefix := func(path string) act {
+		return func(t *testing.T, d *doorstep.Door) error { return d.InvalidatePrefix(t.Context(), path) }
+	}
 	write := func(method, target string, h http.HandlerFunc) act {
 		return func(_ *testing.T, d *doorstep.Door) error {
 			kit.Do(d.Chain().Handler(h), kit.Request(method, target))
@@ -39,26 +42,31 @@ func TestWhatOutdatesAnEntry(t *testing.T) {
 		act      act
 		outdated bool
 	}{
-		"its tag":          {tags("other", "tag"), true},
-		"its group":        {tags("group"), true},
-		"another tag":      {tags("Tag", "/api/p"), false},
-		"everything":       {func(t *testing.T, d *doorstep.Door) error { return d.InvalidateAll(t.Context()) }, true},
-		"its URL":          {url(page), true},
-		"respelt":          {url("https://other.test/api/%70?b=%32&a=1"), true},
-		"as rewritten":     {url("/p?a=1&b=2"), true},
-		"another query":    {url("/api/p?a=2"), false},
-		"PUT":              {write("PUT", page, writer(200)), true},
-		"silent DELETE":    {write("DELETE", page, func(http.ResponseWriter, *http.Request) {}), true},
-		"unknown method":   {write("MOVE", page, writer(303)), true},
-		"panic":            {write("POST", page, func(http.ResponseWriter, *http.Request) { panic("late") }), true},
-		"time-out":         {write("POST", page, writer(504)), true},
-		"4xx":              {write("PUT", page, writer(422)), false},
-		"5xx":              {write("PUT", page, writer(500)), false},
-		"OPTIONS":          {write("OPTIONS", page, writer(200, `Cache-Group-Invalidation: "group"`)), false},
-		"announced":        {write("POST", "/x", writer(200, `Cache-Group-Invalidation: "y", "tag"`)), true},
-		"announced badly":  {write("POST", "/x", writer(200, `Cache-Group-Invalidation: "y`)), true},
-		"Location":         {write("POST", "/api/x", writer(201, "Location: p?a=1&b=2")), true},
-		"foreign Location": {write("POST", "/x", writer(201, "Location: //other.test"+page)), false},
+		"its tag":              {tags("other", "tag"), true},
+		"its group":            {tags("group"), true},
+		"another tag":          {tags("Tag", "/api/p"), false},
+		"everything":           {func(t *testing.T, d *doorstep.Door) error { return d.InvalidateAll(t.Context()) }, true},
+		"its URL":              {url(page), true},
+		"respelt":              {url("https://other.test/api/%70?b=%32&a=1"), true},
+		"as rewritten":         {url("/p?a=1&b=2"), true},
+		"another query":        {url("/api/p?a=2"), false},
+		"its prefix":           {prefix("/api/"), true},
+		"its path as a prefix": {prefix("https://other.test/api/%70"), true},
+		"the root":             {prefix("/"), true},
+		"half a segment":       {prefix("/ap"), false},
+		"a longer prefix":      {prefix("/api/p/1"), false},
+		"PUT":                  {write("PUT", page, writer(200)), true},
+		"silent DELETE":        {write("DELETE", page, func(http.ResponseWriter, *http.Request) {}), true},
+		"unknown method":       {write("MOVE", page, writer(303)), true},
+		"panic":                {write("POST", page, func(http.ResponseWriter, *http.Request) { panic("late") }), true},
+		"time-out":             {write("POST", page, writer(504)), true},
+		"4xx":                  {write("PUT", page, writer(422)), false},
+		"5xx":                  {write("PUT", page, writer(500)), true},
+		"OPTIONS":              {write("OPTIONS", page, writer(200, `Cache-Group-Invalidation: "group"`)), false},
+		"announced":            {write("POST", "/x", writer(200, `Cache-Group-Invalidation: "y", "tag"`)), true},
+		"announced badly":      {write("POST", "/x", writer(200, `Cache-Group-Invalidation: "y`)), true},
+		"Location":             {write("POST", "/api/x", writer(201, "Location: p?a=1&b=2")), true},
+		"foreign Location":     {write("POST", "/x", writer(201, "Location: //other.test"+page)), false},
 	} {
 		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
 			origin := tagged("tag", `Cache-Groups: "group"`, "Vary: X-Lang")
@@ -93,6 +101,11 @@ func TestWhatOutdatesAnEntry(t *testing.T) {
 	kit.Bubble(t, "not a URL", func(t *testing.T, door *doorstep.Door) {
 		if door.InvalidateURL(t.Context(), "products/1") == nil {
 			t.Error("a relative path was accepted")
+		}
+		for _, prefix := range []string{"", "products/", "/products?page=2", "/products/*", "/%zz"} {
+			if door.InvalidatePrefix(t.Context(), prefix) == nil {
+				t.Errorf("%q was accepted as a prefix", prefix)
+			}
 		}
 	})
 }
@@ -134,7 +147,8 @@ func versioned(version *atomic.Int64) *kit.Origin {
 func TestARunFromBeforeAWriteCannotUndoIt(t *testing.T) {
 	for _, background := range []bool{false, true} {
 		for _, joins := range []bool{false, true} {
-			kit.Bubble(t, fmt.Sprint("background ", background, " joins ", joins), func(t *testing.T, door *doorstep.Door) {
+			kit.Bubble(t, fmt.Sprint("background ", background, " joins ", joins), func(t *testing.T, _ *doorstep.Door) {
+				door := kit.Door(t, doorstep.Config{SettleTime: doorstep.Off}) // which would hide the fault
 				var version atomic.Int64
 				version.Store(1)
 				h := kit.Public(door, lenient).Handler(versioned(&version))
@@ -165,7 +179,8 @@ func TestARunFromBeforeAWriteCannotUndoIt(t *testing.T) {
 }
 
 func TestInvalidatingAHotKeyCostsOneRun(t *testing.T) {
-	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+	synctest.Test(t, func(t *testing.T) {
+		door := kit.Door(t, doorstep.Config{SettleTime: doorstep.Off})
 		var version atomic.Int64
 		origin := versioned(&version)
 		h := kit.Public(door, kit.Minute).Handler(origin)
@@ -217,13 +232,32 @@ func TestOtherTagsCostAnEntryInUseNothing(t *testing.T) {
 			kit.Get(h, "/used").Want(t, 200, "v1")
 		}
 		kit.Get(h, "/idle").Want(t, 200, "v3") // too old to check
+		if got := door.Stats().Forgotten; got != 1 {
+			t.Errorf("Forgotten is %d, want 1", got)
+		}
+
+		burst := make([]string, 200_000)
+		for i := range burst {
+			burst[i] = fmt.Sprint(i)
+		}
+		mustInvalidate(t, door, burst...)
+		kit.Get(h, "/used").Want(t, 200, "v1")
 	})
 }
 
 func TestModelOfInvalidation(t *testing.T) {
 	for seed := range uint64(40) {
-		kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
-			(&kit.Model{Seed: seed, Doors: []*doorstep.Door{door}, Steps: 100, TTL: 3 * time.Second}).Run(t)
+		synctest.Test(t, func(t *testing.T) {
+			model := &kit.Model{Seed: seed, Steps: 100, TTL: []time.Duration{3 * time.Second, time.Hour}[seed/4%2]}
+			var config doorstep.Config
+			switch seed % 4 {
+			case 0, 1:
+				config.SettleTime = doorstep.Off // which hides a stale entry after 2 s
+			case 2:
+				model.Lag = 400 * time.Millisecond
+			}
+			model.Doors = []*doorstep.Door{kit.Door(t, config)}
+			model.Run(t)
 		})
 	}
 }

@@ -21,6 +21,7 @@ import (
 type Node struct {
 	config    Config
 	log       *invalidation.Log
+	urls      invalidation.URLs
 	memory    *cache.Memory
 	refresher *cache.Refresher
 	flights   flight.Group[answer]
@@ -30,9 +31,9 @@ type Node struct {
 	fleet     fleet.Conn  // nil without Config.Shared
 	routes    counters.Table
 	guard     *keylock.Guard
+	close     func() error
 
 	mu              sync.Mutex     // guards the fields below
-	ignored         [][]string     // each distinct Policy.IgnoreQuery
 	named           map[string]int // how many layers have asked for each name
 	gates, dryGates []*admit.Gate
 	dry             *dryrun.Shadow // nil until a dry run needs it
@@ -45,15 +46,21 @@ func NewNode(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, log: new(invalidation.Log), refresher: cache.NewRefresher(config.MaxRefreshes)}
+	n := &Node{config: config, log: new(invalidation.Log)}
+	n.memory = n.newMemory()
+	n.log.Sweep, n.refresher = n.memory.Sweep, cache.NewRefresher(n.memory, config.MaxRefreshes)
 	if config.Shared != nil {
-		host := fleet.Host{Logger: config.Logger, Seq: n.log.Seq, Invalidate: n.log.Add, MarkGap: n.log.MarkGap}
+		host := fleet.Host{Logger: config.Logger, Log: n.log, InUse: n.memory.InUse}
 		if n.fleet, err = config.Shared.Connect(host); err != nil {
+			n.memory.Close()
 			return nil, err
 		}
+		if config.OutageTTL > 0 {
+			n.memory.BoundOutages(config.OutageTTL, n.fleet.Lost)
+		}
 	}
-	n.memory = n.newMemory()
 	n.transit.Limit = max(config.MaxMemory, 4*int64(config.MaxBody))
+	n.close = sync.OnceValue(n.shutDown)
 	n.guard = keylock.New(n.fleet, config.MaxFingerprints)
 	return n, nil
 }
@@ -80,12 +87,15 @@ func (n *Node) conn() fleet.Conn {
 }
 
 // Close cancels the background refreshes, waits for them and ends the Node's
-// goroutines. Requests that still arrive are served, from this node alone. It
-// may be called again, and always returns nil.
-func (n *Node) Close() error {
+// goroutines. It tries for 3 s at most to deliver the invalidations and releases that
+// the fleet has not heard of, and returns an error if any is lost. Requests that
+// still arrive are served, from this node alone. It may be called again.
+func (n *Node) Close() error { return n.close() }
+
+func (n *Node) shutDown() (err error) {
 	n.refresher.Close()
 	if n.fleet != nil {
-		n.fleet.Close()
+		err = n.fleet.Close()
 	}
 	n.memory.Close()
 	n.mu.Lock()
@@ -93,7 +103,7 @@ func (n *Node) Close() error {
 	if n.dry != nil {
 		n.dry.Memory.Close()
 	}
-	return nil
+	return err
 }
 
 // name gives a layer the name that it has on every node of the same program: its

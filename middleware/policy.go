@@ -197,7 +197,7 @@ type rules struct {
 func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 	p, err := p.withDefaults(audience)
 	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), err)
-	node.learnIgnored(p.IgnoreQuery)
+	node.urls.Ignore(p.IgnoreQuery)
 	config := &node.config
 	keys := cachekey.Settings{AllowReload: p.AllowReload, MaxKey: config.MaxKey, Sharing: cachekey.Sharing{
 		Audience: audience.kind, Stores: stores, VaryDecides: stores && p.TTL == 0 && p.NotFoundTTL == 0,
@@ -214,7 +214,7 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 			TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError, HeedCDN: p.HeedCDN,
 		},
 		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, CacheControl: p.CacheControl,
-		OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic,
+		OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic, Settling: node.settling,
 	}}
 	ru.allows = func(e *entry.Entry) bool {
 		return e.ContentSize() <= ru.origin.MaxBody && ru.origin.Allows(&e.Response)

@@ -157,8 +157,11 @@ type leader struct {
 func (l *leader) fetch(ctx context.Context) answer {
 	run, r := &l.run, l.shared
 	run.Settings, run.Caller, run.State, run.Hold = &l.origin, l, l.state, &l.recorded
-	run.Expired, run.Seq, run.Outer = l.fill.Found.Entry, l.fill.Seq, l.Selector.Outer
+	run.Expired, run.Seq, run.Outer, run.User = l.fill.Found.Entry, l.fill.Seq, l.Selector.Outer, l.class.User
 	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: l.inUse || run.Expired != nil, Waiting: l.others}
+	if l.fill.Found.Overdue > 0 { // its validator can be too coarse to notice a write
+		run.Expired = nil
+	}
 	a := answer{outcome: Miss, run: run}
 	if l.alone != "" {
 		run.Private, r = true, l.r
@@ -310,6 +313,11 @@ func (l *leader) label(h, own http.Header) {
 		l.origin.Label(h, own, verdict, l.recipient())
 		if text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: string(why)}); text != "" {
 			h.Add("Cache-Status", text)
+		}
+	}
+	if l.run.Settling(l.shared) {
+		for name, values := range h {
+			h[name] = httpcache.Curtail(name, values)
 		}
 	}
 	if l.class.Private || l.alone == cachekey.BypassOuterCookie || why == httpcache.OuterValue {

@@ -16,6 +16,9 @@ type Stats struct {
 	// MemoryBytes is the size of the stored responses, of at most MemoryLimit.
 	// Evictions counts the URLs that were dropped to stay within it.
 	MemoryBytes, MemoryLimit, Evictions uint64
+	// Forgotten counts the responses, in memory or from Redis, that were dropped only
+	// because too many other invalidations had come since they were last in use.
+	Forgotten uint64
 	// CeilingStats is the sum over the live ceilings, and DryRunCeiling over those of dry runs.
 	CeilingStats
 	DryRunCeiling CeilingStats
@@ -77,6 +80,7 @@ func (n *Node) Stats() Stats {
 	if n.fleet != nil {
 		s.Unshared = n.fleet.Unshared()
 	}
+	s.Forgotten = n.log.Forgotten()
 	s.MemoryBytes, s.Evictions = n.memory.Usage()
 	for _, route := range n.routes.All() {
 		var c Counts

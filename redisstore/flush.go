@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,8 +16,7 @@ const closePatience = 3 * time.Second
 
 var errClosed = fmt.Errorf("%w: the door is closed", fleet.ErrUnavailable)
 
-func (c *conn) Invalidate(ctx context.Context, tags []invalidation.Tag) error {
-	events := invalidation.Events(invalidation.Hard, tags...)
+func (c *conn) Invalidate(ctx context.Context, events []invalidation.Event) error {
 	var err error
 	// A page at a time, so that a large call neither times out nor overflows the outbox.
 	for events := range slices.Chunk(events, page) {
@@ -26,9 +26,7 @@ func (c *conn) Invalidate(ctx context.Context, tags []invalidation.Tag) error {
 			err = c.awaitRound(ctx, b)
 		}
 		if err != nil {
-			for _, e := range events {
-				c.host.Invalidate(e.Tag)
-			}
+			c.host.Log.Apply(invalidation.Now(), events)
 		}
 	}
 	switch {
@@ -48,18 +46,63 @@ func (c *conn) awaitRound(ctx context.Context, b *batch) error {
 	return b.err
 }
 
-// finish goes on trying for a while, even past an open breaker: nobody else will deliver these.
-func (l *sharedLog) finish() {
-	deadline := time.Now().Add(closePatience)
-	for l.outbox.pending() {
-		err := l.round(func(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
-			return l.conn.bounded(ctx, s, keys, args)
-		})
-		if err != nil && time.Now().After(deadline) {
-			l.conn.host.Logger.Error("doorstep: closing with invalidations that the fleet has not heard of", "error", err)
-			return
-		} else if err != nil {
-			time.Sleep(retryInterval)
+func (c *conn) Flush(ctx context.Context) error {
+	for {
+		err := c.flushOnce(ctx)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return fmt.Errorf("%w: the fleet has not heard everything yet: %w", fleet.ErrUnavailable, ctx.Err())
+		case c.life.Err() != nil:
+			return errClosed
 		}
+		time.Sleep(retryInterval)
+	}
+}
+
+// flushOnce waits for the next round, which carries all that the outbox holds now.
+func (c *conn) flushOnce(ctx context.Context) error {
+	if c.log.outbox.pending() {
+		b := c.log.outbox.add(nil)
+		c.log.wake()
+		select {
+		case <-b.done:
+			if b.err != nil {
+				return b.err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.life.Done():
+			return errClosed
+		}
+	}
+	return c.releaseAll()
+}
+
+// drain delivers what is left once the conn's goroutines have ended. It tries even
+// past an open breaker: nobody else will deliver it.
+func (c *conn) drain() error {
+	deadline := time.Now().Add(closePatience)
+	call := func(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
+		if time.Now().After(deadline) {
+			return nil, errTimeout
+		}
+		return c.bounded(ctx, s, keys, args)
+	}
+	for {
+		var lost []error
+		if c.log.outbox.pending() {
+			if err := c.log.round(call); err != nil {
+				lost = append(lost, fmt.Errorf("doorstep: closed with invalidations that the fleet has not heard of: %w", err))
+			}
+		}
+		if err := c.releaseLast(call); err != nil {
+			lost = append(lost, fmt.Errorf("doorstep: closed with locks or fingerprints that only their TTLs will clear: %w", err))
+		}
+		if lost == nil || time.Until(deadline) < retryInterval {
+			return errors.Join(append(lost, c.pending.overflow())...)
+		}
+		time.Sleep(retryInterval)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
@@ -57,6 +58,9 @@ type sharedLog struct {
 	heard time.Time
 	// lost holds heard unless the latest round succeeded.
 	lost atomic.Pointer[time.Time]
+
+	restamped  stamp // of the latest restamp; it belongs to the log's goroutine
+	restamping atomic.Bool
 }
 
 func newSharedLog(c *conn) *sharedLog {
@@ -87,18 +91,29 @@ func (l *sharedLog) stamp() stamp {
 	return stamp{m.epoch, m.Seq()}
 }
 
-// vouches reports whether an entry from Redis is valid. The caller must have taken
-// the entry's seq first. An invalidation that the node's log had by then is in the
+// validate reports whether an entry from Redis may be used, and cuts it off if it has
+// expired. The caller must have taken the entry's seq first. An invalidation that the node's log had by then is in the
 // outbox or the mirror, and leaves the first only once it is in the second, so one
 // of the checks below sees it. Any later one is seen in the node's log.
-func (l *sharedLog) vouches(s stamp, tags []invalidation.Tag) bool {
-	if !l.inStep() || l.outbox.outdates(tags) {
+func (l *sharedLog) validate(res *entry.Response, s stamp) bool {
+	if !l.inStep() || l.outbox.outdates(res.Tags) {
 		return false
 	}
-	var mark invalidation.Checkpoint
-	mark.Start(s.number)
 	m := l.mirror.Load()
-	return s.epoch == m.epoch && m.Check(&mark, tags) == invalidation.Valid
+	if s.epoch != m.epoch {
+		return false
+	}
+	var checkpoint invalidation.Checkpoint
+	checkpoint.Start(s.number)
+	state := m.Check(&checkpoint, res.Tags)
+	if state == invalidation.Expired {
+		cutoff, _ := m.Expiry(&checkpoint, res.GeneratedAt, res.Tags)
+		*res = res.CutOff(cutoff)
+	}
+	if checkpoint.Forgotten() {
+		l.conn.host.Log.CountForgotten()
+	}
+	return state != invalidation.Invalid
 }
 
 func (l *sharedLog) run() {
@@ -114,7 +129,6 @@ func (l *sharedLog) run() {
 		case <-wakeup:
 		case <-time.After(pause):
 		case <-c.life.Done():
-			l.finish()
 			return
 		}
 		if err = l.round(c.attempt); err == nil {
@@ -168,6 +182,7 @@ func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ erro
 	}
 	l.outbox.sent(members)
 	l.apply(news)
+	l.restampIfDue()
 	return l.stamp().number < news.latest, nil
 }
 
@@ -202,30 +217,30 @@ func parseNews(reply []string) (n news, err error) {
 	return n, err
 }
 
-// apply updates the mirror first and the node second; see vouches.
+// apply updates the mirror first and the node second; see validate.
 func (l *sharedLog) apply(n news) {
-	host, m := l.conn.host, l.mirror.Load()
+	own, m := l.conn.host.Log, l.mirror.Load()
 	if n.epoch != m.epoch {
 		m = &mirror{epoch: n.epoch}
 		l.mirror.Store(m)
-		host.MarkGap()
+		own.MarkGap()
 	}
 	if m.Seq() < n.floor { // the log has forgotten some that we never saw
 		m.Forget(n.floor)
-		host.Invalidate(invalidation.All)
+		own.Forget(0)
 	}
 	m.last = cmp.Or(n.last, m.last)
-	var tags []invalidation.Tag
+	var events []invalidation.Event
 	when := l.spanOf(n)
 	for i, member := range n.members {
 		if e, ok := member.event(); ok {
 			m.Replay(when, e, n.numbers[i])
-			tags = append(tags, e.Tag)
+			events = append(events, e)
 		} else {
 			m.Skip(n.numbers[i])
 		}
 	}
-	host.Invalidate(tags...)
+	own.Apply(when, events)
 }
 
 // spanOf says when the invalidations in n happened. The log holds no times, but

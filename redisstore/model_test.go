@@ -18,6 +18,9 @@ func TestModelOfInvalidationInAFleet(t *testing.T) {
 	run := func(t *testing.T, env redistest.Env, seed uint64, steps int) {
 		var outages []outage
 		model := &kit.Model{Seed: seed, Steps: steps, TTL: []time.Duration{3 * time.Second, time.Hour, time.Hour}[seed%3]}
+		if seed%4 == 3 {
+			model.Lag = 400 * time.Millisecond
+		}
 		for range 3 {
 			model.Doors = append(model.Doors, join(t, env, "shop").Door)
 		}

@@ -2,12 +2,15 @@ package redisstore
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/doorstep/doorstep/internal/fleet"
 )
 
 const (
@@ -19,7 +22,8 @@ const (
 
 // pendingReleases are the releases that Redis has missed.
 type pendingReleases struct {
-	working atomic.Bool // catchUp is sending them
+	working atomic.Bool  // catchUp is sending them
+	dropped atomic.Int64 // for want of room
 
 	mu    sync.Mutex // guards byKey, whose slices are never changed in place
 	byKey map[string][]*missedRelease
@@ -38,8 +42,18 @@ func (p *pendingReleases) add(key, token string) *missedRelease {
 	if len(p.byKey) < maxPendingReleases || p.byKey[key] != nil {
 		others := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *missedRelease) bool { return m.token == token })
 		p.byKey[key] = append(others, missed)
+	} else {
+		p.dropped.Add(1)
 	}
 	return missed
+}
+
+// overflow returns an error if any release was dropped.
+func (p *pendingReleases) overflow() error {
+	if n := p.dropped.Load(); n > 0 {
+		return fmt.Errorf("%w: %d locks or fingerprints were left to their TTLs during an outage", fleet.ErrUnavailable, n)
+	}
+	return nil
 }
 
 func (p *pendingReleases) remove(key string, missed *missedRelease) {
@@ -96,10 +110,10 @@ func (c *conn) releaseAll() error {
 }
 
 // releaseLast makes a last try, even past an open breaker: nobody else will send these.
-func (c *conn) releaseLast() error {
+func (c *conn) releaseLast(call caller) error {
 	for _, key := range c.pending.keys() {
 		err := c.releaseWith(key, func(keys, args []string) ([]string, error) {
-			return c.bounded(context.Background(), releaseScript, keys, args)
+			return call(context.Background(), releaseScript, keys, args...)
 		})
 		if err != nil {
 			return err

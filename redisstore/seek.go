@@ -131,8 +131,8 @@ func (c *conn) pauseBeforePoll(ctx context.Context, pause time.Duration) bool {
 // offer gives the searcher an entry, if it is readable and valid.
 func (c *conn) offer(s fleet.Search, data, millisLeft string) (accepted bool) {
 	res, at, err := decode(data)
-	seq := c.host.Seq()
-	if err != nil || !c.log.vouches(at, res.Tags) {
+	seq := c.host.Log.Seq()
+	if err != nil {
 		return false
 	}
 	// The writer's clock may be ahead of ours, but Redis has counted the time too.
@@ -141,5 +141,5 @@ func (c *conn) offer(s fleet.Search, data, millisLeft string) (accepted bool) {
 		age = max(age, res.EvictAfter-time.Duration(left+1)*time.Millisecond)
 	}
 	res.GeneratedAt = time.Now().Add(-age)
-	return age < res.EvictAfter && s.Accept(res, seq)
+	return c.log.validate(&res, at) && age < res.EvictAfter && s.Accept(res, seq)
 }

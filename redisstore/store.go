@@ -124,18 +124,20 @@ func (c *conn) spawn(task func()) {
 	}
 }
 
-func (c *conn) Close() {
+func (c *conn) Close() error {
 	c.mu.Lock()
 	c.end()
 	c.mu.Unlock()
 	c.tasks.Wait()
-	if err := c.releaseLast(); err != nil {
-		c.host.Logger.Error("doorstep: closing with locks or fingerprints that only their TTLs will clear", "error", err)
+	err := c.drain()
+	if err != nil { // a deferred Close is seldom checked
+		c.host.Logger.Error("doorstep: closing with work that the fleet has not heard of", "error", err)
 	}
 	select {
 	case <-c.listening:
 	case <-time.After(c.timeout): // it is inside the client, waiting for a frozen server
 	}
+	return err
 }
 
 // idle returns how long to wait between checks that guard against a lost message or a frozen server.

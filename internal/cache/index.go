@@ -2,7 +2,9 @@ package cache
 
 import (
 	"hash/maphash"
+	"iter"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +22,7 @@ const (
 // A slot is all that is known about one key. It is replaced, never changed.
 type slot struct {
 	key       string
+	hash      uint64
 	entries   []*entry.Entry // those with Vary first, since they fit a request best
 	passUntil time.Time
 	one       [1]*entry.Entry // backs entries in the usual case, which spares a hit one fetch from memory
@@ -30,14 +33,16 @@ type slot struct {
 // A hash only picks the slot, which holds its whole key. A hit can then build
 // its key on the stack, and a collision is just a miss.
 type index struct {
-	seed      maphash.Seed
-	slots     *otter.Cache[uint64, *slot]
-	clock     *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
-	evictions atomic.Uint64
+	seed       maphash.Seed
+	slots      *otter.Cache[uint64, *slot]
+	clock      *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
+	evictions  atomic.Uint64
+	popularity *popularity
 }
 
 func newIndex(maxBytes int64) *index {
 	x := &index{seed: maphash.MakeSeed(), clock: otter.NewCoarseClock(clockStep)}
+	x.popularity = &popularity{clock: x.clock}
 	x.slots = otter.Must(&otter.Options[uint64, *slot]{
 		MaximumWeight: uint64(maxBytes),
 		Clock:         x.clock,
@@ -66,7 +71,8 @@ func (x *index) get(key []byte) *slot {
 
 // update replaces the key's slot, atomically. nil stands for none.
 func (x *index) update(key string, change func(old *slot) *slot) {
-	x.slots.Compute(maphash.String(x.seed, key), func(old *slot, found bool) (*slot, otter.ComputeOp) {
+	hash := maphash.String(x.seed, key)
+	x.slots.Compute(hash, func(old *slot, found bool) (*slot, otter.ComputeOp) {
 		if !found || old.key != key {
 			old = nil
 		}
@@ -76,9 +82,24 @@ func (x *index) update(key string, change func(old *slot) *slot) {
 		case nil:
 			return nil, otter.InvalidateOp
 		default:
+			s.hash = hash
+			if old == nil { // the read that made it found nothing to count
+				x.popularity.add(hash)
+			}
 			return s, otter.WriteOp
 		}
 	})
+}
+
+// inUse yields the slots that were read lately, and how often.
+func (x *index) inUse() iter.Seq2[*slot, uint16] {
+	return func(yield func(*slot, uint16) bool) {
+		for s := range x.slots.Values() {
+			if reads, inUse := x.popularity.of(s.hash); inUse && !yield(s, reads) {
+				return
+			}
+		}
+	}
 }
 
 func (x *index) usage() (bytes, evictions uint64) {
@@ -89,6 +110,17 @@ func (x *index) usage() (bytes, evictions uint64) {
 func (x *index) close() {
 	x.slots.StopAllGoroutines()
 	x.clock.Stop()
+}
+
+// replace returns a slot with e in the place of old, or s itself if it has no such entry. s may be nil.
+func (s *slot) replace(old, e *entry.Entry) *slot {
+	if s == nil || !slices.Contains(s.entries, old) {
+		return s
+	}
+	next := *s
+	next.entries = append(next.one[:0], s.entries...)
+	next.entries[slices.Index(s.entries, old)] = e
+	return &next
 }
 
 func (s *slot) size() uint32 {

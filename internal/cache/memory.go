@@ -17,11 +17,13 @@ type Memory struct {
 	index       *index
 	history     history
 	maxVariants int
+	outage      *Outage       // nil without a fleet
+	sweeping    chan struct{} // holds a value during a sweep
 }
 
 // NewMemory returns a tier of at most maxBytes, whose entries are valid as log says. It must be closed.
 func NewMemory(log *invalidation.Log, maxBytes int64, maxVariants int) *Memory {
-	return &Memory{log: log, index: newIndex(maxBytes), maxVariants: maxVariants}
+	return &Memory{log: log, index: newIndex(maxBytes), maxVariants: maxVariants, sweeping: make(chan struct{}, 1)}
 }
 
 // Found is what memory holds for one request.
@@ -30,6 +32,9 @@ type Found struct {
 	Entry   *entry.Entry
 	Age     time.Duration
 	Suspect bool
+	// Overdue is positive for a fresh entry that has gone unconfirmed for too long while
+	// Redis is away. It is Suspect then, and this is how long it has been.
+	Overdue time.Duration
 
 	slot *slot
 }
@@ -69,11 +74,16 @@ func (m *Memory) Find(key []byte, request httpcache.Selector) Found {
 		if !e.Matches(request) {
 			continue
 		}
-		age, state := time.Since(e.GeneratedAt), m.log.Check(&e.Checkpoint, e.Tags)
+		e, state := m.check(s.key, e)
+		age := time.Since(e.GeneratedAt)
 		if state == invalidation.Invalid || age >= e.EvictAfter {
 			continue
 		}
-		found := Found{Entry: e, Age: age, Suspect: state == invalidation.Suspect, slot: s}
+		found := Found{Entry: e, Age: age, slot: s}
+		if age < e.Fresh {
+			found.Overdue = m.outage.overdue(e)
+		}
+		found.Suspect = state == invalidation.Suspect || found.Overdue > 0
 		if found.Fresh() {
 			if e.Use() {
 				m.history.noteHit(m.index.hash(key))
@@ -85,6 +95,15 @@ func (m *Memory) Find(key []byte, request httpcache.Selector) Found {
 		}
 	}
 	return best
+}
+
+// CountRead records that a request has come for what it found. That decides which
+// keys are in use, and which are the most read.
+func (m *Memory) CountRead(found Found) {
+	if found.slot != nil {
+		m.index.popularity.add(found.slot.hash)
+	}
+	m.outage.countRead()
 }
 
 // A Change is what one response means for its key.
@@ -164,4 +183,8 @@ func worth(e *entry.Entry) int {
 func (m *Memory) Usage() (bytes, evictions uint64) { return m.index.usage() }
 
 // Close stops the goroutines that drop expired entries. The tier keeps working.
-func (m *Memory) Close() { m.index.close() }
+func (m *Memory) Close() {
+	m.sweeping <- struct{}{} // which waits for a sweep in progress
+	<-m.sweeping
+	m.index.close()
+}

@@ -15,32 +15,72 @@ type Refresher struct {
 	end   context.CancelFunc
 	tasks sync.WaitGroup
 
-	mu   sync.Mutex // guards room, and orders Begin against Close
-	room int
+	limit  int
+	memory *Memory
+
+	mu       sync.Mutex // guards attempts, and orders Begin against Close
+	attempts map[*entry.Entry]attempt
 }
 
+type attempt struct {
+	began   time.Time
+	done    chan struct{}
+	overdue bool // it is part of an outage's share
+}
+
+const (
+	// overduePatience is how long after its beginning an overdue entry's refresh is waited for.
+	overduePatience = 2 * time.Second
+	// overdueSlack is how overdue an entry may be and still be served during its refresh.
+	// It spares the readers of a hot key the wait.
+	overdueSlack = time.Second
+)
+
 // NewRefresher returns a Refresher of at most limit attempts at once. It must be closed.
-func NewRefresher(limit int) *Refresher {
-	r := &Refresher{room: limit}
+func NewRefresher(memory *Memory, limit int) *Refresher {
+	r := &Refresher{limit: limit, memory: memory, attempts: map[*entry.Entry]attempt{}}
 	r.life, r.end = context.WithCancel(context.Background())
 	return r
 }
 
-// Begin reports whether an attempt to replace e may be made now. If so, End must follow.
-func (r *Refresher) Begin(e *entry.Entry) bool {
+// Begin reports whether an attempt to replace the entry may be made now. If so, End must follow.
+func (r *Refresher) Begin(found Found) bool {
+	e, overdue := found.Entry, found.Overdue > 0
 	age := time.Since(e.GeneratedAt)
 	if !e.Backoff.Due(age) { // most stale hits end here, without the lock
 		return false
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.room == 0 || r.life.Err() != nil || !e.Backoff.Due(age) {
+	if len(r.attempts) >= r.limit || r.life.Err() != nil || !e.Backoff.Due(age) || overdue && !r.memory.outage.begin(found.slot.hash) {
 		return false
 	}
 	e.Backoff.Begin()
-	r.room--
+	r.attempts[e] = attempt{time.Now(), make(chan struct{}), overdue}
 	r.tasks.Add(1)
 	return true
+}
+
+// Await waits a bounded time for the attempt to replace an overdue entry, if there is
+// one. The request that began it waits, and others do only if the entry is long overdue.
+// It reports whether the entry may have been replaced.
+func (r *Refresher) Await(ctx context.Context, found Found, began bool) bool {
+	if found.Overdue == 0 || !began && found.Overdue <= overdueSlack {
+		return false
+	}
+	r.mu.Lock()
+	a, ok := r.attempts[found.Entry]
+	r.mu.Unlock()
+	if !ok {
+		return true
+	}
+	select {
+	case <-a.done:
+		return true
+	case <-ctx.Done():
+	case <-time.After(overduePatience - time.Since(a.began)):
+	}
+	return false
 }
 
 // Bound returns a context for an attempt, which ends after timeout or on Close.
@@ -52,10 +92,15 @@ func (r *Refresher) Bound(ctx context.Context, timeout time.Duration) (context.C
 
 // End ends the attempt to replace e.
 func (r *Refresher) End(e *entry.Entry) {
-	e.Backoff.End(time.Since(e.GeneratedAt))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.room++
+	e.Backoff.End(time.Since(e.GeneratedAt))
+	a := r.attempts[e]
+	delete(r.attempts, e)
+	if a.overdue {
+		r.memory.outage.end()
+	}
+	close(a.done)
 	r.tasks.Done()
 }
 

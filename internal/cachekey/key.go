@@ -103,10 +103,15 @@ func HeadKey(key string) string { return key + "\x00head" }
 
 // VariantKey narrows a key to the variant that a request selects.
 func VariantKey(key string, vary []string, s httpcache.Selector) string {
+	return KeyOfVariant(key, vary, string(s.AppendVariant(nil, vary)))
+}
+
+// KeyOfVariant is [VariantKey] for the values that an entry holds.
+func KeyOfVariant(key string, vary []string, variant string) string {
 	if len(vary) == 0 {
 		return key
 	}
-	return string(s.AppendVariant(appendText([]byte(key), strings.Join(vary, ",")), vary))
+	return string(appendText([]byte(key), strings.Join(vary, ","))) + variant
 }
 
 // isRewritten reports whether the target that r arrived with reads otherwise than its URL.

@@ -33,10 +33,10 @@ type Shadow struct {
 
 // A Read describes a request that has a key.
 type Read struct {
-	Settings *origin.Settings
-	Route    *counters.Route
-	Key      string
-	Owner    *request.State
+	Settings  *origin.Settings
+	Route     *counters.Route
+	Key, User string
+	Owner     *request.State
 	// Request is as it came, and Shared as a shared run would have seen it.
 	Request, Shared *http.Request
 	Recipient       entry.Recipient
@@ -67,7 +67,7 @@ type Simulation struct {
 func (sh *Shadow) Begin(rd Read) *Simulation {
 	s := &Simulation{Read: rd, shadow: sh, predicted: counters.Miss, began: time.Now()}
 	s.sample = sample{route: rd.Route, headers: hashHeader(rd.Request.Header)}
-	s.run.Dry, s.run.Seq = true, sh.Log.Seq()
+	s.run.Dry, s.run.Seq, s.run.User = true, sh.Log.Seq(), rd.User
 	s.found = sh.Memory.Find([]byte(rd.Key), rd.Recipient.Selector)
 	switch {
 	case rd.Reload:
@@ -154,7 +154,7 @@ func (s *Simulation) conclude() *entry.Entry {
 	}
 	shadow, sample, header := s.shadow, s.sample, s.Recipient.Selector // a pending check must not hold on to the body
 	check := func(e *entry.Entry, age time.Duration) {
-		if e.Matches(header) && shadow.Log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid {
+		if e.Matches(header) && !shadow.Log.Check(&e.Checkpoint, e.Tags).Outdated() {
 			shadow.compare(sample, e, age)
 		}
 	}
@@ -168,7 +168,7 @@ func (s *Simulation) conclude() *entry.Entry {
 		}
 	}
 
-	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body}
+	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body, Began: s.began}
 	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Settings.Defaults, s.began, time.Now())
 	why := s.Settings.Complete(&d, &s.run, s.Shared, s.Recipient.Outer)
 	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != "" || s.tooLarge}

@@ -34,6 +34,8 @@ type Policy struct {
 	OmitVary bool
 	// OptionalAuth reports that the same URL has public and private responses.
 	OptionalAuth bool
+	// Settling is [invalidation.Log.Settling] with the node's window.
+	Settling func(began time.Time, tags []invalidation.Tag) invalidation.Cutoff
 }
 
 // A Draft is a handler's whole response, on its way to becoming an entry.
@@ -43,6 +45,8 @@ type Draft struct {
 	Body    []byte
 	Verdict httpcache.Verdict
 	Tags    []invalidation.Tag
+	// Began is when its run began.
+	Began time.Time
 	// Echoed names the outer headers whose values the response holds, with [httpcache.OuterPrefix].
 	Echoed []string
 	// Content, unless nil, is Body without any coding. The entry then has a coding of our choice.
@@ -69,7 +73,7 @@ func (p *Policy) Wants(v httpcache.Verdict, h http.Header) bool {
 // Allows reports whether a response from another node lasts no longer than this policy would have let it.
 func (p *Policy) Allows(res *Response) bool {
 	v := httpcache.Judge(res.Status, res.Header(), p.Defaults, res.GeneratedAt, res.GeneratedAt)
-	return (v.Declared || res.Fresh <= v.Fresh) && res.WhileRevalidate <= v.WhileRevalidate && res.IfError <= v.IfError
+	return (v.Declared || res.Fresh <= v.Fresh) && res.WhileRevalidate <= v.WhileRevalidate && res.IfError <= max(v.IfError, v.WhileRevalidate)
 }
 
 func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last-Modified"]) > 0 }
@@ -108,7 +112,7 @@ func (p *Policy) Build(d Draft, to Recipient) Response {
 		}
 	}
 	p.setFields(&res, &d, to, packed != nil)
-	return res
+	return res.CutOff(p.Settling(d.Began, d.Tags))
 }
 
 func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {

@@ -6,6 +6,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"time"
 
@@ -23,18 +24,25 @@ type Host struct {
 	// Lossless is for a store in memory, which neither loses a message nor freezes.
 	// An idle node then leaves it alone, and a test's clock can jump far ahead.
 	Lossless bool
-	// Seq, Invalidate and MarkGap reach the node's own [invalidation.Log].
-	Seq        func() uint64
-	Invalidate func(tags ...invalidation.Tag)
-	MarkGap    func()
+	// Log is the node's own.
+	Log *invalidation.Log
+	// InUse yields the node's fresh entries in use, the most read first, each with its
+	// keys. They reflect every invalidation that Log had at the call.
+	InUse func() iter.Seq2[[]string, *entry.Response]
 }
 
 // A Conn is one node's link to the fleet. No method waits for the store longer
 // than its time-out, and all are safe for concurrent use.
 type Conn interface {
-	// Invalidate has applied the tags to the Host when it returns. After an
+	// Invalidate has applied the events to the Host when it returns. After an
 	// error it keeps trying to deliver them to the fleet.
-	Invalidate(ctx context.Context, tags []invalidation.Tag) error
+	Invalidate(ctx context.Context, events []invalidation.Event) error
+	// Flush returns nil once the fleet has all the invalidations and releases from
+	// before the call. It keeps trying until ctx ends.
+	Flush(ctx context.Context) error
+	// Lost reports whether the node hears no invalidations, and since when. That is
+	// the zero time if it never has.
+	Lost() (since time.Time, lost bool)
 
 	// GetOrLease looks for an entry and, failing that, for the right to make it.
 	GetOrLease(ctx context.Context, s Search) (Answer, Lease)
@@ -61,8 +69,9 @@ type Conn interface {
 	BreakerOpen() bool
 	// Unshared counts, by reason, the look-ups and entries that did not get through to the store.
 	Unshared() map[string]uint64
-	// Close ends the Conn's goroutines.
-	Close()
+	// Close ends the Conn's goroutines. It tries for a bounded time to deliver what
+	// the fleet has not heard, and returns an error if it could not.
+	Close() error
 }
 
 // A Claim is one holder's bid for a lock.

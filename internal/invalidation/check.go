@@ -20,6 +20,9 @@ const (
 	Expired
 )
 
+// Outdated reports whether the response may not be served as it is.
+func (s State) Outdated() bool { return s == Invalid || s == Expired }
+
 // A Checkpoint is a response's place in the log. It moves forward with every check
 // that passes, so a response in use never becomes too old to check.
 type Checkpoint struct {
@@ -34,6 +37,15 @@ func (m *Checkpoint) Start(seq uint64) {
 	m.checked.Store(seq)
 	m.phase = rand.N(GapPeriod / 2)
 }
+
+// Resume makes m the checkpoint of a copy of old's response, whose lifetime reflects the expiries up to seq.
+func (m *Checkpoint) Resume(old *Checkpoint, seq uint64) {
+	m.checked.Store(old.checked.Load())
+	m.expiries, m.phase = seq, old.phase
+}
+
+// Forgotten reports whether a check failed only because the log had forgotten too much.
+func (m *Checkpoint) Forgotten() bool { return m.forgotten.Load() }
 
 // Reached reports whether the response is known to reflect every invalidation up
 // to seq. After a check that passed, only a gap keeps it from that.
@@ -56,22 +68,22 @@ func (l *Log) Check(m *Checkpoint, tags []Tag) State {
 	}
 	if checked < l.floor {
 		if !m.forgotten.Swap(true) {
-			l.forgotten.Add(1)
+			l.CountForgotten()
 		}
 		return Invalid
 	}
-	state, clear := l.checkGapsLocked(checked, m.phase)
+	state, gapless := l.checkGapsLocked(checked, m.phase)
 	switch {
 	case expired && state != Invalid:
 		return Expired
-	case clear:
+	case gapless:
 		m.checked.Store(l.head.Load())
 	}
 	return state
 }
 
 // checkGapsLocked also reports whether no gap lies after checked.
-func (l *Log) checkGapsLocked(checked uint64, phase time.Duration) (_ State, clear bool) {
+func (l *Log) checkGapsLocked(checked uint64, phase time.Duration) (_ State, gapless bool) {
 	for _, g := range l.gaps {
 		if g.number <= checked {
 			continue
@@ -88,19 +100,16 @@ func (l *Log) checkGapsLocked(checked uint64, phase time.Duration) (_ State, cle
 }
 
 // Expiry returns the cutoff of an [Expired] response whose run began at the given
-// time. It starts next as the checkpoint of a copy that is cut off so.
-func (l *Log) Expiry(m, next *Checkpoint, began time.Time, tags []Tag) (c Cutoff) {
+// time, and the number for [Checkpoint.Resume].
+func (l *Log) Expiry(m *Checkpoint, began time.Time, tags []Tag) (c Cutoff, seq uint64) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	checked := m.checked.Load()
-	next.checked.Store(checked)
-	next.expiries, next.phase = l.head.Load(), m.phase
-	seen := max(checked, m.expiries)
+	seen := max(m.checked.Load(), m.expiries)
 	for strength, r := range l.recordsLocked(tags) {
 		if r.number > seen {
 			// An event that the run has missed came after its beginning.
 			c = c.and(Cutoff{l.start.Add(max(r.firstAfter(seen), began.Sub(l.start))), strength})
 		}
 	}
-	return c
+	return c, l.head.Load()
 }

@@ -96,6 +96,9 @@ func (l *Log) Forget(upTo uint64) {
 // Forgotten returns how many responses were [Invalid] only because the log had forgotten too much.
 func (l *Log) Forgotten() uint64 { return l.forgotten.Load() }
 
+// CountForgotten adds one to [Log.Forgotten].
+func (l *Log) CountForgotten() { l.forgotten.Add(1) }
+
 // MarkGap records that invalidations may have been lost. Each response from before
 // now turns [Suspect] at a moment of its own, and [Invalid] half a [GapPeriod]
 // later, so that they are replaced without all missing at once.

@@ -2,6 +2,7 @@ package invalidation
 
 import (
 	"net/http"
+	"net/url"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
 )
@@ -14,11 +15,17 @@ func AppendNamed(tags []Tag, names []string) []Tag {
 	return tags
 }
 
-// AppendRead appends the tags that every response to r has.
-func AppendRead(tags []Tag, r *http.Request) []Tag {
-	tags = append(tags, URL(r.URL.Path, r.URL.RawQuery))
-	if received := cachekey.ReceivedURL(r); received != nil {
-		tags = append(tags, URL(received.Path, received.RawQuery))
+// AppendRead appends the tags that every response to r has. user is "" unless it is one user's.
+func AppendRead(tags []Tag, r *http.Request, user string) []Tag {
+	for _, u := range [...]*url.URL{r.URL, cachekey.ReceivedURL(r)} {
+		if u == nil {
+			continue
+		}
+		tag := URL(u.Path, u.RawQuery)
+		tags = append(AppendPrefixes(tags, u.Path), tag)
+		if user != "" {
+			tags = append(tags, tag.OfUser(user))
+		}
 	}
 	return tags
 }

@@ -25,7 +25,9 @@ func TestAResponseIsStaleFromTheFirstExpiryThatItMissed(t *testing.T) {
 		want := func(m *invalidation.Checkpoint, at time.Time, strength invalidation.Strength) *invalidation.Checkpoint {
 			t.Helper()
 			state, next := log.Check(m, one), new(invalidation.Checkpoint)
-			if c := log.Expiry(m, next, began, one); state != invalidation.Expired || !c.At.Equal(at) || c.Strength != strength {
+			c, seq := log.Expiry(m, began, one)
+			next.Resume(m, seq)
+			if state != invalidation.Expired || !c.At.Equal(at) || c.Strength != strength {
 				t.Errorf("got state %d and %v, want an expiry at %v of strength %d", state, c, at, strength)
 			}
 			if log.Check(next, one) != invalidation.Valid {
@@ -57,7 +59,7 @@ func TestAnExpiryDoesNotHideAGap(t *testing.T) {
 		var m, next invalidation.Checkpoint
 		log.MarkGap()
 		log.Apply(invalidation.Now(), invalidation.Events(invalidation.Soft, 1))
-		log.Expiry(&m, &next, time.Now(), one)
+		next.Resume(&m, log.Seq())
 		for range 3 {
 			time.Sleep(invalidation.GapPeriod)
 			log.MarkGap()

@@ -24,7 +24,7 @@ func (s *Settings) Complete(d *entry.Draft, run *request.Run, r *http.Request, o
 			named++
 		}
 	}
-	d.Tags = invalidation.AppendRead(tags, r)
+	d.Tags = invalidation.AppendRead(tags, r, run.User)
 
 	t, err := s.read(d)
 	switch {
@@ -68,4 +68,11 @@ func (run *Run) HasNonce(sent http.Header) bool {
 	}
 	t, _ := run.Settings.read(&run.Draft)
 	return t.hasNonce(sent)
+}
+
+// Settling reports whether the run for r came too soon after an invalidation of the tags that it has so far.
+func (run *Run) Settling(r *http.Request) bool {
+	tags, _ := run.Findings()
+	tags = invalidation.AppendRead(invalidation.AppendNamed(tags, run.Verdict.Groups), r, run.User)
+	return !run.Settings.Settling(run.Began, tags).At.IsZero()
 }

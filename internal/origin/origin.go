@@ -89,7 +89,6 @@ type Result struct {
 	HandlerStatus int
 	// Started reports that part of the response has gone to the client.
 	Started bool
-	Began   time.Time
 }
 
 // Fetch has next answer r, under ctx. A panic goes on, with its stack, to the caller's
@@ -160,7 +159,7 @@ func (run *Run) requestFor(r *http.Request) *http.Request {
 	r = r.WithContext(run.Attach(run.ctx))
 	r.URL, r.Header = new(*r.URL), maps.Clone(r.Header)
 	// A validator can be too coarse to notice the write behind a lost invalidation.
-	if e := run.Expired; e != nil && r.Method != http.MethodPost && e.Checkpoint.Reached(run.Seq) {
+	if e := run.Expired; e != nil && e.CanRevalidate() && r.Method != http.MethodPost && e.Checkpoint.Reached(run.Seq) {
 		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
 			if values := e.Get(validator); len(values) > 0 {
 				r.Header.Set(condition, values[0])

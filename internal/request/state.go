@@ -35,6 +35,7 @@ type State struct {
 	notModified  bool
 	readOnly     bool
 	predicted    counters.Outcome
+	writer       string
 }
 
 // New returns the State for a request that has met no layer yet.
@@ -101,7 +102,7 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
 	if outermost {
 		s.begun, s.target, s.path = true, r.RequestURI, r.URL.Path
-		s.table, s.notModified, s.readOnly, s.predicted = nil, false, false, ""
+		s.table, s.notModified, s.readOnly, s.predicted, s.writer = nil, false, false, "", ""
 		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
 	}
 	if table != nil {
@@ -177,6 +178,20 @@ func (s *State) ReadOnly() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.readOnly && s.begun
+}
+
+// SetWriter records that the request changes only what one user is shown.
+func (s *State) SetWriter(user string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writer = user
+}
+
+// Writer returns that user, or "".
+func (s *State) Writer() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.writer
 }
 
 // Background reports whether no client waits for the response.

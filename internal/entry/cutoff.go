@@ -1,0 +1,50 @@
+package entry
+
+import (
+	"slices"
+
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
+)
+
+// CutOff returns a copy of r that is fresh until the cutoff at the latest, and
+// keeps past it only the stale windows that its strength allows. Browsers are told
+// not to reuse the copy, and it is never revalidated: a validator can be too coarse
+// to notice the write.
+func (r Response) CutOff(c invalidation.Cutoff) Response {
+	if c.At.IsZero() {
+		return r
+	}
+	end := c.At.Sub(r.GeneratedAt) // negative if that was before it was made
+	r.Fresh = min(r.Fresh, end)
+	if c.Strength != invalidation.Soft {
+		r.IfError = r.Usable() - r.Fresh
+		r.WhileRevalidate = min(r.WhileRevalidate, end-r.Fresh)
+	}
+	if c.Strength == invalidation.Hard {
+		r.IfError = min(r.IfError, end-r.Fresh)
+	}
+	if r.Fresh < 0 {
+		r.Lifetime = httpcache.Lifetime{WhileRevalidate: max(r.Fresh+r.WhileRevalidate, 0), IfError: max(r.Fresh+r.IfError, 0)}
+	}
+	r.EvictAfter = min(r.EvictAfter, r.Usable())
+
+	r.Fields = slices.Clone(r.Fields)
+	for i, f := range r.Fields {
+		r.Fields[i].Values = httpcache.Curtail(f.Name, f.Values)
+	}
+	return r
+}
+
+// CanRevalidate reports whether the handler may be asked to confirm the response.
+// Only then is it kept past its stale windows.
+func (r *Response) CanRevalidate() bool { return r.EvictAfter > r.Usable() }
+
+// Expire returns the entry that takes the place of e, which log has found [invalidation.Expired].
+func (e *Entry) Expire(log *invalidation.Log) *Entry {
+	cutoff, seq := log.Expiry(&e.Checkpoint, e.Began, e.Tags)
+	next := New(e.CutOff(cutoff), 0, e.Route)
+	next.Began, next.RequestHashes = e.Began, e.RequestHashes
+	next.Checkpoint.Resume(&e.Checkpoint, seq)
+	return next
+}

@@ -1,0 +1,93 @@
+package invalidation
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/httpcache"
+)
+
+// URLs finds the tags under which a node's routes store a URL. The zero value is
+// ready, and it is safe for concurrent use.
+type URLs struct {
+	mu      sync.Mutex
+	ignored [][]string // each distinct Policy.IgnoreQuery
+}
+
+// Ignore records a policy's IgnoreQuery. That policy's entries are tagged without
+// those parameters, and a write may come through any chain.
+func (s *URLs) Ignore(patterns []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(patterns) > 0 && !slices.ContainsFunc(s.ignored, func(p []string) bool { return slices.Equal(p, patterns) }) {
+		s.ignored = append(s.ignored, patterns)
+	}
+}
+
+// AppendWritten appends the tags that a write to u outdates. They cover the bare
+// path too: PUT /p/1?force=1 changes /p/1.
+func (s *URLs) AppendWritten(tags []Tag, u *url.URL) []Tag {
+	if u.RawQuery != "" {
+		tags = append(tags, URL(u.Path, u.RawQuery))
+		s.mu.Lock()
+		ignored := s.ignored
+		s.mu.Unlock()
+		for _, patterns := range ignored {
+			tags = append(tags, URL(u.Path, cachekey.StripQuery(u.RawQuery, patterns)))
+		}
+	}
+	return append(tags, URL(u.Path, ""))
+}
+
+// A Write is what an unsafe request may have changed.
+type Write struct{ urls, groups []Tag }
+
+// Write returns the URLs of r.
+func (s *URLs) Write(r *http.Request) Write {
+	urls := s.AppendWritten(nil, r.URL)
+	if received := cachekey.ReceivedURL(r); received != nil {
+		urls = s.AppendWritten(urls, received)
+	}
+	return Write{urls: urls}
+}
+
+// Announce returns w with what the header of the response to r says has changed.
+func (w Write) Announce(r *http.Request, h http.Header) Write {
+	for _, name := range [...]string{"Location", "Content-Location"} {
+		if ref := h.Get(name); ref != "" {
+			if u, err := r.URL.Parse(ref); err == nil && (u.Host == "" || strings.EqualFold(u.Host, r.Host)) {
+				w.urls = append(slices.Clip(w.urls), URL(u.Path, u.RawQuery))
+			}
+		}
+	}
+	groups, ok := httpcache.Groups(h["Cache-Group-Invalidation"])
+	if w.groups = AppendNamed(nil, groups); !ok {
+		w.groups = []Tag{All} // something changed, and there is no telling what
+	}
+	return w
+}
+
+// Events returns the invalidations of a write that ended with the given status.
+// Unless user is "", its URLs are outdated for that user alone.
+func (w Write) Events(status int, user string) []Event {
+	strength := Hard
+	switch {
+	case status >= http.StatusInternalServerError: // it may have been committed all the same
+		strength = ErrorsOnly
+	case status >= http.StatusBadRequest: // only the handler's own word counts, or any client could purge
+		return Events(Hard, w.groups...)
+	}
+	events := Events(strength, w.groups...)
+	for _, tag := range w.urls {
+		e := Event{Tag: tag, Strength: strength}
+		if user != "" {
+			e.Tag, e.Wider = tag.OfUser(user), tag
+		}
+		events = append(events, e)
+	}
+	return events
+}

@@ -1,0 +1,152 @@
+package deploy_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/testing/deploy"
+	"github.com/doorstep/doorstep/internal/testing/kit"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
+)
+
+// A node is the URL of one.
+type node string
+
+func (n node) start(t *testing.T, method, target, user string, body io.Reader) *http.Response {
+	t.Helper()
+	r, err := http.NewRequestWithContext(t.Context(), method, string(n)+target, body)
+	check(t, err)
+	if user != "" {
+		r.Header.Set("Authorization", user)
+	}
+	res, err := http.DefaultClient.Do(r)
+	check(t, err)
+	return res
+}
+
+func (n node) do(t *testing.T, method, target, user, body string) (status int, text string) {
+	t.Helper()
+	res := n.start(t, method, target, user, strings.NewReader(body))
+	defer res.Body.Close()
+	all, err := io.ReadAll(res.Body)
+	check(t, err)
+	return res.StatusCode, string(all)
+}
+
+func (n node) want(t *testing.T, status int, method, target, user, body string) string {
+	t.Helper()
+	got, text := n.do(t, method, target, user, body)
+	if got != status {
+		t.Fatalf("%s %s %s: got %d %s, want %d", method, target, body, got, text, status)
+	}
+	return text
+}
+
+// outdates checks that after write, reader has let go of one page and, unless kept is empty, not of that one.
+func outdates(t *testing.T, reader node, page, kept, user string, write func()) {
+	t.Helper()
+	get := func(target string) string { return reader.want(t, 200, "GET", target, user, "") }
+	sync := func() { reader.want(t, 200, "POST", "/tag?unused", "", "") } // which fetches all that the log has
+	sync()
+	before := map[string]string{}
+	for _, target := range []string{page, kept} {
+		if target != "" {
+			before[target] = get(target)
+		}
+	}
+	if get(page) != before[page] {
+		t.Fatalf("%s is not cached", page)
+	}
+	write()
+	sync()
+	for target, old := range before {
+		if got := get(target); (got == old) != (target == kept) {
+			t.Errorf("%s was %s, and is %s", target, old, got)
+		}
+	}
+}
+
+func TestARollingDeploy(t *testing.T) {
+	env := redistest.Single(t)
+	client := env.Client()
+	old := node(startReleased(t, client.(*redis.Client).Options().Addr))
+	door, err := deploy.Join(client)
+	check(t, err)
+	defer door.Close()
+	server := httptest.NewServer(deploy.Service(door, "new"))
+	defer server.Close()
+	fresh := node(server.URL)
+
+	for name, pair := range map[string][2]node{"old-to-new": {old, fresh}, "new-to-old": {fresh, old}} {
+		a, b := pair[0], pair[1]
+		t.Run(name+"/invalidations", func(t *testing.T) {
+			page, kept := "/pages/"+name+"/", "/pages/kept/"+name
+			outdates(t, b, page+"1", kept, "", func() { a.want(t, 200, "POST", "/tag?"+page+"1", "", "") })
+			outdates(t, b, page+"2", kept, "", func() { a.want(t, 200, "PUT", page+"2", "", "") })
+			outdates(t, b, "/me/"+name, "/me/kept", "alice", func() { a.want(t, 200, "PUT", "/me/"+name, "bob", "") })
+		})
+		t.Run(name+"/locks", func(t *testing.T) {
+			body, release := io.Pipe()
+			defer release.Close()
+			holder := a.start(t, "POST", "/lock?hold", "", body)
+			defer holder.Body.Close()
+			b.want(t, http.StatusConflict, "POST", "/lock", "", "")
+			check(t, release.Close())
+			env.Within(0, "the lock is free", func() bool {
+				status, _ := b.do(t, "POST", "/lock", "", "")
+				return status == 200
+			})
+		})
+		t.Run(name+"/fingerprints", func(t *testing.T) {
+			write := func(n node, state string, status int) {
+				t.Helper()
+				n.want(t, status, "POST", "/telemetry", "", fmt.Sprintf(`{"device":%q,"state":%q}`, name, state))
+			}
+			write(a, "on", 200)
+			write(b, "on", 204)
+			write(b, "off", 200)
+			write(a, "on", 200)
+			write(a, "on", 204)
+			b.want(t, 200, "POST", "/forget?"+name, "", "")
+			write(a, "on", 200)
+		})
+		t.Run(name+"/quotas", func(t *testing.T) {
+			for _, n := range []node{a, a, a, b, b, a} {
+				n.want(t, 200, "GET", "/quota", name, "")
+			}
+			b.want(t, 429, "GET", "/quota", name, "")
+			a.want(t, 429, "GET", "/quota", name, "")
+		})
+	}
+	t.Run("a quota by address", func(t *testing.T) {
+		for i := range deploy.Requests {
+			[]node{old, fresh}[i%2].want(t, 200, "GET", "/peer", "", "")
+		}
+		fresh.want(t, 429, "GET", "/peer", "", "")
+		old.want(t, 429, "GET", "/peer", "", "")
+	})
+	t.Run("kinds that the old node lacks", func(t *testing.T) {
+		const kept = "/pages/kept"
+		outdates(t, old, "/pages/expired", kept, "", func() { check(t, door.Expire(t.Context(), "/pages/expired")) })
+		outdates(t, old, "/pages/failed", kept, "", func() {
+			failing := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) })
+			kit.Do(door.Chain().Handler(failing), kit.Request("PUT", "/pages/failed"))
+		})
+		outdates(t, old, "/me/own", "/me/kept", "alice", func() {
+			own := door.Chain().For(doorstep.PerUser(deploy.User)).InvalidateOwn()
+			kit.Do(own.Handler(kit.Numbered(0)), kit.Request("PUT", "/me/own", "Authorization: alice"))
+		})
+		outdates(t, old, "/pages/below/1?q", "", "", func() { check(t, door.InvalidatePrefix(t.Context(), "/pages/below/")) })
+	})
+	t.Run("everything", func(t *testing.T) { // last, since the new node then keeps nothing for a while
+		outdates(t, fresh, "/pages/last", "", "", func() { old.want(t, 200, "POST", "/all", "", "") })
+		outdates(t, old, "/pages/last", "", "", func() { fresh.want(t, 200, "POST", "/all", "", "") })
+	})
+}
