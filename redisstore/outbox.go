@@ -144,6 +144,9 @@ func (o *outbox) sent(members []member) {
 func (o *outbox) resend(epochAge time.Duration) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.recent == nil {
+		return
+	}
 	since := time.Now().Add(-max(epochAge, time.Since(o.contact)) - resendMargin)
 	if o.forgotten.After(since) {
 		o.sending.add(member{tag: invalidation.All})

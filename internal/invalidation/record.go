@@ -8,12 +8,17 @@ import (
 // burst is how close together the invalidations of a tag must be to count from the first of them.
 const burst = time.Second
 
-// A record sums up the invalidations of one tag at one strength. Its times are
-// offsets from the log's start, which keeps it small and free of pointers.
+// A latest is the last invalidation of one tag at one strength. Times are offsets
+// from the log's start, which keeps the log small and free of pointers.
+type latest struct {
+	number uint64
+	heard  time.Duration // its Span.Latest
+}
+
+// A record adds what stale windows count from. Those of [Hard] invalidations do not keep that.
 type record struct {
-	number uint64        // of the latest
-	heard  time.Duration // Span.Latest of the latest
-	since  time.Duration // Span.Earliest of the latest burst
+	latest
+	since time.Duration // Span.Earliest of the latest burst
 
 	// A response that nobody read between two expiries is stale from the first.
 	olderNumber uint64        // of the latest before that burst
@@ -40,13 +45,29 @@ func (r record) firstAfter(seq uint64) time.Duration {
 }
 
 // A generation is the records of up to [Capacity] tags.
-type generation [Strengths]map[Tag]record
+type generation struct {
+	hard map[Tag]latest
+	weak [Strengths]map[Tag]record
+}
 
-func (g *generation) size() (n int) {
-	for _, records := range g {
-		n += len(records)
+func (g *generation) size() int { return len(g.hard) + len(g.weak[ErrorsOnly]) + len(g.weak[Soft]) }
+
+func (g *generation) get(tag Tag, strength Strength) record {
+	if strength == Hard {
+		return record{latest: g.hard[tag]}
 	}
-	return n
+	return g.weak[strength][tag]
+}
+
+func (g *generation) put(e Event, r record) {
+	if g.hard == nil {
+		g.hard, g.weak[ErrorsOnly], g.weak[Soft] = map[Tag]latest{}, map[Tag]record{}, map[Tag]record{}
+	}
+	if e.Strength == Hard {
+		g.hard[e.Tag] = r.latest
+	} else {
+		g.weak[e.Strength][e.Tag] = r
+	}
 }
 
 // recordsLocked yields what the log remembers of a response's tags.
@@ -56,7 +77,7 @@ func (l *Log) recordsLocked(tags []Tag) iter.Seq2[Strength, record] {
 			if r := l.all[strength]; r.number != 0 && !yield(strength, r) {
 				return
 			}
-			if len(l.recent[strength])+len(l.older[strength]) == 0 {
+			if strength != Hard && len(l.recent.weak[strength])+len(l.older.weak[strength]) == 0 {
 				continue
 			}
 			for _, tag := range tags {
@@ -69,10 +90,10 @@ func (l *Log) recordsLocked(tags []Tag) iter.Seq2[Strength, record] {
 }
 
 func (l *Log) recordLocked(tag Tag, strength Strength) record {
-	if r, ok := l.recent[strength][tag]; ok {
+	if r := l.recent.get(tag, strength); r.number != 0 {
 		return r
 	}
-	return l.older[strength][tag]
+	return l.older.get(tag, strength)
 }
 
 func (l *Log) rememberLocked(e Event, number uint64, when Span) {
@@ -86,15 +107,12 @@ func (l *Log) rememberLocked(e Event, number uint64, when Span) {
 		return
 	}
 	r := l.recordLocked(e.Tag, e.Strength).with(number, since, heard)
-	if _, known := l.recent[e.Strength][e.Tag]; !known {
+	if l.recent.get(e.Tag, e.Strength).number == 0 {
 		l.unswept++
 		if l.recent.size() >= Capacity {
 			l.floor = max(l.floor, l.rotated)
 			l.older, l.recent, l.rotated = l.recent, generation{}, number
 		}
 	}
-	if l.recent[e.Strength] == nil {
-		l.recent[e.Strength] = map[Tag]record{}
-	}
-	l.recent[e.Strength][e.Tag] = r
+	l.recent.put(e, r)
 }

@@ -1,6 +1,7 @@
 package invalidation_test
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -84,6 +85,23 @@ func TestSweepsKeepACheckpointAndTheOthersAreCounted(t *testing.T) {
 			log.Check(&outdated, tags[len(tags)-1:]) != invalidation.Invalid || log.Forgotten() != 1 {
 			t.Errorf("wrong states, or %d counted in place of 1", log.Forgotten())
 		}
+	}
+}
+
+func TestTheLogsMemoryIsBounded(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	var log invalidation.Log
+	before := heap()
+	for i := range invalidation.Tag(8*invalidation.Capacity - 1) {
+		log.Apply(invalidation.Span{}, invalidation.Events(invalidation.Strength(i%3), i+1))
+	}
+	if grown := heap() - before; grown > 16<<20 || log.Seq() == 0 {
+		t.Errorf("the log holds %d bytes", grown)
 	}
 }
 
