@@ -20,6 +20,7 @@ type breaker struct {
 
 	open         atomic.Bool  // from the opening until a probe succeeds
 	answered     atomic.Bool  // a probe has succeeded at some time
+	warmed       atomic.Bool  // see noteRoundTrip; an outage resets it
 	failedProbes atomic.Int64 // in a row
 	cause        atomic.Pointer[error]
 	closedAt     atomic.Pointer[time.Time]
@@ -38,6 +39,7 @@ func newBreaker(log *slog.Logger, failures int, retry time.Duration, onFailure f
 			if from == gobreaker.StateClosed {
 				log.Warn("doorstep: Redis is failing; the breaker is open and this node serves alone", "error", *b.cause.Load())
 			} else if to == gobreaker.StateClosed {
+				b.warmed.Store(false)
 				b.closedAt.Store(new(time.Now()))
 				log.Info("doorstep: Redis is back; the breaker is closed")
 			}

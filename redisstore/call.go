@@ -58,14 +58,14 @@ func (k *call) finish(reply []string, err error) {
 }
 
 // result waits for the call, for limit at most.
-func (k *call) result(limit time.Duration) ([]string, error) {
-	if err := waitFor(k.done, limit); err != nil {
-		return nil, err
+func (k *call) result(limit time.Duration) (_ []string, waited time.Duration, err error) {
+	if waited, err = waitFor(k.done, limit); err != nil {
+		return nil, waited, err
 	}
-	return k.reply, k.err
+	return k.reply, waited, k.err
 }
 
-func (k *call) bytes() int { return minCallBytes + totalLength(k.args) }
+func (k *call) bytes() int { return callOverhead + totalLength(k.args) }
 
 func totalLength(texts []string) (n int) {
 	for _, text := range texts {
@@ -88,55 +88,14 @@ func (c *conn) do(k *call, limit time.Duration) ([]string, error) {
 	if limit <= 0 {
 		return nil, errTimeout
 	}
-	began := time.Now()
 	c.laneOf(k).submit(k)
-	reply, err := k.result(limit)
-	c.charge(k.ctx, began, limit, err)
+	reply, waited, err := k.result(limit)
+	c.charge(k.ctx, waited, limit, err)
 	// A call that never left our queue, or had only part of a time-out, says nothing of Redis.
 	if k.withdraw(); k.wasSent() && (limit == c.timeout || !errors.Is(err, errTimeout)) {
 		c.breaker.record(err)
 	}
 	return reply, err
-}
-
-func (c *conn) worthTrying(ctx context.Context) bool {
-	return c.life.Err() == nil && !c.BreakerOpen() && !fleet.BudgetOf(ctx).RedisFailed()
-}
-
-func (c *conn) timeLeft(ctx context.Context) time.Duration {
-	return c.timeout - fleet.BudgetOf(ctx).Spent()
-}
-
-// await waits for done within what is left of the request's time-out.
-func (c *conn) await(ctx context.Context, done <-chan struct{}) error {
-	if !c.worthTrying(ctx) {
-		return errNotTried
-	}
-	began, limit := time.Now(), c.timeLeft(ctx)
-	err := waitFor(done, limit)
-	c.charge(ctx, began, limit, err)
-	return err
-}
-
-// charge puts a wait on the request's budget. A quick answer is free, so that a
-// request may make any number of calls to a healthy Redis.
-func (c *conn) charge(ctx context.Context, began time.Time, limit time.Duration, err error) {
-	if took := time.Since(began); errors.Is(err, errTimeout) && limit == c.timeout {
-		fleet.BudgetOf(ctx).MarkRedisFailed()
-	} else if err != nil || took > c.timeout/10 {
-		fleet.BudgetOf(ctx).Spend(took)
-	}
-}
-
-func waitFor(done <-chan struct{}, limit time.Duration) error {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-done:
-		return nil
-	case <-timer.C:
-		return errTimeout
-	}
 }
 
 // deliver runs a call that no request waits for, however long its queue is.
@@ -149,24 +108,27 @@ func (c *conn) deliver(k *call) error {
 		return k.err
 	case <-c.life.Done():
 	}
-	for waitFor(k.done, c.timeout) != nil {
+	for {
+		if _, err := waitFor(k.done, c.timeout); err == nil {
+			return k.err
+		}
 		if l.stalled() {
 			k.withdraw()
 			return errTimeout
 		}
 	}
-	return k.err
 }
 
 // attempt runs a script for the log's loop, as the breaker's probe.
 func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...string) (reply []string, err error) {
-	noted := c.unshared.unreported()
+	began, noted := time.Now(), c.unshared.unreported()
 	err = c.breaker.probe(func() error {
 		reply, err = c.bounded(ctx, s, keys, args)
 		return err
 	})
 	if err == nil {
 		c.unshared.report(noted)
+		c.noteRoundTrip(time.Since(began))
 	}
 	return reply, err
 }
@@ -175,7 +137,8 @@ func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...str
 func (c *conn) bounded(ctx context.Context, s script, keys, args []string) ([]string, error) {
 	k := newCall(ctx, s, keys, args...)
 	go c.send([]*call{k}, func() {})
-	return k.result(c.timeout)
+	reply, _, err := k.result(c.timeout)
+	return reply, err
 }
 
 // send executes a batch, and reports whether that ended in time. If not, it has

@@ -60,6 +60,8 @@ func (r *roaming) Process(ctx context.Context, cmd redis.Cmder) error {
 	return (*r.at.Load()).Process(ctx, cmd)
 }
 
+func (r *roaming) Pipeline() redis.Pipeliner { return (*r.at.Load()).Pipeline() }
+
 func TestANodeThatLingersOnTheOldMaster(t *testing.T) {
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		oldMaster, newMaster := env.Client(), fakeredis.New(t).Client()

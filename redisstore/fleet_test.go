@@ -28,11 +28,15 @@ func (silent) Printf(context.Context, string, ...any) {}
 
 var hour = doorstep.Policy{TTL: time.Hour, Jitter: doorstep.Off}
 
+// patience is a time-out for tests on the real clock in which no call should time out.
+const patience = 10 * time.Second
+
 // A node is a door in the fleet, and what it has asked of Redis.
 type node struct {
 	*doorstep.Door
-	log   kit.Log
-	calls callCounter
+	client redis.UniversalClient
+	log    kit.Log
+	calls  callCounter
 }
 
 // callCounter counts scripts, other than the log's: in all, and for a request that carries a counter.
@@ -53,12 +57,18 @@ func (c *callCounter) count(ctx context.Context, cmd redis.Cmder) error {
 // join adds a node. On the real clock its time-out is generous, so that a busy
 // machine does not pass for an outage.
 func join(tb testing.TB, env redistest.Env, namespace string) *node {
-	n, client := new(node), env.Client()
+	var timeout time.Duration
+	if env.Real {
+		timeout = time.Second
+	}
+	return joinOn(tb, env.Client(), namespace, timeout)
+}
+
+func joinOn(tb testing.TB, client redis.UniversalClient, namespace string, timeout time.Duration) *node {
+	n := &node{client: client}
 	client.AddHook(redistest.OnScript(n.calls.count))
 	store := redisstore.New(client, namespace)
-	if env.Real {
-		store.Timeout = time.Second
-	}
+	store.Timeout = timeout
 	n.Door = kit.Door(tb, doorstep.Config{Shared: store, Logger: n.log.Logger()})
 	return n
 }

@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"sync"
@@ -112,16 +111,7 @@ func (g *floodGuard) keepListing() {
 // list returns the names of the fleet's entries, or nil. Without them every miss is looked up.
 func (g *floodGuard) list() *keySet {
 	c, keys := g.conn, new(keySet)
-	if c.BreakerOpen() {
-		return nil
-	}
-	var err error
-	if cluster, ok := c.client.(clusterClient); ok {
-		err = cluster.ForEachMaster(c.life, func(_ context.Context, master *redis.Client) error { return g.scan(master, keys) })
-	} else {
-		err = g.scan(c.client, keys)
-	}
-	if err != nil {
+	if c.BreakerOpen() || c.eachMaster(func(server redis.Cmdable) error { return g.scan(server, keys) }) != nil {
 		return nil
 	}
 	return keys
@@ -155,14 +145,4 @@ func (s *keySet) add(key string) bool {
 	hash := xxhash.Sum64String(key)
 	bit := uint64(1) << (hash % 64)
 	return s[hash/64%uint64(len(s))].Or(bit)&bit != 0
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

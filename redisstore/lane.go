@@ -19,16 +19,18 @@ const (
 	classEntry // entries on their way to Redis
 )
 
-// maxTrips is how many round trips a lane may have under way. Lone calls, the
-// only ones that use the client's main pool, thus cannot fill it for long.
-var maxTrips = [...]int{classCounter: 4, classLock: 4, classLookup: 4, classLease: 1, classEntry: 1}
+// maxTrips is how many round trips a lane may have under way. Those of the last
+// three, which carry what misses ask for, cannot fill a default client's pool.
+var maxTrips = [...]int{classCounter: 4, classLock: 4, classLookup: 4, classLease: 2, classEntry: 2}
 
-// A call counts as its arguments and minCallBytes. A batch is small enough that
-// Redis, which runs it without a break, keeps no other lane waiting for long.
 const (
-	minCallBytes   = 4 << 10
-	maxBatchBytes  = 1 << 20
+	// A batch is small enough that Redis keeps no other lane waiting for long. Its
+	// bytes are its arguments, and replies like the previous batch's.
+	maxBatchCalls = 512
+	maxBatchBytes = 1 << 20
+	// A call in a queue counts as its arguments and callOverhead.
 	maxQueuedBytes = 64 << 20
+	callOverhead   = 4 << 10
 )
 
 // A lane carries one class of calls to one server. A call that finds it idle
@@ -116,7 +118,7 @@ func (l *lane) onTimer() {
 }
 
 func (l *lane) takeLocked() (batch []*call) {
-	for size := 0; len(l.queue) > 0 && size < maxBatchBytes; {
+	for size := 0; len(l.queue) > 0 && len(batch) < maxBatchCalls && size < maxBatchBytes; {
 		k := l.queue[0]
 		l.queue[0], l.queue = nil, l.queue[1:]
 		l.queuedBytes -= k.bytes()
@@ -125,7 +127,7 @@ func (l *lane) takeLocked() (batch []*call) {
 			continue
 		}
 		batch = append(batch, k)
-		size += k.bytes() + l.replyBytes
+		size += totalLength(k.args) + l.replyBytes
 	}
 	return batch
 }

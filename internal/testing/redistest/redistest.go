@@ -143,13 +143,13 @@ func Sentinel(tb testing.TB) Env {
 	replica := start(tb, fmt.Sprint("replicaof 127.0.0.1 ", master.Addr.Port))
 	env := Env{Real: true, tb: tb}
 	env.Within(0, "the replica is in sync", func() bool { return strings.Contains(do(tb, replica, "INFO"), "master_link_status:up") })
-	sentinel := start(tb, fmt.Sprint("sentinel monitor m 127.0.0.1 ", master.Addr.Port, " 1"),
-		"sentinel down-after-milliseconds m 1000", "sentinel failover-timeout m 3000")
+	sentinel := start(tb, fmt.Sprint("sentinel monitor mymaster 127.0.0.1 ", master.Addr.Port, " 1"),
+		"sentinel down-after-milliseconds mymaster 1000", "sentinel failover-timeout mymaster 3000")
 	env.Within(0, "the Sentinel knows the replica", func() bool {
-		return strings.Contains(do(tb, sentinel, "SENTINEL REPLICAS m"), "master-link-status:ok")
+		return strings.Contains(do(tb, sentinel, "SENTINEL REPLICAS mymaster"), "master-link-status:ok")
 	})
 	return deployment{tb, master, []string{sentinel.Addr.String()}, func() redis.UniversalClient {
-		return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: []string{sentinel.Addr.String()}})
+		return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "mymaster", SentinelAddrs: []string{sentinel.Addr.String()}})
 	}}.env()
 }
 

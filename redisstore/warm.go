@@ -1,0 +1,48 @@
+package redisstore
+
+import (
+	"context"
+	"io/fs"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// warmConnections is enough for a lane's trips, and two for the other lanes.
+const warmConnections = 6
+
+// noteRoundTrip warms the client up when Redis is first seen to be distant or slow.
+// A handshake is several round trips, so every call in a batch that had to wait
+// for one would time out.
+func (c *conn) noteRoundTrip(took time.Duration) {
+	if c.isQuick(took) || c.breaker.warmed.Swap(true) {
+		return
+	}
+	for range warmConnections {
+		go c.warmUp() // Close does not wait for it, since it has only the client's time-out
+	}
+}
+
+// warmUp loads the scripts in a pipeline, which opens a connection for later ones.
+func (c *conn) warmUp() {
+	names, _ := fs.Glob(sources, "lua/*") // the pattern is valid
+	// Without it, the first surge does the same.
+	_ = c.eachMaster(func(server redis.Cmdable) error {
+		_, err := server.Pipelined(c.life, func(pipe redis.Pipeliner) error {
+			for _, name := range names {
+				source, _ := sources.ReadFile(name) // which is embedded
+				pipe.ScriptLoad(c.life, string(source))
+			}
+			return nil
+		})
+		return err
+	})
+}
+
+// eachMaster calls f for the one server, or for all of a Cluster's masters at once.
+func (c *conn) eachMaster(f func(redis.Cmdable) error) error {
+	if cluster, ok := c.client.(clusterClient); ok {
+		return cluster.ForEachMaster(c.life, func(_ context.Context, master *redis.Client) error { return f(master) })
+	}
+	return f(c.client)
+}
