@@ -23,13 +23,13 @@ type Lock = middleware.Lock
 // Handler, and Do for use without HTTP. See [middleware.Locker].
 type Locker = middleware.Locker
 
-// A Quota allows each client, as Key names it, so many Requests in a Window.
-// See [middleware.Quota].
+// A Quota allows each client, as Key names it, so many Requests in any Window. Its
+// Name tells it from others in a fleet. See [middleware.Quota].
 type Quota = middleware.Quota
 
 // Errors for [errors.Is].
 var (
-	// ErrLocked means that another holder kept the lock for the whole wait.
+	// ErrLocked means that another holder kept the lock for the whole wait, or that too many were waiting for it.
 	ErrLocked = middleware.ErrLocked
 	// ErrLockLost is the [context.Cause] of a holder's cancellation when its lock is gone.
 	ErrLockLost = middleware.ErrLockLost
@@ -55,10 +55,10 @@ func (d *Door) SkipUnchanged(unchanged Unchanged) *Skipper {
 func (d *Door) Lock(lock Lock) *Locker { return middleware.NewLocker(d.node, lock) }
 
 // Quota returns middleware that answers 429 to a client past its quota. It goes
-// outside the chain, so that cache hits count. Each call makes a quota of its own.
-// It panics on a bad setting.
+// outside the chain, so that cache hits count. Each call makes a quota of its own,
+// unless it repeats a Name. It panics on a bad setting.
 //
-//	r.With(door.Quota(doorstep.Quota{Requests: 20, Window: time.Minute}), catalog.Handler).Get("/deal", deal)
+//	r.With(door.Quota(doorstep.Quota{Name: "deal", Requests: 20, Window: time.Minute}), catalog.Handler).Get("/deal", deal)
 func (d *Door) Quota(quota Quota) func(http.Handler) http.Handler {
 	return middleware.Enforce(d.node, quota)
 }
@@ -68,5 +68,6 @@ func (d *Door) Quota(quota Quota) func(http.Handler) http.Handler {
 func ByPeer(r *http.Request) string { return middleware.ByPeer(r) }
 
 // ByHeader returns a Quota's Key for a request header. Use one that was verified
-// further out: a client that may invent values has no quota.
+// further out: a client that may invent values has no quota. Behind a load
+// balancer, use the header in which that gives the client's address.
 func ByHeader(name string) func(*http.Request) string { return middleware.ByHeader(name) }

@@ -123,11 +123,15 @@ const (
 // its response leaves, and again at the end if the handler went on after that.
 func (x exchange) write(hold int, beforeSend func(*intercept.Writer)) {
 	ctx := x.r.Context()
-	change := x.node.urls.Write(x.r) // now, since a handler may rewrite the URL
+	change, target := x.node.urls.Write(x.r), x.writtenURL() // now, since a handler may rewrite the URL
 	invalidate := func(change invalidation.Write, status int) {
-		if !x.state.Refused(status) && !x.state.ReadOnly() {
-			// The store logs an outage once, and the write stands either way.
-			_ = x.node.invalidate(context.WithoutCancel(ctx), change.Events(status, x.state.Writer()))
+		if x.state.Refused(status) || x.state.ReadOnly() {
+			return
+		}
+		// The store logs an outage once, and the write stands either way.
+		_ = x.node.invalidate(context.WithoutCancel(ctx), change.Events(status, x.state.Writer()))
+		if status/100 != 4 {
+			x.reportWrite(target)
 		}
 	}
 	// A time-out handler further out answers at the deadline, and leaves this one running.

@@ -2,18 +2,30 @@ package middleware
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"math"
 	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/go-chi/chi/v5"
+
 	"github.com/doorstep/doorstep/bucket"
+	"github.com/doorstep/doorstep/internal/client"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
 // A Rate describes the token buckets in front of a handler. There is one for
 // each route pattern and method, and one for all requests that match no route.
+//
+// While requests for new URLs keep finding a bucket empty, most of its burst is
+// kept for the route's pages that are in use, if it has any.
 type Rate struct {
 	// PerSecond is how fast a bucket refills. It is required.
 	PerSecond float64
@@ -21,12 +33,13 @@ type Rate struct {
 	Burst int
 	// Tenant, if set, gives each of its values buckets of its own. It must not
 	// return what a client can choose freely, or each request gets a new bucket.
+	// An address is read as a [Quota]'s Key is.
 	Tenant func(*http.Request) string
 	// Fleet makes all nodes share the buckets, at one Redis round trip for each
-	// request that reaches them. Without Redis each node uses its own.
+	// request that may get a token. Without Redis each node uses its own.
 	Fleet bool
-	// MaxBuckets bounds the buckets in memory that are not full. While there are
-	// so many, a request that needs another gets 429. The default is 100,000.
+	// MaxBuckets is how many buckets this node is sure to keep. Past it, the fullest
+	// are forgotten, and so start full again. The default is 100,000.
 	MaxBuckets int
 }
 
@@ -43,50 +56,59 @@ func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
 	)
 	l := &limiter{Rate: rate, interval: time.Duration(float64(time.Second) / rate.PerSecond)}
 	l.tokens = bucket.NewTokens(l.interval, rate.Burst, rate.MaxBuckets)
-	if l.Fleet {
-		l.name = node.name(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
+	if rate.Fleet && node.conn() != nil {
+		l.equals, l.place = node.limits.join(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
 	}
 	return wrapper(node, l.serve)
 }
 
 type limiter struct {
 	Rate
-	name     string
 	interval time.Duration
 	tokens   *bucket.Tokens
+
+	equals *equalLimits // nil unless the fleet shares the buckets
+	place  int
+
+	routes       counters.Table // in place of the node's, if there is none
+	unroutedPath atomic.Pointer[string]
+	warned       atomic.Bool
 }
 
 func (l *limiter) serve(x exchange) {
-	d := l.take(x.r.Context(), x.node, l.key(x))
-	if d.OK {
+	if x.pattern == "" {
+		l.warnOfUnknownRouter(x)
+	}
+	if d := l.take(x); d.OK {
 		x.pass()
-		return
+	} else {
+		x.refuse(Refusal{Status: http.StatusTooManyRequests, Layer: "bucket", RetryAfter: d.Wait,
+			Detail: "This route's request rate is exceeded."})
 	}
-	refusal := Refusal{Status: http.StatusTooManyRequests, Layer: "bucket", RetryAfter: d.Wait,
-		Detail: "This route's request rate is exceeded."}
-	if d.Crowded {
-		refusal.Detail = "Too many callers are being rate limited at once (Rate.MaxBuckets)."
-	}
-	x.refuse(refusal)
 }
 
-func (l *limiter) take(ctx context.Context, node *Node, key string) bucket.Decision {
-	if !l.Fleet || node.conn() == nil {
-		return l.tokens.Take(key)
+func (l *limiter) take(x exchange) bucket.Decision {
+	route := cmp.Or(x.table(), &l.routes).Route(x.pattern)
+	key, priority := l.key(x), priorityOf(x.r, route)
+	if l.equals == nil {
+		return l.tokens.TakeAt(key, priority)
 	}
-	d, err := node.fleet.Take(ctx, l.name+key, l.interval, l.Burst)
-	return orLocal(d, err, l.tokens, key)
+	return l.tokens.TakeShared(key, priority, func(burst int) (bucket.Decision, error) {
+		return x.node.fleet.Take(x.r.Context(), l.equals.nameOn(route.Pattern, l.place)+key, l.interval, burst)
+	})
 }
 
-// orLocal returns the fleet's decision, or the node's own if the fleet made none.
-func orLocal(d bucket.Decision, err error, local interface{ Take(string) bucket.Decision }, key string) bucket.Decision {
-	if err != nil {
-		return local.Take(key)
+// priorityOf puts a read of a new URL behind its route's pages in use. Those reach
+// the bucket only as they expire, so the route's hits say that there are some.
+func priorityOf(r *http.Request, route *counters.Route) bucket.Priority {
+	_, run := request.Find(r.Context())
+	switch {
+	case run != nil && run.Demand.InUse:
+		route.MarkInUse()
+	case route.InUse() && (run != nil || httpcache.IsSafe(r.Method)):
+		return bucket.Low
 	}
-	if d.OK {
-		local.Take(key) // so that an outage does not begin with a fresh allowance
-	}
-	return d
+	return bucket.Normal
 }
 
 func (l *limiter) key(x exchange) string {
@@ -95,9 +117,27 @@ func (l *limiter) key(x exchange) string {
 		method = knownMethod(x.r.Method)
 	}
 	if l.Tenant != nil {
-		tenant = bounded(l.Tenant(x.r))
+		tenant = l.Tenant(x.r)
+		if address, ok := client.Address(x.r, tenant); ok {
+			tenant = address
+		}
 	}
-	return method + " " + x.pattern + "\x00" + tenant
+	return method + " " + x.pattern + "\x00" + bounded(tenant)
+}
+
+// warnOfUnknownRouter logs, once, that two paths have shared a bucket for want of a route.
+func (l *limiter) warnOfUnknownRouter(x exchange) {
+	_, isMux := x.router.(*http.ServeMux)
+	_, isChi := x.router.(chi.Routes)
+	if x.node == nil || l.warned.Load() || isMux || isChi || chi.RouteContext(x.r.Context()) != nil {
+		return
+	}
+	first := l.unroutedPath.Load()
+	if first == nil {
+		l.unroutedPath.Store(new(strings.Clone(x.r.URL.Path)))
+	} else if *first != x.r.URL.Path && !l.warned.Swap(true) {
+		x.node.config.Logger.Warn("doorstep: all paths share one token bucket, since their routes are unknown; set Config.Route to give each route its own")
+	}
 }
 
 // knownMethod keeps a client from getting new buckets by inventing methods.
@@ -118,4 +158,51 @@ func bounded(name string) string {
 	}
 	sum := sha256.Sum256([]byte(name))
 	return string(sum[:])
+}
+
+// limits are a node's quotas and fleet-wide rates, which other nodes must know by the same names.
+type limits struct {
+	mu         sync.Mutex // guards the maps
+	bySettings map[string]*equalLimits
+	quotas     map[string]*enforcer // the first of each Name
+}
+
+// equalLimits are the quotas, or the rates, that have the same settings.
+type equalLimits struct {
+	settings   string
+	count      atomic.Int64
+	hasUnnamed atomic.Bool
+
+	mu    sync.Mutex     // guards first
+	first map[string]int // for each route, the lowest place that has served it
+}
+
+// join adds a limit, and returns its equals and its place among them, from 1.
+func (l *limits) join(settings string) (_ *equalLimits, place int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.bySettings == nil {
+		l.bySettings = map[string]*equalLimits{}
+	}
+	if l.bySettings[settings] == nil {
+		l.bySettings[settings] = &equalLimits{settings: settings, first: map[string]int{}}
+	}
+	equals := l.bySettings[settings]
+	return equals, int(equals.count.Add(1))
+}
+
+func (e *equalLimits) nameAt(place int) string {
+	return e.settings + " #" + strconv.Itoa(place) + " "
+}
+
+// nameOn names a rate on one route. A deploy that adds an equal rate moves the
+// others' places, so a place counts only where the route does not tell rates apart.
+func (e *equalLimits) nameOn(pattern string, place int) string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if first := e.first[pattern]; pattern != "" && (first == 0 || place <= first) {
+		e.first[pattern] = place
+		return e.nameAt(1)
+	}
+	return e.nameAt(place)
 }

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	// ErrLocked means that another holder kept the lock for the whole wait.
+	// ErrLocked means that another holder kept the lock for the whole wait, or that too many were waiting for it.
 	ErrLocked = keylock.ErrLocked
 	// ErrLockLost is the [context.Cause] of a holder's cancellation when its lock is gone.
 	ErrLockLost = keylock.ErrLockLost
@@ -60,13 +60,13 @@ func (l *Locker) job(key string) keylock.Job {
 }
 
 // Handler runs next under the lock for each request's key. It answers 409 if the
-// lock stays held, and 503 if Redis cannot say. If the lock is lost, the
-// request's context is cancelled.
+// lock stays held, and 503 if Redis cannot say or too many are waiting. If the lock
+// is lost, the request's context is cancelled.
 func (l *Locker) Handler(next http.Handler) http.Handler {
 	must(require(l.lock.Key != nil, "Lock.Key is nil; give a function that names a request's resource"))
 	return newLayer(l.node, next, func(x exchange) {
 		if key := l.lock.Key(x.r); key != "" {
-			x.guard("lock", l.job(key), x.r)
+			x.guard("lock", l.job(key), x.r, x.call)
 		} else {
 			x.refuse(Refusal{Status: http.StatusBadRequest, Layer: "lock", Detail: "The request names no resource to lock."})
 		}
@@ -95,17 +95,20 @@ func (n *Node) guarded(ctx context.Context, job keylock.Job, work func(context.C
 	return ran, errors.Join(err, failure)
 }
 
-// guard hands r on as the job's work, and reports whether the job was unchanged and left out.
-func (x exchange) guard(layer string, job keylock.Job, r *http.Request) (skipped bool) {
+// guard has call serve r as the job's work, and reports whether the job was unchanged and left out.
+func (x exchange) guard(layer string, job keylock.Job, r *http.Request, call http.HandlerFunc) (skipped bool) {
 	ran, err := x.node.guard.Do(r.Context(), job, func(ctx context.Context) bool {
 		t := &intercept.Writer{Client: x.w}
-		x.call(t, r.WithContext(ctx))
+		call(t, r.WithContext(ctx))
 		if t.Status == 0 && errors.Is(context.Cause(ctx), ErrLockLost) { // silence would be a 200
 			x.sendRefusal(overloaded(layer, "The lock was lost while the request ran."))
 		}
-		return (t.Status == 0 || t.Status/100 == 2) && t.Second == 0 && ctx.Err() == nil
+		// Silence is no success: some routers write a handler's error only after we have returned.
+		return t.Status/100 == 2 && t.Second == 0 && ctx.Err() == nil
 	})
 	switch {
+	case errors.Is(err, keylock.ErrCrowded):
+		x.refuse(overloaded(layer, "The resource is locked, and too many requests are waiting already."))
 	case errors.Is(err, ErrLocked):
 		x.refuse(Refusal{Status: http.StatusConflict, Layer: layer, RetryAfter: time.Second,
 			Detail: "Another request for this resource is in progress."})

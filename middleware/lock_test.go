@@ -18,12 +18,13 @@ import (
 // alone takes delay, and fails the test if two of its runs overlap.
 func alone(t *testing.T, delay time.Duration) http.HandlerFunc {
 	var inside atomic.Int64
-	return func(http.ResponseWriter, *http.Request) {
+	return func(w http.ResponseWriter, _ *http.Request) {
 		if inside.Add(1) > 1 {
 			t.Error("two requests hold one lock")
 		}
 		time.Sleep(delay)
 		inside.Add(-1)
+		w.WriteHeader(http.StatusOK)
 	}
 }
 

@@ -1,7 +1,6 @@
 package middleware
 
 import (
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -31,10 +30,10 @@ type Node struct {
 	fleet     fleet.Conn  // nil without Config.Shared
 	routes    counters.Table
 	guard     *keylock.Guard
+	limits    limits
 	close     func() error
 
-	mu              sync.Mutex     // guards the fields below
-	named           map[string]int // how many layers have asked for each name
+	mu              sync.Mutex // guards the fields below
 	gates, dryGates []*admit.Gate
 	dry             *dryrun.Shadow // nil until a dry run needs it
 }
@@ -104,19 +103,4 @@ func (n *Node) shutDown() (err error) {
 		n.dry.Memory.Close()
 	}
 	return err
-}
-
-// name gives a layer the name that it has on every node of the same program: its
-// settings, and its place among the layers with those settings.
-func (n *Node) name(settings string) string {
-	if n.conn() == nil {
-		return ""
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.named == nil {
-		n.named = map[string]int{}
-	}
-	n.named[settings]++
-	return fmt.Sprint(settings, " #", n.named[settings], " ")
 }

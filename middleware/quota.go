@@ -1,81 +1,114 @@
 package middleware
 
 import (
-	"context"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/doorstep/doorstep/bucket"
+	"github.com/doorstep/doorstep/internal/client"
+	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// A Quota allows each client so many requests in a window, which opens at the
-// client's first request.
+// A Quota allows each client so many requests in a sliding window: each request
+// counts for one Window after it was admitted.
 type Quota struct {
+	// Name is the quota's identity, such as "exports". Quotas with one name count
+	// together, and a fleet keeps their counts when Requests or Window changes.
+	// Without a name, a fleet knows a quota by those two, so only one may have them.
+	Name string
 	// Requests and Window are required.
 	Requests int
 	Window   time.Duration
 	// Key names the client. The default is [ByPeer], which also counts any
 	// request for which Key returns "".
+	//
+	// An IP address, in any spelling and with or without a port, is the client that
+	// ByPeer would make of it. The value of X-Forwarded-For or Forwarded is its last
+	// public address. If clients choose their own keys, put a prefix such as "user:"
+	// before them, so that nobody can use up an address's quota.
 	Key func(*http.Request) string
-	// MaxClients bounds the open windows in this node's memory. While there are
-	// so many, a new client gets 429. The default is 100,000.
+	// MaxClients is how many clients this node is sure to keep in memory. Past it,
+	// those that have used the least are forgotten. The default is 100,000.
 	MaxClients int
 }
 
 // ByPeer names a client by the address that its connection comes from, and an
 // IPv6 client by its /64. Behind a load balancer that is the balancer's.
-func ByPeer(r *http.Request) string {
-	peer, err := netip.ParseAddrPort(r.RemoteAddr)
-	addr := peer.Addr()
-	if err != nil { // middleware that sets RemoteAddr often leaves out the port
-		if addr, err = netip.ParseAddr(r.RemoteAddr); err != nil {
-			return r.RemoteAddr
-		}
-	}
-	if addr = addr.Unmap(); addr.Is4() {
-		return addr.String()
-	}
-	return netip.PrefixFrom(addr.WithZone(""), 64).Masked().String()
-}
+func ByPeer(r *http.Request) string { return client.Peer(r) }
 
 // ByHeader names a client by a request header. Use one that was verified further
-// out, such as an API key: a client that may invent values has no quota.
+// out, such as an API key: a client that may invent values has no quota. Behind a
+// load balancer, use the header in which that gives the client's address.
 func ByHeader(name string) func(*http.Request) string {
 	must(require(httpcache.IsToken(name), fmt.Sprintf("ByHeader was given %q; give a header's name", name)))
 	name = http.CanonicalHeaderKey(name)
-	return func(r *http.Request) string { return strings.TrimSpace(r.Header.Get(name)) }
+	return func(r *http.Request) string { return client.Header(r.Header, name) }
 }
 
 // Enforce returns middleware that answers 429 to a client past its quota, and
-// gives every response X-RateLimit-Limit, -Remaining and -Reset (in Unix seconds).
-// Put it outside the cache, so that hits count. node may be nil.
+// gives every response X-RateLimit-Limit, -Remaining and -Reset (in Unix seconds,
+// when Remaining next rises). Put it outside the cache, so that hits count. node may be nil.
 //
-// Each call makes a quota of its own, which all the handlers that it wraps draw
-// on. A fleet counts together, and without Redis each node counts alone.
+// All the handlers that it wraps draw on one quota. A fleet counts together, and
+// without Redis each node counts alone.
 func Enforce(node *Node, quota Quota) func(http.Handler) http.Handler {
 	must(
 		require(quota.Requests > 0, "Quota.Requests is not positive; give how many a client may make in a window"),
 		require(time.Millisecond <= quota.Window && quota.Window <= longest, "Quota.Window is not usable; give a duration such as time.Minute"),
 		orDefault("Quota.MaxClients", &quota.MaxClients, 100_000),
 	)
-	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests), name: node.name(fmt.Sprint("quota ", quota.Requests, " ", quota.Window))}
+	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests)}
 	e.windows = bucket.NewWindows(quota.Requests, quota.Window, quota.MaxClients)
+	if node != nil && quota.Name != "" {
+		first := node.limits.firstNamedLike(e)
+		must(require(first.Requests == e.Requests && first.Window == e.Window,
+			fmt.Sprintf("Quota.Name %q is in use with other Requests or another Window; give each quota its own", e.Name)))
+		e.windows = first.windows
+	}
+	if node.conn() != nil {
+		e.joinFleet(&node.limits)
+	}
 	return wrapper(node, e.serve)
 }
 
 type enforcer struct {
 	Quota
-	limit, name string
-	windows     *bucket.Windows
+	limit   string
+	windows *bucket.Windows
+
+	equals          *equalLimits // nil without a fleet
+	name, fixedName string       // in the fleet, and to nodes of the first release
+}
+
+func (l *limits) firstNamedLike(e *enforcer) *enforcer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.quotas == nil {
+		l.quotas = map[string]*enforcer{}
+	}
+	if l.quotas[e.Name] == nil {
+		l.quotas[e.Name] = e
+	}
+	return l.quotas[e.Name]
+}
+
+func (e *enforcer) joinFleet(all *limits) {
+	equals, place := all.join(fmt.Sprint("quota ", e.Requests, " ", e.Window))
+	e.equals, e.fixedName = equals, equals.nameAt(place)
+	if e.Name != "" {
+		e.name = "quota " + strconv.Quote(e.Name) + " "
+		return
+	}
+	must(require(!equals.hasUnnamed.Swap(true), fmt.Sprintf(
+		"two quotas of %d requests in %v have no Quota.Name, so a fleet cannot tell them apart; give each a name", e.Requests, e.Window)))
+	e.name = equals.nameAt(1)
 }
 
 func (e *enforcer) serve(x exchange) {
-	d := e.take(x.r.Context(), x.node, e.client(x.r))
+	d := e.take(x)
 	reset := time.Now().Add(d.Wait + time.Second - 1).Unix()
 	values := []string{e.limit, strconv.Itoa(d.Remaining), strconv.FormatInt(reset, 10)}
 	h := x.w.Header()
@@ -84,27 +117,36 @@ func (e *enforcer) serve(x exchange) {
 		x.pass()
 		return
 	}
-	refusal := Refusal{Status: http.StatusTooManyRequests, Layer: "quota", RetryAfter: d.Wait,
-		Detail: fmt.Sprintf("The quota of %d requests in %v is used up.", e.Requests, e.Window)}
-	if d.Crowded {
-		refusal.Detail = "Too many clients are being counted at once (Quota.MaxClients)."
-	}
-	x.refuse(refusal)
+	x.refuse(Refusal{Status: http.StatusTooManyRequests, Layer: "quota", RetryAfter: d.Wait,
+		Detail: fmt.Sprintf("The quota of %d requests in %v is used up.", e.Requests, e.Window)})
 }
 
-func (e *enforcer) client(r *http.Request) string {
+func (e *enforcer) take(x exchange) bucket.Decision {
+	who, asSpelt := e.client(x.r)
+	if e.equals == nil {
+		return e.windows.Take(who)
+	}
+	return e.windows.TakeShared(who, func(groupSize int) (bucket.Decision, error) {
+		return x.node.fleet.Count(x.r.Context(), fleet.Quota{
+			Key: e.name + who, Name: e.Name, Requests: e.Requests, Window: e.Window, GroupSize: groupSize,
+			FixedKey: e.fixedName + asSpelt, HasEquals: e.equals.count.Load() > 1,
+		})
+	})
+}
+
+// client names the request's client, and also as the first release did, which took any key as it was spelt.
+func (e *enforcer) client(r *http.Request) (who, asSpelt string) {
+	var key string
 	if e.Key != nil {
-		if key := e.Key(r); key != "" {
-			return "key " + bounded(key) // so that a key cannot pass for an address
-		}
+		key = e.Key(r)
 	}
-	return ByPeer(r)
-}
-
-func (e *enforcer) take(ctx context.Context, node *Node, client string) bucket.Decision {
-	if node.conn() == nil {
-		return e.windows.Take(client)
+	if key == "" {
+		who = client.Peer(r)
+		return who, who
 	}
-	d, err := node.fleet.Count(ctx, e.name+client, e.Requests, e.Window)
-	return orLocal(d, err, e.windows, client)
+	asSpelt = "key " + bounded(key)
+	if address, ok := client.Address(r, key); ok {
+		return address, asSpelt
+	}
+	return asSpelt, asSpelt
 }

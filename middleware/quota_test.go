@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,11 @@ import (
 )
 
 var twenty = doorstep.Quota{Requests: 20, Window: time.Minute, Key: doorstep.ByHeader("x-client")}
+
+func named(name string, quota doorstep.Quota) doorstep.Quota {
+	quota.Name = name
+	return quota
+}
 
 func TestRequest21Gets429(t *testing.T) {
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, exact bool) {
@@ -34,7 +40,7 @@ func TestRequest21Gets429(t *testing.T) {
 		}
 		origin.WantRuns(t, 1)
 		kit.Get(h[0], "/", "X-Client: b").Want(t, 200, "v1", "X-RateLimit-Limit: 20", "X-RateLimit-Remaining: 19")
-		kit.Get(doors[0].Quota(twenty)(origin), "/", "X-Client: a").WantStatus(t, 200) // another quota
+		kit.Get(doors[0].Quota(named("other", twenty))(origin), "/", "X-Client: a").WantStatus(t, 200) // another quota
 		if exact {
 			reset := fmt.Sprint("X-RateLimit-Reset: ", time.Now().Unix()+60)
 			time.Sleep(17500 * time.Millisecond)
@@ -62,7 +68,7 @@ func TestWhoCountsAsOneClient(t *testing.T) {
 		h := middleware.Enforce(nil, doorstep.Quota{Requests: 1, Window: time.Hour, Key: twenty.Key})(kit.Numbered(0))
 		a, b := get("/", "X-Forwarded-For: a"), get("/", "X-Forwarded-For: b")
 		a.RemoteAddr, b.RemoteAddr = c.a, c.b
-		kit.Get(h, "/", "X-Client: 192.0.2.1").WantStatus(t, 200) // a key is not an address
+		kit.Get(h, "/", "X-Client: user:192.0.2.1").WantStatus(t, 200) // no address
 		if kit.Do(h, a).WantStatus(t, 200); (kit.Do(h, b).Code == 429) != c.same {
 			t.Errorf("%s and %s: want same = %v", c.a, c.b, c.same)
 		}
@@ -77,13 +83,30 @@ func TestQuotaHeadersAreNeverStored(t *testing.T) {
 	})
 }
 
-func TestQuotaMemoryIsBounded(t *testing.T) {
+func TestAFullQuotaAdmitsNewcomersAndKeepsHeavyUsers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		quota := twenty
-		quota.MaxClients = 1
-		h := middleware.Enforce(nil, quota)(kit.Numbered(0))
-		kit.Get(h, "/", "X-Client: a").WantStatus(t, 200)
-		wantMention(t, kit.Get(h, "/", "X-Client: b"), 429, "MaxClients")
+		h := middleware.Enforce(nil, doorstep.Quota{Requests: 3, Window: 24 * time.Hour})(kit.Numbered(0))
+		var sink kit.Sink
+		r := get("/")
+		remaining := func(client int) string {
+			r.RemoteAddr = netip.AddrFrom4([4]byte{10, byte(client >> 16), byte(client >> 8), byte(client)}).String()
+			sink.Serve(h, r)
+			return sink.Header().Get("X-RateLimit-Remaining") + sink.Header().Get("Retry-After")
+		}
+		const heavy = 1000
+		for i := range 3 * heavy {
+			remaining(i % heavy)
+		}
+		for client := heavy; client < 120_000; client++ {
+			if got := remaining(client); got != "2" {
+				t.Fatalf("client %d has %s requests left", client, got)
+			}
+		}
+		for client := range heavy {
+			if got := remaining(client); got != "086400" {
+				t.Fatalf("heavy user %d has %s requests left", client, got)
+			}
+		}
 	})
 }
 

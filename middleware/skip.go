@@ -2,19 +2,25 @@ package middleware
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/fingerprint"
+	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/keylock"
 )
 
@@ -26,6 +32,8 @@ var ErrBadEvent = errors.New("doorstep: the event cannot be used")
 //
 // A path is names joined by dots, such as "battery.level". On an array, a number
 // picks one element and a name applies to every element.
+//
+// A Skipper compares content. It does not recognise a retry, as an Idempotency-Key does.
 type Unchanged struct {
 	// Name says what is written, such as "devices". It is required. Skippers
 	// with one name share their fingerprints, so all that write the same rows
@@ -65,8 +73,7 @@ type Skipper struct {
 	node   *Node
 	config Unchanged
 	key    fingerprint.Path
-	fields []fingerprint.Path
-	salt   []byte // the fields' names, so that other Fields never match
+	fields *fingerprint.Fields
 }
 
 // NewSkipper returns a Skipper.
@@ -83,76 +90,119 @@ func NewSkipper(node *Node, u Unchanged) *Skipper {
 	)
 	u.TTL = min(u.TTL, longest)
 	s := &Skipper{node: node, config: u}
+	var badKey, badFields error
 	if u.Key != "" {
-		s.key = mustParsePath("Unchanged.Key", u.Key)
+		s.key, badKey = fingerprint.ParsePath(u.Key)
 	}
-	for _, field := range u.Fields {
-		s.fields = append(s.fields, mustParsePath("Unchanged.Fields", field))
-		s.salt = fingerprint.AppendText(s.salt, field)
-	}
+	s.fields, badFields = fingerprint.ParseFields(u.Fields, func(path string) {
+		node.config.Logger.Warn("doorstep: no body so far has had this path of Unchanged.Fields; check its spelling", "name", u.Name, "path", path)
+	})
+	must(require(badKey == nil, fmt.Sprint("Unchanged.Key: ", badKey)), require(badFields == nil, fmt.Sprint("Unchanged.Fields: ", badFields)))
 	return s
 }
 
-func mustParsePath(field, text string) fingerprint.Path {
-	path, err := fingerprint.ParsePath(text)
-	if err != nil {
-		must(fmt.Errorf("doorstep: %s: %w", field, err))
-	}
-	return path
-}
-
 // Handler answers 204, without running next, to a write with the same method, URL
-// and fields as its resource's last. A write counts once next has answered it
-// with a 2xx. next still reads the whole body, and is not cancelled by the
-// client's disconnect. Safe methods pass through.
+// and fields as its resource's last, unless another write has gone to that URL since.
+// A write counts once next has answered it with a 2xx; writing nothing is no answer.
+// next still reads the whole body, and is not cancelled by the client's disconnect.
+// Safe methods pass through, and so does a DELETE that has no key.
 func (s *Skipper) Handler(next http.Handler) http.Handler {
-	return newLayer(s.node, next, func(x exchange) {
-		if httpcache.IsSafe(x.r.Method) {
-			x.pass()
-			return
-		}
-		body, err := s.read(x)
-		if err != nil {
-			x.refuse(unreadable(err))
-			return
-		}
-		job, err := s.job(x.r, body)
-		if err != nil {
-			x.refuse(Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body names no resource: " + err.Error() + "."})
-			return
-		}
-		// A handler that gave up when its client did would free the lock while
-		// its write was still on the way, to land after the next one.
-		ctx := context.WithoutCancel(x.r.Context())
-		if deadline, ok := x.r.Context().Deadline(); ok {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithDeadline(ctx, deadline)
-			defer cancel()
-		}
-		r := x.r.WithContext(ctx)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		if x.guard("skip", job, r) {
-			x.state.SetOutcome(Skipped, "")
-			x.w.WriteHeader(http.StatusNoContent)
-		}
-	})
+	s.node.guard.WatchWrites(s.config.TTL)
+	return newLayer(s.node, next, s.serve)
 }
 
-func (s *Skipper) read(x exchange) ([]byte, error) {
-	limit := int64(s.config.MaxBody)
-	switch {
-	case x.r.ContentLength > limit:
-		return nil, &http.MaxBytesError{Limit: limit}
-	case x.r.Body == nil:
-		return nil, nil
+func (s *Skipper) serve(x exchange) {
+	if httpcache.IsSafe(x.r.Method) {
+		x.pass()
+		return
 	}
-	return io.ReadAll(http.MaxBytesReader(x.w, x.r.Body, limit))
+	held := s.node.guard.NewBody(http.MaxBytesReader(x.w, cmp.Or(x.r.Body, io.ReadCloser(http.NoBody)), int64(s.config.MaxBody)), s.config.MaxBody)
+	defer held.Release()
+	body, err := s.read(held, x.r.ContentLength)
+	if err != nil {
+		x.refuse(unreadable(err))
+		return
+	}
+	target := x.writtenURL()
+	call := func(w http.ResponseWriter, r *http.Request) {
+		held.Release()
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		t := &intercept.Writer{Client: w}
+		defer func() {
+			// Without a chain, nobody has reported the write. A POST needs no report: it
+			// went to the rows that its key names, and other Skippers write other rows.
+			if !x.state.WriteReported() && t.Status/100 != 4 && r.Method != http.MethodPost {
+				x.reportWrite(target)
+			}
+		}()
+		x.call(t, r)
+	}
+
+	job, err := s.job(x.r, body)
+	switch {
+	case err != nil && x.r.Method == http.MethodDelete:
+		call(x.w, x.r.WithContext(x.r.Context()))
+		return
+	case err != nil:
+		x.refuse(Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body names no resource: " + err.Error() + "."})
+		return
+	}
+	job.Write = writeTo(target, x.state.ClaimWrite(s.config.Name))
+	ctx, cancel := withoutDisconnect(x.r.Context())
+	defer cancel()
+	if x.guard("skip", job, x.r.WithContext(ctx), call) {
+		x.state.SetOutcome(Skipped, "")
+		x.w.WriteHeader(http.StatusNoContent)
+	}
+}
+
+// withoutDisconnect keeps only ctx's deadline. A handler that gave up when its client
+// did would free the lock while its write was still on the way, to land after the next one.
+func withoutDisconnect(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		return context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	}
+	return context.WithoutCancel(ctx), func() {}
+}
+
+// writtenURL returns the path that a write goes to, alike on both sides of
+// [http.StripPrefix]. Taking two hosts or queries for one URL costs only a write.
+func (x exchange) writtenURL() string {
+	if received := cachekey.ReceivedURL(x.r); received != nil && strings.HasSuffix(received.Path, x.r.URL.Path) {
+		return received.Path
+	}
+	return x.r.URL.Path
+}
+
+func writeTo(target, skipper string) fleet.Write {
+	return fleet.Write{URL: bounded(path.Clean("/" + target)), Writer: skipper}
+}
+
+// reportWrite keeps the next repeat at target from being skipped, under every
+// Skipper but the one that this write has come through.
+func (x exchange) reportWrite(target string) {
+	if !x.node.guard.WatchesWrites() {
+		return
+	}
+	if outcome := x.state.Result().Outcome; outcome != Skipped && outcome != Refused {
+		x.node.guard.Written(context.WithoutCancel(x.r.Context()), writeTo(target, x.state.ReportWrite()))
+	}
+}
+
+func (s *Skipper) read(body io.Reader, length int64) ([]byte, error) {
+	if limit := int64(s.config.MaxBody); length > limit {
+		return nil, &http.MaxBytesError{Limit: limit}
+	}
+	return io.ReadAll(body)
 }
 
 func unreadable(err error) Refusal {
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return Refusal{Status: http.StatusRequestEntityTooLarge, Layer: "skip",
 			Detail: fmt.Sprintf("The body is over the limit of %d bytes.", tooLarge.Limit)}
+	}
+	if errors.Is(err, keylock.ErrNoRoom) {
+		return overloaded("skip", "Too many large bodies are waiting to be written.")
 	}
 	return Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body did not arrive whole."}
 }
@@ -199,8 +249,8 @@ func (s *Skipper) job(r *http.Request, body []byte) (keylock.Job, error) {
 		return keylock.Job{}, err
 	}
 
-	job := keylock.Job{Key: s.resource(key), Wait: u.Wait, TTL: u.LockTTL, Keep: u.TTL, Alone: u.WriteWithoutRedis}
-	if notJSON == nil || s.fields == nil {
+	job := keylock.Job{Key: s.resource(key), Wait: u.Wait, TTL: u.LockTTL, Keep: u.TTL, Size: len(body), Alone: u.WriteWithoutRedis}
+	if notJSON == nil || u.FieldsFunc != nil {
 		job.Fingerprint = s.fingerprint(job.Key, r, doc, body)
 	}
 	return job, nil
@@ -212,12 +262,8 @@ func (s *Skipper) fingerprint(resource string, r *http.Request, doc fingerprint.
 		// Neither a DELETE nor a ?dry_run=1 with the same body is a repeat. The port only picks a node.
 		action = r.Method + " " + (&url.URL{Host: r.Host}).Hostname() + " " + r.URL.RequestURI()
 	}
-	form := append(fingerprint.AppendText(fingerprint.AppendText(make([]byte, 0, 256), resource), action), s.salt...)
-	paths := s.fields
-	if s.key != nil {
-		paths = append([]fingerprint.Path{s.key}, paths...) // 7 and "7" share a key, but may not be one row
-	}
-	form, certain := doc.Append(form, paths)
+	form := fingerprint.AppendText(fingerprint.AppendText(make([]byte, 0, 256), resource), action)
+	form, certain := s.fields.Append(form, doc, s.key)
 	if s.config.FieldsFunc != nil {
 		values, err := s.config.FieldsFunc(body)
 		for _, value := range values {

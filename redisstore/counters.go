@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/bucket"
+	"github.com/doorstep/doorstep/internal/fleet"
 )
 
 var (
@@ -17,22 +18,40 @@ var (
 
 func (c *conn) Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error) {
 	micros := strconv.FormatInt(int64((interval+time.Microsecond-1)/time.Microsecond), 10)
-	size := strconv.Itoa(burst)
-	reply, err := c.call(ctx, takeScript, []string{c.key("b", key, sha256.Size)}, micros, size)
+	reply, err := c.call(ctx, takeScript, []string{c.key("b", key, sha256.Size)}, micros, strconv.Itoa(burst))
 	if err != nil {
 		return bucket.Decision{}, err
 	}
-	wait, err := strconv.ParseInt(reply[0], 10, 64)
-	return bucket.Decision{OK: wait == 0, Wait: time.Duration(wait) * time.Microsecond}, err
+	wait, err := strconv.ParseInt(reply[1], 10, 64)
+	return bucket.Decision{OK: reply[0] == "ok", Wait: time.Duration(wait) * time.Microsecond}, err
 }
 
-func (c *conn) Count(ctx context.Context, key string, requests int, window time.Duration) (bucket.Decision, error) {
-	reply, err := c.call(ctx, countScript, []string{c.key("q", key, sha256.Size)}, strconv.Itoa(requests), millis(window))
+func (c *conn) Count(ctx context.Context, q fleet.Quota) (bucket.Decision, error) {
+	keys := []string{c.key("w", q.Key, sha256.Size), c.key("q", q.FixedKey, sha256.Size), c.key("s", q.FixedKey, sha256.Size)}
+	// A quota that has no equal on its node is the same quota after a deploy has
+	// given it a name, or has been rolled back. So each kind heeds the other's count.
+	name, kind, otherKind := "", "unnamed", "named"
+	if q.Name != "" {
+		name, kind, otherKind = digest(q.Name, lockHashSize), otherKind, kind
+	}
+	if q.HasEquals {
+		kind, otherKind = "", ""
+	}
+	args := []string{strconv.Itoa(q.Requests), millis(q.Window), strconv.Itoa(q.GroupSize), name, kind, otherKind}
+
+	if q.Key != q.FixedKey && c.hasSlots(ctx) {
+		held, err := c.call(ctx, countScript, keys[1:], args...)
+		if err != nil {
+			return bucket.Decision{}, err
+		}
+		keys, args = keys[:1], append(args, held...)
+	}
+	reply, err := c.call(ctx, countScript, keys, args...)
 	if err != nil {
 		return bucket.Decision{}, err
 	}
 	remaining, badCount := strconv.Atoi(reply[0])
-	left, badTime := strconv.ParseInt(reply[1], 10, 64)
-	d := bucket.Decision{OK: remaining >= 0, Remaining: max(remaining, 0), Wait: time.Duration(left) * time.Millisecond}
+	wait, badTime := strconv.ParseInt(reply[1], 10, 64)
+	d := bucket.Decision{OK: remaining >= 0, Remaining: max(remaining, 0), Wait: time.Duration(wait) * time.Microsecond}
 	return d, errors.Join(badCount, badTime)
 }

@@ -28,7 +28,10 @@ func (c *conn) Acquire(ctx context.Context, claim fleet.Claim) (fleet.Grant, err
 	if err := c.releasePending(ctx, claim.Key); err != nil {
 		return fleet.Grant{}, err
 	}
-	k := newCall(ctx, acquireScript, c.lockKeys(claim.Key), claim.Token, millis(claim.TTL), claim.Fingerprint)
+	k, err := c.acquireCall(ctx, claim)
+	if err != nil {
+		return fleet.Grant{}, err
+	}
 	reply, err := c.do(k, c.timeout)
 	if err != nil {
 		c.undo(k, claim)
@@ -80,7 +83,8 @@ func (c *conn) release(ctx context.Context, key, token, receipt, keep string) er
 		c.pending.add(key, token)
 		return errNotTried
 	}
-	k := newCall(ctx, releaseScript, c.lockKeys(key), token, receipt, keep)
+	s, keys, args := c.releaseOf(key, token, receipt, keep)
+	k := newCall(ctx, s, keys, args...)
 	c.laneOf(k).submit(k)
 	err := c.await(ctx, k.done)
 	if err == nil {

@@ -165,11 +165,12 @@ func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ erro
 	args := []string{
 		hex(at.epoch), strconv.FormatUint(at.number, 10), hex(rand.Uint64() | 1), c.channel(),
 		strconv.Itoa(invalidation.Capacity), strconv.Itoa(page), millis(logLifetime), l.mirror.Load().last,
+		strconv.FormatInt(time.Duration(c.watch.own.Load()).Milliseconds(), 10),
 	}
 	for _, m := range members {
 		args = append(args, m.String())
 	}
-	reply, err := call(context.Background(), exchangeScript, []string{c.prefix + "log"}, args...)
+	reply, err := call(context.Background(), exchangeScript, []string{c.prefix + "log", c.watchKey()}, args...)
 	if err != nil {
 		return false, err
 	}
@@ -180,6 +181,7 @@ func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ erro
 	if news.epoch != at.epoch {
 		l.outbox.resend(news.age)
 	}
+	c.watch.heard(news.watch)
 	l.outbox.sent(members)
 	l.apply(news)
 	l.restampIfDue()
@@ -191,13 +193,14 @@ type news struct {
 	epoch, floor, latest uint64
 	age                  time.Duration // of the epoch, at most
 	quiet                time.Duration // since the latest append
+	watch                time.Duration // see [watch]
 	members              []member
 	numbers              []uint64
 	last                 string // the last of the members
 }
 
 func parseNews(reply []string) (n news, err error) {
-	const tailSize = 5
+	const tailSize = 6
 	if len(reply) < tailSize || (len(reply)-tailSize)%2 != 0 {
 		return n, fmt.Errorf("%w: the log's reply has %d parts", fleet.ErrUnavailable, len(reply))
 	}
@@ -210,6 +213,7 @@ func parseNews(reply []string) (n news, err error) {
 	n.epoch, n.floor, n.latest = parse(tail[0], 16), parse(tail[1], 10), parse(tail[2], 10)
 	n.age = time.Duration(parse(tail[3], 10)) * time.Second
 	n.quiet = time.Duration(parse(tail[4], 10)) * time.Millisecond
+	n.watch = time.Duration(parse(tail[5], 10)) * time.Millisecond
 	for pair := range slices.Chunk(pairs, 2) {
 		n.members, n.numbers = append(n.members, parseMember(pair[0])), append(n.numbers, parse(pair[1], 10))
 		n.last = pair[0]

@@ -39,7 +39,7 @@ func (p *pendingReleases) add(key, token string) *missedRelease {
 	}
 	// A repeat is a new release, so that one in progress is not taken for it.
 	missed := &missedRelease{token}
-	if len(p.byKey) < maxPendingReleases || p.byKey[key] != nil {
+	if len(p.byKey) < pendingLimit(key) || p.byKey[key] != nil {
 		others := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *missedRelease) bool { return m.token == token })
 		p.byKey[key] = append(others, missed)
 	} else {
@@ -81,14 +81,14 @@ func (p *pendingReleases) keys() []string {
 
 // releasePending sends one key's missed releases.
 func (c *conn) releasePending(ctx context.Context, key string) error {
-	return c.releaseWith(key, func(keys, args []string) ([]string, error) {
-		return c.do(newCall(ctx, releaseScript, keys, args...), c.timeout)
+	return c.releaseWith(key, func(s script, keys, args []string) ([]string, error) {
+		return c.do(newCall(ctx, s, keys, args...), c.timeout)
 	})
 }
 
-func (c *conn) releaseWith(key string, run func(keys, args []string) ([]string, error)) error {
+func (c *conn) releaseWith(key string, run func(s script, keys, args []string) ([]string, error)) error {
 	for _, missed := range c.pending.of(key) {
-		if _, err := run(c.lockKeys(key), []string{missed.token, "", ""}); err != nil {
+		if _, err := run(c.releaseOf(key, missed.token, "", "")); err != nil {
 			return err
 		}
 		c.pending.remove(key, missed)
@@ -112,8 +112,8 @@ func (c *conn) releaseAll() error {
 // releaseLast makes a last try, even past an open breaker: nobody else will send these.
 func (c *conn) releaseLast(call caller) error {
 	for _, key := range c.pending.keys() {
-		err := c.releaseWith(key, func(keys, args []string) ([]string, error) {
-			return call(context.Background(), releaseScript, keys, args...)
+		err := c.releaseWith(key, func(s script, keys, args []string) ([]string, error) {
+			return call(context.Background(), s, keys, args...)
 		})
 		if err != nil {
 			return err

@@ -100,6 +100,8 @@ type conn struct {
 	host     fleet.Host
 	breaker  *breaker
 	log      *sharedLog
+	watch    watch
+	slotted  atomic.Pointer[bool] // see hasSlots
 	unshared *unshared
 	floods   *floodGuard
 	pending  pendingReleases
@@ -162,6 +164,10 @@ func (c *conn) BreakerOpen() bool { return c.breaker.open.Load() }
 // key names something by the first size bytes of its SHA-256, so that users'
 // text stays out of Redis. Keys of one name share a Cluster slot, whatever their kind.
 func (c *conn) key(kind, name string, size int) string {
+	return c.prefix + kind + ":{" + digest(name, size) + "}"
+}
+
+func digest(name string, size int) string {
 	sum := sha256.Sum256([]byte(name))
-	return c.prefix + kind + ":{" + base64.RawURLEncoding.EncodeToString(sum[:size]) + "}"
+	return base64.RawURLEncoding.EncodeToString(sum[:size])
 }

@@ -61,6 +61,7 @@ type Route struct {
 	NotModified, Runs, Refreshes, Mismatches atomic.Uint64
 
 	hits   atomic.Uint64
+	inUse  atomic.Bool
 	mu     sync.Mutex // guards others
 	others map[Label]uint64
 }
@@ -81,6 +82,12 @@ func (r *Route) Count(label Label, handlerRan, notModified bool) {
 	defer r.mu.Unlock()
 	r.others[label]++
 }
+
+// MarkInUse records that one of the route's pages was asked for again, and was no hit.
+func (r *Route) MarkInUse() { r.inUse.Store(true) }
+
+// InUse reports whether any of the route's pages has been asked for again.
+func (r *Route) InUse() bool { return r.hits.Load() > 0 || r.inUse.Load() }
 
 // Requests returns how many requests have ended in each way.
 func (r *Route) Requests() map[Label]uint64 {

@@ -14,7 +14,7 @@ import (
 	"unicode/utf8"
 )
 
-// MaxDepth is the deepest nesting that is compared. It bounds the work to that many passes.
+// MaxDepth is the deepest nesting that is compared.
 const MaxDepth = 32
 
 // A Path names a field. On an array, a number picks one element and a name
@@ -43,7 +43,7 @@ func Parse(body []byte) (Document, error) {
 		}
 		return Document{}, fmt.Errorf("it is not JSON: %w", json.Unmarshal(body, new(json.RawMessage)))
 	}
-	return Document{value(strings.Trim(string(body), space))}, nil
+	return Document{index(strings.Trim(string(body), space))}, nil
 }
 
 // Key returns the string or number at path, under any letter case of its names.
@@ -79,7 +79,7 @@ func candidates(found []value, v value, path Path) []value {
 	case len(path) == 0:
 		return append(found, v)
 	case v.is('['):
-		if element, indexed := v.element(path[0]); indexed && element != "" {
+		if element, indexed := v.element(path[0]); indexed && !element.missing() {
 			return candidates(found, element, path[1:])
 		}
 	case v.is('{'):
@@ -95,14 +95,14 @@ func candidates(found []value, v value, path Path) []value {
 func (v value) element(index string) (_ value, indexed bool) {
 	n, err := strconv.Atoi(index)
 	if err != nil {
-		return "", false
+		return value{}, false
 	}
 	for element := range v.parts() {
 		if n--; n == -1 {
 			return element, true
 		}
 	}
-	return "", true
+	return value{}, true
 }
 
 // Append appends the canonical form of the fields at paths. It reports false if
@@ -181,7 +181,7 @@ func (w *writer) field(v value, path Path) {
 			}
 		}
 		w.field(found, path[1:])
-	case v == "":
+	case v.missing():
 		w.value(v)
 	default: // something else stands where the path goes on
 		w.mark('!')
@@ -191,11 +191,11 @@ func (w *writer) field(v value, path Path) {
 
 func (w *writer) value(v value) {
 	switch {
-	case v == "":
+	case v.missing():
 		w.mark('?')
 	case v.is('"'):
 		if text := v.text(); strings.ContainsRune(text, utf8.RuneError) {
-			w.token('r', string(v)) // decoding has made different broken characters alike
+			w.token('r', v.raw) // decoding has made different broken characters alike
 		} else {
 			w.token('s', text)
 		}
@@ -210,7 +210,7 @@ func (w *writer) value(v value) {
 	case v.is('{'):
 		w.object(v)
 	default:
-		w.mark(v[0]) // true, false or null
+		w.mark(v.raw[0]) // true, false or null
 	}
 }
 

@@ -3,6 +3,7 @@ package fingerprint_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math/big"
 	"reflect"
 	"strings"
@@ -153,4 +154,54 @@ func FuzzNumbers(f *testing.F) {
 			t.Errorf("%s and %s: equal is %v", x, y, equal)
 		}
 	})
+}
+
+func TestWhatAMissingPathMayHaveMeant(t *testing.T) {
+	const body = `{"at":1,"date":2,"state":3,"fw_version":4,"battery":{"level":5},"readings":[{"temperature":6}],"lon":7,"ok":8}`
+	for paths, want := range map[string]string{
+		"ok stat": "38", "ok staet": "38", "ok states": "38", "ok data.state": "38", "ok fwVersion": "48", "ok level": "58",
+		"ok batery.level": "58", "ok battery.levl": "58", "ok readings.0.tempratur": "68", "status": "12345678",
+		"ok lat": "8", "ok error": "8", "ok 0": "8", "readings.temperature error": "6",
+	} {
+		var suspects []string
+		texts := strings.Fields(paths)
+		fields, _ := fingerprint.ParseFields(texts, func(path string) { suspects = append(suspects, path) })
+		form := func(body string) string {
+			doc, _ := fingerprint.Parse([]byte(body))
+			out, _ := fields.Append(nil, doc, nil)
+			return string(out)
+		}
+		var noticed string
+		for _, digit := range "12345678" {
+			if form(strings.Replace(body, string(digit), "9", 1)) != form(body) {
+				noticed += string(digit)
+			}
+		}
+		if noticed != want || (len(suspects) > 0) != (len(want) > 1) {
+			t.Errorf("%s: noticed changes to %s, want %s; suspected %q", paths, noticed, want, suspects)
+		}
+		for range 200 {
+			form(body)
+		}
+		if !reflect.DeepEqual(suspects, texts[len(texts)-1:]) {
+			t.Errorf("%s: in the end, suspected %q", paths, suspects)
+		}
+	}
+}
+
+// The time for a byte should depend on neither the depth nor the size.
+func BenchmarkNesting(b *testing.B) {
+	for _, size := range []int{100 << 10, 1 << 20} {
+		for _, depth := range []int{1, fingerprint.MaxDepth - 2} {
+			for name, part := range map[string]string{"numbers": `1,`, "objects": `{"a":1},`} {
+				body := `{"v":` + strings.Repeat("[", depth) + strings.Repeat(part, size/len(part)) + "0" + strings.Repeat("]", depth) + "}"
+				b.Run(fmt.Sprintf("%s/size=%d/depth=%d", name, size, depth), func(b *testing.B) {
+					b.SetBytes(int64(len(body)))
+					for b.Loop() {
+						canonical(b, body, "v")
+					}
+				})
+			}
+		}
+	}
 }

@@ -8,52 +8,80 @@ import (
 	"unicode/utf8"
 )
 
-// A value is the text of one valid JSON value, with no white space around it.
-// The empty value stands for a missing one. Working on the text keeps every
-// digit and every duplicate name, which decoding would lose, and builds no tree.
-type value string
+// A value is one JSON value in a document. The zero value stands for a missing
+// one. Working on the text keeps every digit and every duplicate name, which
+// decoding would lose.
+type value struct {
+	raw    string // with no white space around it
+	start  int    // where raw begins in the document
+	nested []span // of this array or object, and then of those after its opening
+}
+
+// A span says where an array or object ends, so that passing over one does not
+// read it again. Otherwise each level of nesting would cost a pass of its own.
+type span struct{ end, inside int } // inside is how many others it holds, at any depth
 
 const space = " \t\r\n"
 
-// cutValue splits off the value that s begins with.
-func cutValue(s string) (v value, rest string) {
-	depth := 0
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
+// index returns the value that a valid JSON text is.
+func index(text string) value {
+	var spans []span
+	var open []int
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
 		case '"':
-			for i++; s[i] != '"'; i++ {
-				if s[i] == '\\' {
-					i++
-				}
-			}
+			i += stringLength(text[i:]) - 1
 		case '{', '[':
-			depth++
+			open, spans = append(open, len(spans)), append(spans, span{})
 		case '}', ']':
-			if depth--; depth < 0 {
-				return value(s[:i]), s[i:]
-			}
-		case ',', ':', ' ', '\t', '\r', '\n':
-			if depth == 0 {
-				return value(s[:i]), s[i:]
-			}
+			last := open[len(open)-1]
+			open, spans[last] = open[:len(open)-1], span{i + 1, len(spans) - last - 1}
 		}
 	}
-	return value(s), ""
+	return value{raw: text, nested: spans}
 }
 
-func (v value) is(opening byte) bool { return v != "" && v[0] == opening }
+// stringLength measures the string that s begins with, quotes included.
+func stringLength(s string) int {
+	i := 1
+	for ; s[i] != '"'; i++ {
+		if s[i] == '\\' {
+			i++
+		}
+	}
+	return i + 1
+}
 
-func (v value) isNumber() bool { return v != "" && (v[0] == '-' || '0' <= v[0] && v[0] <= '9') }
+func endsScalar(c byte) bool { return c <= ' ' || c == ',' || c == ':' || c == ']' || c == '}' }
+
+func (v value) missing() bool { return v.raw == "" }
+
+func (v value) is(opening byte) bool { return v.raw != "" && v.raw[0] == opening }
+
+func (v value) isNumber() bool { return v.is('-') || v.raw != "" && '0' <= v.raw[0] && v.raw[0] <= '9' }
 
 // parts yields an array's elements, or an object's names and values in turn.
 func (v value) parts() iter.Seq[value] {
 	return func(yield func(value) bool) {
-		for rest := string(v[1 : len(v)-1]); ; {
-			if rest = strings.TrimLeft(rest, space+",:"); rest == "" {
-				return
+		nested := v.nested[1:]
+		for i := 1; i < len(v.raw)-1; {
+			part, end := value{start: v.start + i}, i+1
+			switch c := v.raw[i]; {
+			case endsScalar(c):
+				i++
+				continue
+			case c == '"':
+				end = i + stringLength(v.raw[i:])
+			case c == '{' || c == '[':
+				end, part.nested = nested[0].end-v.start, nested
+				nested = nested[1+nested[0].inside:]
+			default:
+				for !endsScalar(v.raw[end]) {
+					end++
+				}
 			}
-			var part value
-			if part, rest = cutValue(rest); !yield(part) {
+			part.raw, i = v.raw[i:end], end
+			if !yield(part) {
 				return
 			}
 		}
@@ -65,36 +93,36 @@ func (v value) members() iter.Seq2[value, value] {
 	return func(yield func(name, member value) bool) {
 		var name value
 		for part := range v.parts() {
-			if name == "" {
+			if name.missing() {
 				name = part
 				continue
 			}
 			if !yield(name, part) {
 				return
 			}
-			name = ""
+			name = value{}
 		}
 	}
 }
 
 // text returns a string's content, as encoding/json gives it to a handler.
 func (v value) text() string {
-	if inside := string(v[1 : len(v)-1]); !strings.Contains(inside, `\`) && utf8.ValidString(inside) {
+	if inside := v.raw[1 : len(v.raw)-1]; !strings.Contains(inside, `\`) && utf8.ValidString(inside) {
 		return inside
 	}
 	var s string
-	_ = json.Unmarshal([]byte(v), &s) // it is a valid string
+	_ = json.Unmarshal([]byte(v.raw), &s) // it is a valid string
 	return s
 }
 
 // number returns the same text for numbers that are equal, and only for those.
 func (v value) number() string {
-	digits, negative := strings.CutPrefix(string(v), "-")
+	digits, negative := strings.CutPrefix(v.raw, "-")
 	exponent := 0
 	if i := strings.IndexAny(digits, "eE"); i >= 0 {
 		e, err := strconv.ParseInt(digits[i+1:], 10, 30)
 		if err != nil {
-			return "~" + string(v) // too large to reckon with, so equal only to itself
+			return "~" + v.raw // too large to reckon with, so equal only to itself
 		}
 		digits, exponent = digits[:i], int(e)
 	}

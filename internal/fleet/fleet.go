@@ -49,10 +49,10 @@ type Conn interface {
 	// WriteOnly is for a run that does not ask leave, but may store its entry.
 	WriteOnly(key string) Lease
 
-	// Take is [bucket.Tokens.Take] for the whole fleet.
+	// Take answers [bucket.Tokens.TakeShared].
 	Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error)
-	// Count is [bucket.Windows.Take] for the whole fleet.
-	Count(ctx context.Context, key string, requests int, window time.Duration) (bucket.Decision, error)
+	// Count answers [bucket.Windows.TakeShared].
+	Count(ctx context.Context, q Quota) (bucket.Decision, error)
 
 	// Acquire tries once for a lock. Granting it clears the key's fingerprint.
 	Acquire(ctx context.Context, claim Claim) (Grant, error)
@@ -64,6 +64,13 @@ type Conn interface {
 	// Forget clears a fingerprint, and keeps the lock's holder from setting one.
 	// After an error it keeps trying.
 	Forget(ctx context.Context, key string) error
+
+	// WatchWrites tells the fleet that fingerprints will depend on writes to their URLs, for so long.
+	WatchWrites(keep time.Duration)
+	// WatchesWrites reports whether any node has done so, as of the latest Invalidate at least.
+	WatchesWrites() bool
+	// Written records a write. After a failure it keeps trying.
+	Written(ctx context.Context, w Write)
 
 	// BreakerOpen reports whether calls are failing without being tried.
 	BreakerOpen() bool
@@ -81,6 +88,8 @@ type Claim struct {
 	// Fingerprint may be empty. If it is set, it is kept for Keep.
 	Fingerprint string
 	Keep        time.Duration
+	// Write, unless zero, binds the fingerprint to a URL's version.
+	Write Write
 }
 
 // A Grant answers a [Claim]. Unless Busy or Unchanged, the lock is the claimant's.

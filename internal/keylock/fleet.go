@@ -16,37 +16,43 @@ const pollInterval = 10 * time.Millisecond
 // pauses, so that other nodes, which only poll, get their turn.
 const maxStreak = 200 * time.Millisecond
 
-func (g *Guard) doInFleet(ctx context.Context, job Job, q *queue, deadline time.Time, work func(context.Context) bool) (ran bool, _ error) {
-	claim := fleet.Claim{Key: job.Key, Token: rand.Text(), TTL: job.TTL, Fingerprint: job.Fingerprint, Keep: job.Keep}
+func (m *member) doInFleet(ctx context.Context, work func(context.Context) bool) (ran bool, _ error) {
+	q := m.queue
+	claim := fleet.Claim{Key: m.Key, Token: rand.Text(), TTL: m.TTL, Fingerprint: m.Fingerprint, Keep: m.Keep, Write: m.Write}
 	if !q.streak.IsZero() && time.Since(q.streak) >= maxStreak {
 		time.Sleep(2 * pollInterval)
 		q.streak = time.Time{}
 	}
 	for {
 		asked := time.Now()
-		grant, err := g.fleet.Acquire(ctx, claim)
+		grant, err := m.guard.fleet.Acquire(ctx, claim)
 		if err != nil || grant.Unchanged {
 			return false, err
 		}
-		if q.held.Store(true); !grant.Busy {
+		if !grant.Busy {
 			if q.streak.IsZero() {
 				q.streak = asked
 			}
-			g.hold(ctx, claim, grant, asked, work)
+			m.hold(ctx, claim, grant, asked, work)
 			return true, nil
 		}
-		if time.Until(deadline) <= 0 {
+		q.held.Store(true)
+		left := time.Until(m.deadline)
+		if left <= 0 {
 			return false, ErrLocked
+		}
+		if err := m.startWaiting(); err != nil {
+			return false, err
 		}
 		select {
 		case <-ctx.Done():
 			return false, ctx.Err()
-		case <-time.After(min(pollInterval/2+mathrand.N(pollInterval), time.Until(deadline))):
+		case <-time.After(min(pollInterval/2+mathrand.N(pollInterval), left)):
 		}
 	}
 }
 
-func (g *Guard) hold(ctx context.Context, claim fleet.Claim, grant fleet.Grant, asked time.Time, work func(context.Context) bool) {
+func (m *member) hold(ctx context.Context, claim fleet.Claim, grant fleet.Grant, asked time.Time, work func(context.Context) bool) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	// The lock's life is counted from before it was asked for, and a little
 	// short, so that the work is told before another holder can begin.
@@ -62,7 +68,7 @@ func (g *Guard) hold(ctx context.Context, claim fleet.Claim, grant fleet.Grant, 
 			case <-time.After(pause):
 			}
 			asked := time.Now()
-			switch held, err := g.fleet.Renew(claim); {
+			switch held, err := m.guard.fleet.Renew(claim); {
 			case err != nil:
 				pause = claim.TTL / 20
 			case held:
@@ -79,9 +85,9 @@ func (g *Guard) hold(ctx context.Context, claim fleet.Claim, grant fleet.Grant, 
 	defer func() {
 		close(done)
 		cancel(nil)
-		g.fleet.Release(ctx, claim, receipt)
+		m.guard.fleet.Release(ctx, claim, receipt)
 	}()
-	if work(ctx) {
+	if m.run(ctx, work) {
 		receipt = grant.Receipt
 	}
 }

@@ -34,28 +34,35 @@ type Job struct {
 	// Fingerprint, unless empty, says what the work would write. It is kept for Keep.
 	Fingerprint string
 	Keep        time.Duration
+	// Write, unless zero, lets others' writes to its URL void the fingerprint.
+	Write fleet.Write
+	// Size is how many bytes the job holds while it waits.
+	Size int
 	// Alone lets the work run under this node's lock only, if the fleet cannot be reached.
 	Alone bool
 }
 
 // A Guard holds one node's locks, and its fingerprints if it is in no fleet.
 type Guard struct {
-	fleet        fleet.Conn // may be nil
+	fleet     fleet.Conn // may be nil
+	watching  atomic.Bool
+	bodyBytes atomic.Int64
+
+	mu           sync.Mutex // guards the fields below
+	queues       map[string]*queue
+	waiting      load
 	fingerprints *otter.Cache[string, kept]
-
-	mu     sync.Mutex // guards queues, and their members and forgotten
-	queues map[string]*queue
-}
-
-type kept struct {
-	fingerprint string
-	until       time.Time
+	urls         *otter.Cache[string, versions]
+	lastVersion  uint64
 }
 
 // A queue orders this node's work for one key, so that only its head asks the fleet.
 type queue struct {
-	turn      chan struct{} // full while someone is at the head
+	turn chan struct{} // full while someone is at the head
+
+	// The Guard's mutex guards these.
 	members   int
+	waiting   load
 	forgotten bool // Forget was called during the head's work
 
 	streak time.Time // since when this node has had the lock back to back; the head's
@@ -64,11 +71,21 @@ type queue struct {
 	outages atomic.Int64 // how often the head could not reach the fleet
 }
 
+// A member is one job in its key's queue.
+type member struct {
+	Job
+	guard    *Guard
+	queue    *queue
+	deadline time.Time
+	waiting  bool
+}
+
 // New returns a Guard. conn may be nil.
 func New(conn fleet.Conn, maxFingerprints int) *Guard {
 	return &Guard{
 		fleet:        conn,
 		fingerprints: otter.Must(&otter.Options[string, kept]{MaximumSize: maxFingerprints}),
+		urls:         otter.Must(&otter.Options[string, versions]{MaximumSize: maxFingerprints}),
 		queues:       map[string]*queue{},
 	}
 }
@@ -79,11 +96,11 @@ func (g *Guard) Do(ctx context.Context, job Job, work func(context.Context) bool
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
-	deadline := time.Now().Add(job.Wait)
-	q := g.join(job.Key)
-	defer g.leave(job.Key, q)
+	m := g.join(job)
+	defer m.leave()
+	q := m.queue
 	outages := q.outages.Load()
-	if err := q.reachHead(ctx, job.Wait); err != nil {
+	if err := m.reachHead(ctx); err != nil {
 		return false, err
 	}
 	defer func() {
@@ -91,100 +108,74 @@ func (g *Guard) Do(ctx context.Context, job Job, work func(context.Context) bool
 		<-q.turn
 	}()
 	if g.fleet == nil {
-		q.held.Store(true)
-		return g.doInMemory(ctx, job, q, work), nil
+		return m.doInMemory(ctx, work), nil
 	}
 
 	// Whoever waited through the head's time-out does not wait through another.
 	err := fleet.ErrUnavailable
 	if q.outages.Load() == outages {
-		if ran, err = g.doInFleet(ctx, job, q, deadline, work); errors.Is(err, fleet.ErrUnavailable) {
+		if ran, err = m.doInFleet(ctx, work); errors.Is(err, fleet.ErrUnavailable) {
 			q.outages.Add(1)
 		}
 	} else {
 		fleet.BudgetOf(ctx).MarkRedisFailed()
 	}
 	if job.Alone && errors.Is(err, fleet.ErrUnavailable) {
-		q.held.Store(true)
 		defer func() { _ = g.fleet.Forget(ctx, job.Key) }() // which keeps trying
-		work(ctx)
+		m.run(ctx, work)
 		return true, nil
 	}
 	return ran, err
 }
 
-func (g *Guard) join(key string) *queue {
+func (g *Guard) join(job Job) *member {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	q := g.queues[key]
+	q := g.queues[job.Key]
 	if q == nil {
 		q = &queue{turn: make(chan struct{}, 1)}
-		g.queues[key] = q
+		g.queues[job.Key] = q
 	}
 	q.members++
-	return q
+	return &member{Job: job, guard: g, queue: q, deadline: time.Now().Add(job.Wait)}
 }
 
-func (g *Guard) leave(key string, q *queue) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if q.members--; q.members == 0 {
-		delete(g.queues, key)
+func (m *member) leave() {
+	m.stopWaiting()
+	m.guard.mu.Lock()
+	defer m.guard.mu.Unlock()
+	if m.queue.members--; m.queue.members == 0 {
+		delete(m.guard.queues, m.Key)
 	}
 }
 
-func (q *queue) reachHead(ctx context.Context, wait time.Duration) error {
+func (m *member) reachHead(ctx context.Context) error {
 	select {
-	case q.turn <- struct{}{}:
+	case m.queue.turn <- struct{}{}:
 		return nil
 	default:
 	}
-	for ; ; wait = pollInterval {
+	if err := m.startWaiting(); err != nil {
+		return err
+	}
+	for wait := m.Wait; ; wait = pollInterval {
 		select {
-		case q.turn <- struct{}{}:
+		case m.queue.turn <- struct{}{}:
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(wait):
 		}
 		// Until the fleet has answered the head, nobody is known to hold the lock.
-		if q.held.Load() {
+		if m.queue.held.Load() {
 			return ErrLocked
 		}
 	}
 }
 
-func (g *Guard) doInMemory(ctx context.Context, job Job, q *queue, work func(context.Context) bool) (ran bool) {
-	g.mu.Lock()
-	last, ok := g.fingerprints.GetIfPresent(job.Key)
-	unchanged := ok && last.fingerprint == job.Fingerprint && time.Until(last.until) > 0
-	if q.forgotten = false; ok && !unchanged {
-		g.fingerprints.Invalidate(job.Key)
-	}
-	g.mu.Unlock()
-	if unchanged {
-		return false
-	}
-	if work(ctx) && job.Fingerprint != "" {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if !q.forgotten {
-			g.fingerprints.Set(job.Key, kept{job.Fingerprint, time.Now().Add(job.Keep)})
-		}
-	}
-	return true
-}
-
-// Forget clears the key's fingerprint, and keeps work in progress from setting one.
-func (g *Guard) Forget(ctx context.Context, key string) error {
-	if g.fleet != nil {
-		return g.fleet.Forget(ctx, key)
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if q := g.queues[key]; q != nil {
-		q.forgotten = true
-	}
-	g.fingerprints.Invalidate(key)
-	return nil
+// run does the work of a member that has the lock.
+func (m *member) run(ctx context.Context, work func(context.Context) bool) bool {
+	m.stopWaiting()
+	m.queue.held.Store(true)
+	return work(ctx)
 }

@@ -31,6 +31,7 @@ type State struct {
 	begun        bool   // and not yet ended
 	target, path string // the RequestURI and the path that it began with
 	table        *counters.Table
+	skipper      skipperState
 	result       Result
 	notModified  bool
 	readOnly     bool
@@ -101,8 +102,9 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 	// A State that has ended begins again for a retry, but not for a request that outlived its time-out.
 	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
 	if outermost {
+		s.skipper = skipperState{}
 		s.begun, s.target, s.path = true, r.RequestURI, r.URL.Path
-		s.table, s.notModified, s.readOnly, s.predicted, s.writer = nil, false, false, "", ""
+		s.table, s.notModified, s.readOnly, s.predicted, s.writer, s.skipper = nil, false, false, "", "", skipperState{}
 		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
 	}
 	if table != nil {

@@ -16,6 +16,10 @@ local info = fingerprint ~= '' and redis.pcall('INFO', 'replication')
 local history = type(info) == 'string' and string.match(info, 'master_replid:%x+')
 local stored = ''
 if history then
+  if KEYS[3] then -- the URL's version; see written.lua
+    local own, others = unpack(redis.call('HMGET', KEYS[3], ARGV[4], 'others'))
+    fingerprint = fingerprint .. (own or others or '')
+  end
   -- As an integer, it takes no memory of its own.
   local sum = redis.sha1hex(history .. fingerprint)
   stored = string.format('%.0f%09.0f', tonumber(string.sub(sum, 1, 8), 16) + 1, tonumber(string.sub(sum, 9, 18), 16) % 1e9)

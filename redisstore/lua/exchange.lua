@@ -7,7 +7,8 @@
 local log = KEYS[1]
 local known, cursor, unused, channel = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local capacity, page, lifetime = tonumber(ARGV[5]), ARGV[6], tonumber(ARGV[7])
-local atCursor, members = ARGV[8], {unpack(ARGV, 9)}
+local atCursor, members = ARGV[8], {unpack(ARGV, 10)}
+local watch, watchFor = KEYS[2], tonumber(ARGV[9]) -- see written.go
 
 local info = redis.pcall('INFO', 'server')
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
@@ -57,6 +58,10 @@ if #members > 0 then
   redis.pcall('PUBLISH', channel, '') -- only a hint: nodes poll as well
 end
 
+if watchFor > 0 and redis.call('PTTL', watch) < watchFor then
+  redis.call('SET', watch, '', 'PX', string.format('%.0f', watchFor + 10000)) -- so that few rounds renew it
+end
+
 local from = math.max(epoch == known and cursor or 0, tonumber(floor))
 local reply = redis.call('ZRANGEBYSCORE', log, string.format('(%.0f', from), '+inf', 'WITHSCORES', 'LIMIT', 0, page)
 table.insert(reply, epoch)
@@ -64,4 +69,5 @@ table.insert(reply, floor)
 table.insert(reply, string.format('%.0f', latest))
 table.insert(reply, string.format('%.0f', math.max(now - since, 0) + 1))
 table.insert(reply, string.format('%.0f', math.max(lifetime - redis.call('PTTL', log), 0)))
+table.insert(reply, string.format('%.0f', math.max(redis.call('PTTL', watch), 0)))
 return reply

@@ -1,14 +1,16 @@
--- Spends a token, and returns how many microseconds to wait if there is none.
+-- Spends a token if there is one. Returns whether it did, and the microseconds
+-- until the next one, which are negative by as long as that has been there.
 -- The key holds the time, on this server's clock, at which the bucket is full.
 local interval, burst = tonumber(ARGV[1]), tonumber(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
-local full = math.max(tonumber(redis.call('GET', KEYS[1]) or '0') or 0, now) + interval
-local wait = full - now - interval * burst
+local full = math.max(tonumber(redis.call('GET', KEYS[1]) or '0') or 0, now)
+local wait = full - now - interval * (burst - 1)
 if wait > 0 then
-  return {string.format('%.0f', wait)}
+  return {'refused', string.format('%.0f', wait)}
 end
+full = full + interval
 -- tostring would round these to 14 digits.
 redis.call('SET', KEYS[1], string.format('%.0f', full), 'PX', string.format('%.0f', math.ceil((full - now) / 1000)))
-return {'0'}
+return {'ok', string.format('%.0f', wait + interval)}

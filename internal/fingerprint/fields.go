@@ -1,0 +1,78 @@
+package fingerprint
+
+import "sync/atomic"
+
+// patience is how many documents may lack a path before it is reported.
+const patience = 100
+
+// Fields are the paths whose values matter. They are safe for concurrent use.
+//
+// A path that a document lacks may be optional, or it may be misspelt, and then
+// the changes that it was meant to catch would all be skipped. So members with
+// names like it count in its place, and the whole document does until some path
+// has been found in one. A wrong guess costs only a write.
+type Fields struct {
+	fields    []*field
+	names     []byte
+	documents atomic.Int64
+	suspect   func(path string)
+}
+
+type field struct {
+	text            string
+	path            Path
+	found, reported atomic.Bool // in any document so far
+}
+
+// ParseFields reads paths. suspect is called, once, for each that looks misspelt.
+func ParseFields(texts []string, suspect func(path string)) (*Fields, error) {
+	f := &Fields{suspect: suspect}
+	for _, text := range texts {
+		path, err := ParsePath(text)
+		if err != nil {
+			return nil, err
+		}
+		f.fields = append(f.fields, &field{text: text, path: path})
+		f.names = AppendText(f.names, text)
+	}
+	return f, nil
+}
+
+// Append appends the fields' names, so that other Fields never match, and then is
+// [Document.Append] for key, unless that is nil, and the fields.
+func (f *Fields) Append(dst []byte, d Document, key Path) (_ []byte, certain bool) {
+	paths := make([]Path, 0, 1+len(f.fields))
+	if key != nil {
+		paths = append(paths, key) // 7 and "7" share a key, but may not be one row
+	}
+	for _, field := range f.fields {
+		paths = append(paths, field.path)
+	}
+	if dst, certain = d.Append(append(dst, f.names...), paths); !certain || len(f.fields) == 0 {
+		return dst, certain
+	}
+
+	var lacking []*field
+	anyFound := false
+	for _, field := range f.fields {
+		if has(d.root, field.path) {
+			field.found.Store(true)
+		} else {
+			lacking = append(lacking, field)
+		}
+		anyFound = anyFound || field.found.Load()
+	}
+	w := writer{out: dst}
+	overdue := f.documents.Add(1) >= patience
+	for _, field := range lacking {
+		before := len(w.out)
+		w.lookalikes(d.root, letters(field.path.lastName()))
+		if (overdue || !anyFound || len(w.out) > before) && !field.found.Load() && !field.reported.Swap(true) {
+			f.suspect(field.text)
+		}
+	}
+	if !anyFound {
+		w.value(d.root)
+	}
+	return w.out, true
+}

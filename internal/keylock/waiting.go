@@ -1,0 +1,59 @@
+package keylock
+
+import "fmt"
+
+// ErrCrowded means that a job would have had to wait, and too many do already.
+var ErrCrowded = fmt.Errorf("%w, and too many are waiting", ErrLocked)
+
+// smallJob is the Size up to which a job may use the last quarter of a limit on
+// bytes. Large bodies then cannot keep ordinary writes from waiting.
+const smallJob = 16 << 10
+
+var (
+	limitPerKey  = load{jobs: 10_000, bytes: 16 << 20}
+	limitPerNode = load{jobs: 50_000, bytes: 64 << 20}
+)
+
+// A load is what waiting jobs hold.
+type load struct{ jobs, bytes int }
+
+// hasRoom lets one job wait whatever its size, since the caller chose the limit on that.
+func (l load) hasRoom(size int, limit load) bool {
+	if size > smallJob {
+		limit.bytes -= limit.bytes / 4
+	}
+	return l.jobs == 0 || l.jobs < limit.jobs && l.bytes+size <= limit.bytes
+}
+
+func (l *load) add(jobs, size int) {
+	l.jobs += jobs
+	l.bytes += jobs * size
+}
+
+// startWaiting counts the member among those that wait, if there is room. It may be called again.
+func (m *member) startWaiting() error {
+	if m.waiting {
+		return nil
+	}
+	m.guard.mu.Lock()
+	defer m.guard.mu.Unlock()
+	if !m.queue.waiting.hasRoom(m.Size, limitPerKey) || !m.guard.waiting.hasRoom(m.Size, limitPerNode) {
+		return ErrCrowded
+	}
+	m.waiting = true
+	m.queue.waiting.add(1, m.Size)
+	m.guard.waiting.add(1, m.Size)
+	return nil
+}
+
+// stopWaiting undoes startWaiting, if that was called.
+func (m *member) stopWaiting() {
+	if !m.waiting {
+		return
+	}
+	m.guard.mu.Lock()
+	defer m.guard.mu.Unlock()
+	m.waiting = false
+	m.queue.waiting.add(-1, m.Size)
+	m.guard.waiting.add(-1, m.Size)
+}
