@@ -70,16 +70,19 @@ type limiter struct {
 	equals *equalLimits // nil unless the fleet shares the buckets
 	place  int
 
-	routes       counters.Table // in place of the node's, if there is none
-	unroutedPath atomic.Pointer[string]
-	warned       atomic.Bool
+	routes counters.Table // in place of the node's, if there is none
+
+	// Of the requests that have no route:
+	firstPath               atomic.Pointer[string]
+	shared, refused, warned atomic.Bool
 }
 
 func (l *limiter) serve(x exchange) {
+	d := l.take(x)
 	if x.pattern == "" {
-		l.warnOfUnknownRouter(x)
+		l.warnOfUnknownRouter(x, !d.OK)
 	}
-	if d := l.take(x); d.OK {
+	if d.OK {
 		x.pass()
 	} else {
 		x.refuse(Refusal{Status: http.StatusTooManyRequests, Layer: "bucket", RetryAfter: d.Wait,
@@ -126,16 +129,24 @@ func (l *limiter) key(x exchange) string {
 }
 
 // warnOfUnknownRouter logs, once, that two paths have shared a bucket for want of a route.
-func (l *limiter) warnOfUnknownRouter(x exchange) {
+// A plain function is seldom a router, so there it waits until a request has been refused.
+func (l *limiter) warnOfUnknownRouter(x exchange, refused bool) {
 	_, isMux := x.router.(*http.ServeMux)
 	_, isChi := x.router.(chi.Routes)
 	if x.node == nil || l.warned.Load() || isMux || isChi || chi.RouteContext(x.r.Context()) != nil {
 		return
 	}
-	first := l.unroutedPath.Load()
-	if first == nil {
-		l.unroutedPath.Store(new(strings.Clone(x.r.URL.Path)))
-	} else if *first != x.r.URL.Path && !l.warned.Swap(true) {
+	if l.firstPath.Load() == nil {
+		l.firstPath.CompareAndSwap(nil, new(strings.Clone(x.r.URL.Path)))
+	}
+	if !l.shared.Load() && *l.firstPath.Load() != x.r.URL.Path {
+		l.shared.Store(true)
+	}
+	if refused {
+		l.refused.Store(true)
+	}
+	_, isFunc := x.router.(http.HandlerFunc)
+	if l.shared.Load() && (!isFunc || l.refused.Load()) && !l.warned.Swap(true) {
 		x.node.config.Logger.Warn("doorstep: all paths share one token bucket, since their routes are unknown; set Config.Route to give each route its own")
 	}
 }

@@ -117,18 +117,47 @@ func TestOuterMiddlewareSeesThePattern(t *testing.T) {
 	})
 }
 
-func TestAFullTableOfBucketsHandsOutNoFreshBurst(t *testing.T) {
+func TestPathsThatShareABucketAreWarnedOfOnce(t *testing.T) {
+	origin := kit.Numbered(0)
+	for name, c := range map[string]struct {
+		handler  http.Handler
+		paths    string // the fourth request is refused
+		warnings int
+	}{
+		"an unknown router":               {origin, "/a /b /c", 1},
+		"an unknown router, one path":     {origin, "/a /a /a /a", 0},
+		"a function":                      {http.HandlerFunc(origin.ServeHTTP), "/a /b /c", 0},
+		"a function, refusing":            {http.HandlerFunc(origin.ServeHTTP), "/a /b /a /a /b", 1},
+		"a function, refusing the first":  {http.HandlerFunc(origin.ServeHTTP), "/a /b /a /a", 1},
+		"a function, refusing one path":   {http.HandlerFunc(origin.ServeHTTP), "/a /a /a /a", 0},
+		"a known router that has neither": {http.NewServeMux(), "/a /b /a /b", 0},
+	} {
+		var log kit.Log
+		h := kit.Door(t, doorstep.Config{Logger: log.Logger()}).Chain().Limit(doorstep.Rate{PerSecond: 0.001, Burst: 3}).Handler(c.handler)
+		for path := range strings.FieldsSeq(c.paths) {
+			kit.Get(h, path)
+		}
+		if got := strings.Count(log.String(), "Config.Route"); got != c.warnings {
+			t.Errorf("%s: %d warnings, want %d", name, got, c.warnings)
+		}
+	}
+}
+
+func TestAFullTableOfBucketsAdmitsNewcomersAndKeepsHeavyTenants(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := middleware.Limit(nil, middleware.Rate{PerSecond: 0.1, Tenant: byHeader("X-Tenant"), MaxBuckets: 2})(kit.Numbered(0))
-		kit.Get(h, "/", "X-Tenant: a").WantStatus(t, 200)
-		kit.Get(h, "/", "X-Tenant: b").WantStatus(t, 200)
-		crowded := kit.Get(h, "/", "X-Tenant: c")
-		if crowded.WantStatus(t, 429, "Retry-After: 10"); !strings.Contains(crowded.Body.String(), "MaxBuckets") {
-			t.Errorf("%q does not name the limit", crowded.Body)
+		askAsHeavy := func(status int, headers ...string) {
+			kit.Get(h, "/", "X-Tenant: a").WantStatus(t, status, headers...)
+			kit.Get(h, "/", "X-Tenant: b").WantStatus(t, status, headers...)
 		}
-		kit.Get(h, "/", "X-Tenant: a").WantStatus(t, 429)
+		askAsHeavy(200)
+		askAsHeavy(429)
+		for i := range 100 {
+			kit.Get(h, "/", fmt.Sprint("X-Tenant: ", i)).WantStatus(t, 200)
+		}
+		askAsHeavy(429, "Retry-After: 10")
 		kit.Pass(10 * time.Second)
-		kit.Get(h, "/", "X-Tenant: c").WantStatus(t, 200)
+		askAsHeavy(200)
 	})
 }
 
