@@ -55,6 +55,12 @@ func find(router chi.Routes, r *http.Request, method, routePath string) string {
 	return pattern
 }
 
+// methodRouters begins the names of the functions of other routers that can give HEAD a handler of its own.
+var methodRouters = []string{
+	"github.com/gorilla/mux.", "github.com/julienschmidt/httprouter.", "github.com/dimfeld/httptreemux",
+	"github.com/uptrace/bunrouter.", "github.com/emicklei/go-restful", "github.com/grpc-ecosystem/grpc-gateway",
+}
+
 // HeadIsGet reports whether a HEAD on its way to next may be made a GET, because the
 // router would have given both to the same handler. pattern is the HEAD's.
 func HeadIsGet(r *http.Request, next http.Handler, pattern string) bool {
@@ -64,5 +70,8 @@ func HeadIsGet(r *http.Request, next http.Handler, pattern string) bool {
 	if rctx := chi.RouteContext(r.Context()); rctx != nil && rctx.Routes != nil {
 		return rctx.RouteMethod == http.MethodGet // as chi's GetHead sets it
 	}
-	return !strings.HasPrefix(pattern, http.MethodHead) && !underFramework()
+	if _, ok := next.(*http.ServeMux); !ok && pattern != r.Pattern {
+		return false // only Config.Route knows this router
+	}
+	return !strings.HasPrefix(pattern, http.MethodHead) && !calledFrom(methodRouters) && !mayBeUnderFramework()
 }

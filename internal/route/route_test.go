@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
@@ -73,5 +74,20 @@ func TestAContextThatOutlivesItsRequestKeepsItsParameters(t *testing.T) {
 	}
 	if name := chi.URLParamFromCtx(kept[0], "name"); name != "a" || kept[0].Err() != nil || !route.HandlerMayOutlive() {
 		t.Errorf("got the name %q, and the error %v", name, kept[0].Err())
+	}
+}
+
+func TestATimeOutAloneLetsAHandlerOutliveItsRequest(t *testing.T) {
+	var may bool
+	h := http.TimeoutHandler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { may = route.HandlerMayOutlive() }), time.Minute, "")
+	if h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil)); !may {
+		t.Error("a program that links no framework lost its background refreshes")
+	}
+}
+
+func TestHEADIsNotGETUnderARouterThatOnlyConfigRouteKnows(t *testing.T) {
+	r := httptest.NewRequest("HEAD", "/items/7", nil)
+	if !route.HeadIsGet(r, handler, "") || route.HeadIsGet(r, handler, "/items/:id") {
+		t.Error("want true with no router, and false with a pattern that no known router gave")
 	}
 }
