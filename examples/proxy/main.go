@@ -48,6 +48,7 @@ func parse(args []string) (o options, err error) {
 	flags.DurationVar(&o.policy.TTL, "ttl", 0, "the lifetime of responses that declare none (default: store only those that do)")
 	flags.DurationVar(&o.policy.StaleWhileRevalidate, "stale-while-revalidate", 0, "how long to serve an expired response while it is refreshed")
 	flags.DurationVar(&o.policy.StaleIfError, "stale-if-error", 0, "how long to serve an expired response in place of an error")
+	flags.BoolVar(&o.policy.Compress, "compress", false, "keep responses as gzip, and unpack them for clients that do not accept it")
 	flags.Float64Var(&o.rate.PerSecond, "rate", 0, "requests a second to the origin (default: no limit)")
 	flags.IntVar(&o.rate.Burst, "burst", 0, "the burst that -rate allows (default: one second's worth)")
 	flags.IntVar(&o.maxInFlight, "max-in-flight", 0, "requests at the origin at once (default: no limit)")
@@ -114,6 +115,7 @@ func run() error {
 }
 
 func handler(door *doorstep.Door, o options) http.Handler {
+	o.policy.HeedCDN = true // the origin's CDN-Cache-Control is meant for a cache such as this
 	chain := door.Chain().For(doorstep.Public).Cache(o.policy)
 	if o.rate.PerSecond != 0 {
 		chain = chain.Limit(o.rate)

@@ -32,7 +32,6 @@ func routes(door *doorstep.Door) http.Handler {
 	return door.Chain().
 		For(doorstep.Public).
 		Cache(doorstep.Policy{TTL: 10 * time.Second}).
-		Limit(doorstep.Rate{PerSecond: 60, Burst: 180}).
-		Ceiling(20).
+		Adapt(doorstep.Adaptive{}).
 		Handler(mux)
 }
