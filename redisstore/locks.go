@@ -12,7 +12,7 @@ import (
 const lockHashSize = 9
 
 var (
-	acquireScript   = load("acquire").repeatable().as(classLock)
+	acquireScript   = load("url", "acquire").repeatable().as(classLock)
 	renewLockScript = load("renew").repeatable().as(classLock)
 	releaseScript   = load("release").repeatable().as(classLock)
 )
@@ -49,8 +49,8 @@ func (c *conn) undo(k *call, claim fleet.Claim) {
 	if !k.wasSent() {
 		return
 	}
-	c.pending.add(claim.Key, claim.Token)
-	c.afterCall(k, func() { c.pending.add(claim.Key, claim.Token) })
+	c.pending.add(claim.Key, release{token: claim.Token})
+	c.afterCall(k, func() { c.pending.add(claim.Key, release{token: claim.Token}) })
 }
 
 // afterCall calls f when k has finished, unless the conn closes first.
@@ -70,20 +70,20 @@ func (c *conn) Renew(claim fleet.Claim) (held bool, _ error) {
 }
 
 func (c *conn) Release(ctx context.Context, claim fleet.Claim, receipt string) {
-	_ = c.release(ctx, claim.Key, claim.Token, receipt, millis(claim.Keep)) // it keeps trying
+	_ = c.release(ctx, claim.Key, release{claim.Token, receipt, claim.Keep}) // it keeps trying
 }
 
 // Forget is a release by someone who never held the lock.
-func (c *conn) Forget(ctx context.Context, key string) error { return c.release(ctx, key, "", "", "") }
+func (c *conn) Forget(ctx context.Context, key string) error { return c.release(ctx, key, release{}) }
 
 // release is sent even if its request has no time left to wait for it, and is
 // pending until Redis has answered.
-func (c *conn) release(ctx context.Context, key, token, receipt, keep string) error {
+func (c *conn) release(ctx context.Context, key string, r release) error {
 	if !c.worthTrying(ctx) {
-		c.pending.add(key, token)
+		c.pending.add(key, r)
 		return errNotTried
 	}
-	s, keys, args := c.releaseOf(key, token, receipt, keep)
+	s, keys, args := c.releaseOf(key, r)
 	k := newCall(ctx, s, keys, args...)
 	c.laneOf(k).submit(k)
 	err := c.await(ctx, k.done)
@@ -92,7 +92,7 @@ func (c *conn) release(ctx context.Context, key, token, receipt, keep string) er
 			return nil
 		}
 	}
-	missed := c.pending.add(key, token)
+	missed := c.pending.add(key, r)
 	c.afterCall(k, func() {
 		if k.err == nil {
 			c.pending.remove(key, missed)

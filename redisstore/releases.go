@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,21 +27,25 @@ type pendingReleases struct {
 	dropped atomic.Int64 // for want of room
 
 	mu    sync.Mutex // guards byKey, whose slices are never changed in place
-	byKey map[string][]*missedRelease
+	byKey map[string][]*release
 }
 
-type missedRelease struct{ token string }
+// A release frees a lock, and with a receipt sets its fingerprint for keep. Sending one twice does no harm.
+type release struct {
+	token, receipt string
+	keep           time.Duration
+}
 
-func (p *pendingReleases) add(key, token string) *missedRelease {
+func (p *pendingReleases) add(key string, r release) *release {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.byKey == nil {
-		p.byKey = map[string][]*missedRelease{}
+		p.byKey = map[string][]*release{}
 	}
 	// A repeat is a new release, so that one in progress is not taken for it.
-	missed := &missedRelease{token}
+	missed := &r
 	if len(p.byKey) < pendingLimit(key) || p.byKey[key] != nil {
-		others := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *missedRelease) bool { return m.token == token })
+		others := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *release) bool { return m.token == r.token })
 		p.byKey[key] = append(others, missed)
 	} else {
 		p.dropped.Add(1)
@@ -56,10 +61,10 @@ func (p *pendingReleases) overflow() error {
 	return nil
 }
 
-func (p *pendingReleases) remove(key string, missed *missedRelease) {
+func (p *pendingReleases) remove(key string, missed *release) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	rest := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *missedRelease) bool { return m == missed })
+	rest := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *release) bool { return m == missed })
 	if len(rest) == 0 {
 		delete(p.byKey, key)
 	} else {
@@ -67,7 +72,7 @@ func (p *pendingReleases) remove(key string, missed *missedRelease) {
 	}
 }
 
-func (p *pendingReleases) of(key string) []*missedRelease {
+func (p *pendingReleases) of(key string) []*release {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.byKey[key]
@@ -88,7 +93,7 @@ func (c *conn) releasePending(ctx context.Context, key string) error {
 
 func (c *conn) releaseWith(key string, run func(s script, keys, args []string) ([]string, error)) error {
 	for _, missed := range c.pending.of(key) {
-		if _, err := run(c.releaseOf(key, missed.token, "", "")); err != nil {
+		if _, err := run(c.releaseOf(key, *missed)); err != nil {
 			return err
 		}
 		c.pending.remove(key, missed)

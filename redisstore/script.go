@@ -28,13 +28,22 @@ type script struct {
 	repeats int
 }
 
-// load returns a script that is never sent twice.
-func load(name string) script {
-	source, err := sources.ReadFile("lua/" + name + ".lua")
-	if err != nil {
-		panic(err)
+// loaded has the source of every script, by its hash.
+var loaded = map[string]string{}
+
+// load joins files into a script that is never sent twice. It is for package variables.
+func load(names ...string) script {
+	var source []byte
+	for _, name := range names {
+		part, err := sources.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source = append(source, part...)
 	}
-	return script{source: string(source), hash: redis.NewScript(string(source)).Hash()}
+	s := script{source: string(source), hash: redis.NewScript(string(source)).Hash()}
+	loaded[s.hash] = s.source
+	return s
 }
 
 // repeatable says that the script does no harm if it runs twice.

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"io/fs"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,13 +24,11 @@ func (c *conn) noteRoundTrip(took time.Duration) {
 
 // warmUp loads the scripts in a pipeline, which opens a connection for later ones.
 func (c *conn) warmUp() {
-	names, _ := fs.Glob(sources, "lua/*") // the pattern is valid
 	// Without it, the first surge does the same.
 	_ = c.eachMaster(func(server redis.Cmdable) error {
 		_, err := server.Pipelined(c.life, func(pipe redis.Pipeliner) error {
-			for _, name := range names {
-				source, _ := sources.ReadFile(name) // which is embedded
-				pipe.ScriptLoad(c.life, string(source))
+			for _, source := range loaded {
+				pipe.ScriptLoad(c.life, source)
 			}
 			return nil
 		})

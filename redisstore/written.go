@@ -18,8 +18,8 @@ const (
 )
 
 var (
-	writtenScript = load("written").repeatable().as(classLock)
-	versionScript = load("version").repeatable().as(classLock)
+	writtenScript = load("url", "written").repeatable().as(classLock)
+	versionScript = load("url", "version").repeatable().as(classLock)
 )
 
 // A watch says for how long a write to a URL must be remembered: until every
@@ -27,7 +27,7 @@ var (
 // too, so the log's exchange carries it. In a fleet with none, writes cost nothing.
 type watch struct {
 	own   atomic.Int64              // the longest that this node's Skippers need, as a Duration
-	until atomic.Pointer[time.Time] // the same for the fleet; only the log's goroutine sets it
+	until atomic.Pointer[time.Time] // the same for the fleet, or nil until Redis has said; the log's goroutine sets it
 }
 
 func (w *watch) lifetime() time.Duration {
@@ -40,7 +40,7 @@ func (w *watch) lifetime() time.Duration {
 
 // heard never shortens the watch, since a Redis that has lost it may not have lost the fingerprints.
 func (w *watch) heard(left time.Duration) {
-	if until := w.until.Load(); left > 0 && (until == nil || left > time.Until(*until)) {
+	if until := w.until.Load(); until == nil || left > max(time.Until(*until), 0) {
 		w.until.Store(new(time.Now().Add(left)))
 	}
 }
@@ -49,33 +49,34 @@ func (w *watch) heard(left time.Duration) {
 func (c *conn) watchKey() string { return c.prefix + "watch:{" + c.prefix + "log}" }
 
 func (c *conn) WatchWrites(keep time.Duration) {
-	need := int64(keep + watchMargin)
+	need := int64(keep + watchMargin + c.idle(0)) // an idle node does not renew it
 	for own := c.watch.own.Load(); own < need; own = c.watch.own.Load() {
 		c.watch.own.CompareAndSwap(own, need)
 		c.log.wake()
 	}
 }
 
-func (c *conn) WatchesWrites() bool { return c.watch.lifetime() > 0 }
+// WatchesWrites takes a fleet that this node has never reached for one that does.
+func (c *conn) WatchesWrites() bool { return c.watch.until.Load() == nil || c.watch.lifetime() > 0 }
 
 func (c *conn) Written(ctx context.Context, w fleet.Write) {
-	_ = c.release(ctx, urlPrefix+w.URL, w.Writer, "", "") // it keeps trying
+	_ = c.release(ctx, urlPrefix+w.URL, release{token: w.Writer}) // it keeps trying
 }
 
-// urlArgs returns the key of a URL's versions, and a writer's field in it.
-func (c *conn) urlArgs(w fleet.Write) (key, field string) {
-	return c.key("u", w.URL, lockHashSize), digest(w.Writer, lockHashSize)
+// urlArgs returns the key of a URL's versions, and the arguments that url.lua describes.
+func (c *conn) urlArgs(w fleet.Write) (keys, args []string) {
+	return []string{c.key("u", w.URL, lockHashSize)}, []string{digest(w.Writer, lockHashSize), hex(rand.Uint64()), millis(c.watch.lifetime())}
 }
 
 // releaseOf returns the call that releases a lock or, for a key with urlPrefix,
 // records a write by the writer in token. Both must reach Redis after an outage.
-func (c *conn) releaseOf(key, token, receipt, keep string) (_ script, keys, args []string) {
+func (c *conn) releaseOf(key string, r release) (_ script, keys, args []string) {
 	url, isURL := strings.CutPrefix(key, urlPrefix)
 	if !isURL {
-		return releaseScript, c.lockKeys(key), []string{token, receipt, keep}
+		return releaseScript, c.lockKeys(key), []string{r.token, r.receipt, millis(r.keep)}
 	}
-	versions, field := c.urlArgs(fleet.Write{URL: url, Writer: token})
-	return writtenScript, []string{versions}, []string{field, hex(rand.Uint64()), millis(c.watch.lifetime())}
+	keys, args = c.urlArgs(fleet.Write{URL: url, Writer: r.token})
+	return writtenScript, keys, args
 }
 
 // pendingLimit keeps the writes of an outage from crowding out its releases.
@@ -96,11 +97,11 @@ func (c *conn) acquireCall(ctx context.Context, claim fleet.Claim) (*call, error
 	if err := c.releasePending(ctx, urlPrefix+claim.Write.URL); err != nil {
 		return nil, err
 	}
-	key, field := c.urlArgs(claim.Write)
+	urlKeys, urlArgs := c.urlArgs(claim.Write)
 	if !c.hasSlots(ctx) {
-		return newCall(ctx, acquireScript, append(keys, key), append(args, field)...), nil
+		return newCall(ctx, acquireScript, append(keys, urlKeys...), append(args, urlArgs...)...), nil
 	}
-	version, err := c.do(newCall(ctx, versionScript, []string{key}, field), c.timeout)
+	version, err := c.do(newCall(ctx, versionScript, urlKeys, urlArgs...), c.timeout)
 	if err != nil {
 		return nil, err
 	}

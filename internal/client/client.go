@@ -79,7 +79,8 @@ var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
 // private addresses of the service's own proxies, and stops at the first public
 // one: whatever stands before that, the client may have written itself.
 func origin(hops string) (found netip.Addr, ok bool) {
-	for hops != "" {
+	for {
+		hops = strings.TrimRight(hops, ", \t") // a list may have empty elements
 		comma := strings.LastIndexByte(hops, ',')
 		addr, isAddr := parse(hopAddress(hops[comma+1:]))
 		if !isAddr {

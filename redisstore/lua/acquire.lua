@@ -16,9 +16,8 @@ local info = fingerprint ~= '' and redis.pcall('INFO', 'replication')
 local history = type(info) == 'string' and string.match(info, 'master_replid:%x+')
 local stored = ''
 if history then
-  if KEYS[3] then -- the URL's version; see written.lua
-    local own, others = unpack(redis.call('HMGET', KEYS[3], ARGV[4], 'others'))
-    fingerprint = fingerprint .. (own or others or '')
+  if KEYS[3] then
+    fingerprint = fingerprint .. version(KEYS[3], ARGV[4], ARGV[5], ARGV[6], true)
   end
   -- As an integer, it takes no memory of its own.
   local sum = redis.sha1hex(history .. fingerprint)

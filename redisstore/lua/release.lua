@@ -5,6 +5,9 @@ local lock, last = KEYS[1], KEYS[2]
 local token, stored, lifetime = ARGV[1], ARGV[2], ARGV[3]
 
 local holder = redis.call('GET', lock)
+if not holder and redis.call('GET', last) == stored then -- a repeated call, or the latest write was the same
+  return {'ok'}
+end
 -- As the script's first write, this fails on a full server, which then grows no further.
 local kept = holder == token and stored ~= '' and redis.pcall('SET', last, stored, 'PX', lifetime).ok
 if not kept then
