@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	m.Run()
+	redistest.Main(m)
 }
 
 // A member is a node of a fleet, whose scripts can be kept from reaching Redis.
@@ -30,23 +30,14 @@ type member struct {
 	cutOff atomic.Bool
 }
 
-func (*member) DialHook(next redis.DialHook) redis.DialHook { return next }
-func (*member) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (m *member) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if m.cutOff.Load() && strings.HasPrefix(cmd.Name(), "eval") {
-			return errors.New("cut off")
-		}
-		return next(ctx, cmd)
-	}
-}
-
 func join(t *testing.T, env redistest.Env) *member {
 	m, client := new(member), env.Client()
-	client.AddHook(m)
+	client.AddHook(redistest.OnScript(func(context.Context, redis.Cmder) error {
+		if m.cutOff.Load() {
+			return errors.New("cut off")
+		}
+		return nil
+	}))
 	store := redisstore.New(client, "shop")
 	if env.Real {
 		store.Timeout = time.Second // so that a busy machine does not pass for an outage

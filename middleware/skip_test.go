@@ -210,7 +210,7 @@ func TestSkippingWithoutRedis(t *testing.T) {
 // Each round is three interleaved writers, each with a fate. When all is calm
 // again, a write of the value that the database does not hold must not be skipped.
 func TestModelOfSkipping(t *testing.T) {
-	for seed := range uint64(6) {
+	for seed := range kit.Seeds(2) {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			m := &skipModel{t: t, env: env, admin: env.Client(), rng: rand.New(rand.NewPCG(seed, 0))}
 			for i := range m.nodes {

@@ -63,6 +63,7 @@ func (r *roaming) Process(ctx context.Context, cmd redis.Cmder) error {
 func (r *roaming) Pipeline() redis.Pipeliner { return (*r.at.Load()).Pipeline() }
 
 func TestANodeThatLingersOnTheOldMaster(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		oldMaster, newMaster := env.Client(), fakeredis.New(t).Client()
 		origin := newSource()

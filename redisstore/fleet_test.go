@@ -69,7 +69,7 @@ func joinOn(tb testing.TB, client redis.UniversalClient, namespace string, timeo
 	client.AddHook(redistest.OnScript(n.calls.count))
 	store := redisstore.New(client, namespace)
 	store.Timeout = timeout
-	n.Door = kit.Door(tb, doorstep.Config{Shared: store, Logger: n.log.Logger()})
+	n.Door = kit.Door(tb, doorstep.Config{Shared: store, Logger: n.log.Logger(), Route: func(*http.Request) string { return "/" }})
 	return n
 }
 
@@ -285,16 +285,18 @@ func TestRedisReturnsToEmpty(t *testing.T) {
 func TestAFleetWideBucketAdmitsExactlyItsBurst(t *testing.T) {
 	t.Parallel()
 	everywhere(t, func(t *testing.T, env redistest.Env) {
-		_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
-			return d.Chain().Limit(doorstep.Rate{PerSecond: 0.001, Burst: 25, Fleet: true})
-		}, kit.Numbered(0))
+		rate := doorstep.Rate{PerSecond: 0.1, Burst: 25, Fleet: true}
+		if env.Real {
+			rate.PerSecond = 0.001 // so that a slow machine earns no token
+		}
+		_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain { return d.Chain().Limit(rate) }, kit.Numbered(0))
 		if got := kit.Count(kit.Herd(50, func(i int) kit.Reply { return kit.Get(h[i%2], "/") }), 200); got != 25 {
 			t.Errorf("admitted %d, want 25", got)
 		}
 		if !env.Real {
-			time.Sleep(400 * time.Second)
-			kit.Get(h[2], "/").WantStatus(t, 429, "Retry-After: 600")
-			time.Sleep(600 * time.Second)
+			time.Sleep(4 * time.Second)
+			kit.Get(h[2], "/").WantStatus(t, 429, "Retry-After: 6")
+			time.Sleep(6 * time.Second)
 			kit.Get(h[2], "/").WantStatus(t, 200)
 		}
 		kit.Get(h[2], "/").WantStatus(t, 429)
@@ -302,6 +304,7 @@ func TestAFleetWideBucketAdmitsExactlyItsBurst(t *testing.T) {
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {
+	t.Parallel()
 	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"})
 	defer client.Close()
 	negative := redisstore.New(client, "shop")

@@ -15,7 +15,8 @@ import (
 )
 
 func TestEachStrengthReachesMemoryAndRedis(t *testing.T) {
-	policy := doorstep.Policy{TTL: time.Hour, StaleWhileRevalidate: 10 * time.Second, StaleIfError: time.Minute}
+	t.Parallel()
+	policy := doorstep.Policy{TTL: time.Hour, StaleWhileRevalidate: 2 * time.Second, StaleIfError: 4 * time.Second}
 	failed := func(d *doorstep.Door) error {
 		kit.Do(d.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) })), kit.Request("PUT", "/a/b"))
 		return nil
@@ -26,11 +27,11 @@ func TestEachStrengthReachesMemoryAndRedis(t *testing.T) {
 		after time.Duration
 		want  string // when the origin is down
 	}{
-		"Expire":               {expire, 9 * time.Second, "stale-while-revalidate"},
-		"Expire, later":        {expire, 59 * time.Second, "stale-if-error"},
-		"Expire, too late":     {expire, 61 * time.Second, "500"},
+		"Expire":               {expire, time.Second, "stale-while-revalidate"},
+		"Expire, later":        {expire, 3 * time.Second, "stale-if-error"},
+		"Expire, too late":     {expire, 5 * time.Second, "500"},
 		"a 5xx":                {failed, time.Second, "stale-if-error"},
-		"a 5xx, too late":      {failed, 61 * time.Second, "500"},
+		"a 5xx, too late":      {failed, 5 * time.Second, "500"},
 		"InvalidatePrefix":     {func(d *doorstep.Door) error { return d.InvalidatePrefix(context.Background(), "/a/") }, time.Second, "500"},
 		"another's own writes": {ownWrite("bob"), time.Second, "hit"},
 		"one's own writes":     {ownWrite("alice"), time.Second, "500"},
@@ -45,7 +46,7 @@ func TestEachStrengthReachesMemoryAndRedis(t *testing.T) {
 						kit.Say(w, "v", run)
 					}))
 				kit.Get(h[1], "/a/b", "Authorization: alice")
-				kit.Pass(20 * time.Second)
+				kit.Pass(5 * time.Second)
 				if err := c.write(nodes[0].Door); err != nil {
 					t.Fatal(err)
 				}
@@ -61,6 +62,19 @@ func TestEachStrengthReachesMemoryAndRedis(t *testing.T) {
 	}
 }
 
+func TestAnExpiryDuringARunCountsFromTheExpiry(t *testing.T) {
+	t.Parallel()
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		nodes, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
+			return kit.Public(d, doorstep.Policy{TTL: time.Hour, StaleWhileRevalidate: 3 * time.Second})
+		}, kit.Numbered(2*time.Second, `Cache-Groups: "t"`))
+		time.AfterFunc(time.Millisecond, func() { _ = nodes[1].Expire(t.Context(), "t") })
+		kit.Get(h[0], "/")
+		kit.Pass(1500 * time.Millisecond)
+		kit.Get(h[1], "/").Want(t, 200, "v2")
+	})
+}
+
 var byAuthorization = doorstep.PerUser(func(r *http.Request) string { return r.Header.Get("Authorization") })
 
 func ownWrite(user string) func(*doorstep.Door) error {
@@ -71,6 +85,7 @@ func ownWrite(user string) func(*doorstep.Door) error {
 }
 
 func TestALaggingReplicaMisleadsNoNodeForLong(t *testing.T) {
+	t.Parallel()
 	for name, starts := range map[string]bool{"a running node reads it": false, "a starting node reads it": true} {
 		t.Run(name, func(t *testing.T) {
 			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
@@ -159,14 +174,15 @@ func TestWritesToOtherURLsVoidNoEntryInUse(t *testing.T) {
 }
 
 func TestAWorkerDeliversOrSaysThatItCouldNot(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		pause time.Duration
 		flush bool
 		lost  bool
 	}{
 		"a pause of 1 s":         {time.Second, false, false},
-		"a long outage":          {time.Minute, false, true},
-		"a long outage, flushed": {time.Minute, true, false},
+		"a long outage":          {10 * time.Second, false, true},
+		"a long outage, flushed": {10 * time.Second, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
@@ -207,6 +223,7 @@ func TestAWorkerDeliversOrSaysThatItCouldNot(t *testing.T) {
 }
 
 func TestCloseReportsALostRelease(t *testing.T) {
+	t.Parallel()
 	for pause, lost := range map[time.Duration]bool{time.Second: false, time.Minute: true} {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			worker := join(t, env, "shop")

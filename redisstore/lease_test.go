@@ -107,15 +107,16 @@ func TestAnUnshareableResponseReleasesTheFleet(t *testing.T) {
 }
 
 func TestWhatARunLeavesForOtherNodes(t *testing.T) {
+	t.Parallel()
 	t.Run("an expiring key is refreshed once while all serve stale", func(t *testing.T) {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			origin := kit.Numbered(time.Second)
 			_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
-				return kit.Public(d, doorstep.Policy{TTL: time.Minute, StaleWhileRevalidate: time.Minute})
+				return kit.Public(d, doorstep.Policy{TTL: 5 * time.Second, StaleWhileRevalidate: time.Minute})
 			}, origin)
 			kit.Get(h[0], "/")
 			kit.Get(h[1], "/") // the third node will find it stale in Redis
-			kit.Pass(time.Minute)
+			kit.Pass(5 * time.Second)
 			for _, want := range []string{"v1", "v2"} {
 				for _, reply := range kit.Herd(300, func(i int) kit.Reply { return kit.Get(h[i%3], "/") }) {
 					reply.Want(t, 200, want)
@@ -179,12 +180,13 @@ func (c stalling) Value(key any) any {
 }
 
 func TestARequestDoesNotWaitForARefreshThatOvertookIt(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		_, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
-			return kit.Public(d, doorstep.Policy{TTL: time.Minute, StaleWhileRevalidate: time.Minute})
+			return kit.Public(d, doorstep.Policy{TTL: 5 * time.Second, StaleWhileRevalidate: time.Minute})
 		}, kit.Numbered(time.Second))
 		kit.Get(h[0], "/")
-		kit.Pass(time.Minute)
+		kit.Pass(5 * time.Second)
 
 		const delay = 100 * time.Millisecond
 		ctx := stalling{t.Context(), sync.OnceFunc(func() { time.Sleep(delay) })}

@@ -235,6 +235,7 @@ func TestAPolicyThatEvictsLocksFirstIsNamed(t *testing.T) {
 }
 
 func TestClientsThatMoveKeysAreRefused(t *testing.T) {
+	t.Parallel()
 	ring := redis.NewRing(&redis.RingOptions{})
 	defer ring.Close()
 	for _, c := range []struct {

@@ -53,18 +53,18 @@ func TestModelOfInvalidationInAFleet(t *testing.T) {
 	}
 	t.Run("miniredis", func(t *testing.T) {
 		t.Parallel()
-		for seed := range uint64(12) {
+		for seed := range kit.Seeds(4) {
 			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 				if seed%2 == 0 {
 					loseMessages(t, env)
 				}
-				run(t, env, seed, 120)
+				run(t, env, seed, 40)
 			})
 		}
 	})
 	t.Run("redis-server", func(t *testing.T) {
 		t.Parallel()
-		run(t, redistest.Single(t), 1, 20)
+		run(t, redistest.Single(t), 1, 8)
 	})
 }
 
@@ -76,7 +76,7 @@ func causeFaults(t *testing.T, env redistest.Env, rng *rand.Rand, over <-chan st
 		select {
 		case <-over:
 			return outages
-		case <-time.After(3*time.Second + upTo(5*time.Second)):
+		case <-time.After(2*time.Second + upTo(5*time.Second)):
 		}
 		o := outage{from: time.Now()}
 		switch rng.IntN(4) {

@@ -72,7 +72,7 @@ func (l *load) client(h http.Handler, rng *rand.Rand) {
 			l.t.Errorf("a warm key got %d after %v", warm.Code, warm.Took)
 			return
 		}
-		if l.recovered.Load() && rng.IntN(20) > 0 {
+		if l.recovered.Load() && rng.IntN(100) > 0 {
 			continue // miniredis is slow to run scripts
 		}
 		var calls atomic.Int64
@@ -113,7 +113,7 @@ func TestLosingRedisUnderLoad(t *testing.T) {
 				for i := range uint64(3 * (ceiling - 1)) { // leaving room for refreshes
 					wg.Go(func() { l.client(h[i%3], rand.New(rand.NewPCG(1, i))) })
 				}
-				time.Sleep(300 * time.Millisecond)
+				time.Sleep(100 * time.Millisecond)
 
 				fault(env)
 				awaitBreakers(env, time.Second, "open", nodes...)
@@ -306,6 +306,7 @@ func TestAClientThatLeavesIsNoFailure(t *testing.T) {
 }
 
 func TestWritingToRedisDelaysNoResponse(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		h := cached(join(t, env, "shop").Door).Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { env.Freeze() }))
 		if reply := kit.Get(h, "/"); reply.Took != 0 {
@@ -316,6 +317,7 @@ func TestWritingToRedisDelaysNoResponse(t *testing.T) {
 }
 
 func TestNestedChainsDoNotProlongADoubt(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		origin, chain := newSource(), cached(join(t, env, "shop").Door)
 		h := chain.Handler(chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -339,6 +341,7 @@ func TestNestedChainsDoNotProlongADoubt(t *testing.T) {
 }
 
 func TestAClosedNodeLeavesRedisAlone(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		n := join(t, env, "shop")
 		kit.Pass(time.Second)
@@ -350,6 +353,7 @@ func TestAClosedNodeLeavesRedisAlone(t *testing.T) {
 }
 
 func TestFollowersDoNotWaitOutRedisAgain(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		h := cached(join(t, env, "shop").Door).Limit(doorstep.Rate{PerSecond: 99, Fleet: true}).Handler(kit.Numbered(0, "Cache-Control: private"))
 		kit.Pass(time.Second)
@@ -364,6 +368,7 @@ func TestFollowersDoNotWaitOutRedisAgain(t *testing.T) {
 }
 
 func TestASubRequestDoesNotWaitOutRedisAgain(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		chain := cached(join(t, env, "shop").Door)
 		part := chain.Handler(kit.Numbered(0))

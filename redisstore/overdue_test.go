@@ -17,6 +17,7 @@ import (
 )
 
 func TestWithoutRedisAnEntryInUseIsRefreshed(t *testing.T) {
+	t.Parallel()
 	for name, reached := range map[string]bool{"Redis is lost": true, "Redis was never there": false} {
 		t.Run(name, func(t *testing.T) {
 			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
@@ -26,7 +27,7 @@ func TestWithoutRedisAnEntryInUseIsRefreshed(t *testing.T) {
 				origin := newSource()
 				nodes, h := fleet(t, env, cached, origin)
 				if origin.reaches(env, 0, h[:]...); reached {
-					kit.Pass(time.Minute)
+					kit.Pass(10 * time.Second)
 					env.Freeze()
 				}
 				defer env.Mend()
@@ -52,12 +53,13 @@ func TestWithoutRedisAnEntryInUseIsRefreshed(t *testing.T) {
 }
 
 func TestABriefOutageRefreshesNothing(t *testing.T) {
-	for limit, outage := range map[time.Duration]time.Duration{0: 2 * time.Second, doorstep.Off: time.Minute} {
+	t.Parallel()
+	for limit, outage := range map[time.Duration]time.Duration{0: 2 * time.Second, doorstep.Off: 15 * time.Second} {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			origin := kit.Numbered(0)
 			h := cached(kit.Door(t, doorstep.Config{Shared: redisstore.New(env.Client(), "shop"), OutageTTL: limit})).Handler(origin)
 			kit.Get(h, "/")
-			kit.Pass(time.Minute)
+			kit.Pass(10 * time.Second)
 			env.Freeze()
 			time.AfterFunc(outage, env.Mend)
 			for range (outage + 10*time.Second) / (100 * time.Millisecond) {
@@ -70,6 +72,7 @@ func TestABriefOutageRefreshesNothing(t *testing.T) {
 }
 
 func TestTheCopyIsServedWhenItsRefreshFails(t *testing.T) {
+	t.Parallel()
 	for name, fail := range map[string]http.HandlerFunc{
 		"500":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) },
 		"a panic": func(http.ResponseWriter, *http.Request) { panic("planned") },
@@ -107,6 +110,7 @@ func TestTheCopyIsServedWhenItsRefreshFails(t *testing.T) {
 // Nodes share nothing during an outage, so one stands for all. Each answer is the
 // time at which it was read, as if every product changed all the time.
 func TestTheShareGoesToTheMostReadPages(t *testing.T) {
+	t.Parallel()
 	const products, outage = 50_000, 20 * time.Second
 	for _, c := range []struct {
 		rate int // of this node

@@ -159,6 +159,7 @@ func TestASlowRedisSharesRunsOrSaysWhyNot(t *testing.T) {
 }
 
 func TestARequestWaitsForASlowRedisOneTimeOutInAll(t *testing.T) {
+	t.Parallel()
 	for _, roundTrip := range []time.Duration{40 * time.Millisecond, 100 * time.Millisecond, 140 * time.Millisecond} {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			n := join(t, env, "shop")
@@ -183,6 +184,7 @@ func TestARequestWaitsForASlowRedisOneTimeOutInAll(t *testing.T) {
 }
 
 func TestQuickCallsDoNotUseUpARequestsTimeOut(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		n := join(t, env, "shop").ready(env)
 		delay(env, 2*time.Millisecond)
@@ -274,6 +276,7 @@ func TestAFloodOfRefusedURLsCostsRedisNextToNothing(t *testing.T) {
 }
 
 func TestAFloodLeavesPagesInUseTheirLeases(t *testing.T) {
+	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		origin := kit.Numbered(100 * time.Millisecond)
 		nodes, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {

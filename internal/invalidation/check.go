@@ -107,8 +107,9 @@ func (l *Log) Expiry(m *Checkpoint, began time.Time, tags []Tag) (c Cutoff, seq 
 	seen := max(m.checked.Load(), m.expiries)
 	for strength, r := range l.recordsLocked(tags) {
 		if r.number > seen {
-			// An event that the run has missed came after its beginning.
-			c = c.and(Cutoff{l.start.Add(max(r.firstAfter(seen), began.Sub(l.start))), strength})
+			// An event that the run has missed came after its beginning. But of another
+			// node's run only the end is known, which may be after the event.
+			c = c.and(Cutoff{l.start.Add(min(max(r.firstAfter(seen), began.Sub(l.start)), r.heard)), strength})
 		}
 	}
 	return c, l.head.Load()

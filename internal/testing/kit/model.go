@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -48,7 +49,16 @@ const (
 	whileRevalidate = time.Second
 	ifError         = 5 * time.Second
 	settleTime      = 2 * time.Second
+	longestRun      = time.Second
 )
+
+// Seeds returns how many seeds a model is to try: usual, unless DOORSTEP_SEEDS says otherwise.
+func Seeds(usual uint64) uint64 {
+	if n, err := strconv.ParseUint(os.Getenv("DOORSTEP_SEEDS"), 10, 64); err == nil {
+		return n
+	}
+	return usual
+}
 
 // An event is a write as it finished, or a read as it began.
 type event struct {
@@ -195,7 +205,7 @@ func (m *Model) read(rng *rand.Rand, h http.Handler, at event) {
 	if lang := rng.IntN(2); at.key == 0 {
 		r.Header.Set("Referer", strconv.Itoa(lang))
 	}
-	ctx := context.WithValue(context.Background(), planKey{}, plan{time.Duration(rng.Int64N(int64(time.Second))), rng.IntN(25)})
+	ctx := context.WithValue(context.Background(), planKey{}, plan{time.Duration(rng.Int64N(int64(longestRun))), rng.IntN(25)})
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(rng.Int64N(int64(5*time.Second))))
 	defer cancel()
 	m.mu.Lock()
@@ -220,6 +230,9 @@ func (m *Model) allows(w write, r read) bool {
 		grace = ifError
 	case w.strength == invalidation.Soft && strings.Contains(r.cacheStatus, "stale-while-revalidate"):
 		grace = whileRevalidate
+	}
+	if grace > 0 && len(m.Doors) > 1 { // after several expiries, an entry from Redis may count from its run's end
+		grace += longestRun
 	}
 	if m.Lag > 0 {
 		grace += m.Lag + settleTime

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -47,6 +48,7 @@ func Main(m *testing.M) {
 	if err := flag.Set("test.parallel", "24"); err != nil { // the command line is parsed later
 		panic(err)
 	}
+	debug.SetGCPercent(400) // miniredis makes a Lua interpreter for every script
 	m.Run()
 }
 
