@@ -49,6 +49,7 @@ func holdLock(t *testing.T, l *doorstep.Locker, key string) (held context.Contex
 }
 
 func TestOneRequestAtATime(t *testing.T) {
+	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, _ bool) {
 		origin, lock := alone(t, 5*time.Millisecond), doorstep.Lock{Key: byPath, Wait: time.Minute}
 		wantCount(t, kit.Herd(50, func(i int) kit.Reply { return kit.Get(doors[i%2].Lock(lock).Handler(origin), "/a") }), 200, 50)
@@ -62,6 +63,7 @@ func TestOneRequestAtATime(t *testing.T) {
 }
 
 func TestASecondRequestWaitsAndThenGets409(t *testing.T) {
+	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, exact bool) {
 		lock := doorstep.Lock{Key: byPath, TTL: 1500 * time.Millisecond} // so the holder must renew it
 		held, release := holdLock(t, doors[0].Lock(lock), "a")
@@ -101,6 +103,7 @@ func TestABusyNodeStarvesNoOther(t *testing.T) {
 }
 
 func TestALostLock(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		a, b, c := join(t, env), join(t, env), join(t, env)
 		first, releaseFirst := holdLock(t, a.Lock(doorstep.Lock{TTL: time.Second}), "k")
@@ -132,6 +135,7 @@ func TestALostLock(t *testing.T) {
 }
 
 func TestLockingWithoutRedis(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		a, b := join(t, env), join(t, env)
 		origin := kit.Numbered(0)

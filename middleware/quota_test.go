@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +23,7 @@ func named(name string, quota doorstep.Quota) doorstep.Quota {
 }
 
 func TestRequest21Gets429(t *testing.T) {
+	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, exact bool) {
 		origin := kit.Numbered(0)
 		var h [2]http.Handler
@@ -111,6 +113,7 @@ func TestAFullQuotaAdmitsNewcomersAndKeepsHeavyUsers(t *testing.T) {
 }
 
 func TestQuotaKeysExpireHoweverRequestsStraddleAWindow(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		const window = 100 * time.Millisecond
 		h := join(t, env).Quota(doorstep.Quota{Requests: 2, Window: window})(kit.Numbered(0))
@@ -124,6 +127,7 @@ func TestQuotaKeysExpireHoweverRequestsStraddleAWindow(t *testing.T) {
 }
 
 func TestWithoutRedisEachNodeCountsOnAndWaitsOnce(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		node := join(t, env)
 		h := node.Quota(twenty)(kit.Public(node.Door, kit.Minute).Limit(doorstep.Rate{PerSecond: 99, Fleet: true}).Handler(kit.Numbered(0)))
@@ -137,4 +141,79 @@ func TestWithoutRedisEachNodeCountsOnAndWaitsOnce(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAQuotaHoldsAcrossItsWindowsEnd(t *testing.T) {
+	const window = 2 * time.Second
+	for _, limit := range []int{20, 130} { // the second is counted in groups of 3
+		run := func(t *testing.T, h [2]http.Handler) {
+			admitted := func(n int) int {
+				return kit.Count(kit.Herd(n, func(i int) kit.Reply { return kit.Get(h[i%2], "/") }), 200)
+			}
+			admitted(1)
+			time.Sleep(window - 100*time.Millisecond)
+			before := admitted(limit)
+			time.Sleep(200 * time.Millisecond)
+			if after := admitted(limit); before != limit-1 || after != 1+limit/64 {
+				t.Errorf("of %d, %d were admitted just before the end and %d just after", limit, before, after)
+			}
+			time.Sleep(window)
+			for i := range 2 * limit { // exactly the rate
+				kit.Get(h[i%2], "/").WantStatus(t, 200)
+				time.Sleep(window/time.Duration(limit) + time.Microsecond)
+			}
+		}
+		quota := doorstep.Quota{Requests: limit, Window: window}
+		synctest.Test(t, func(t *testing.T) {
+			h := middleware.Enforce(nil, quota)(kit.Numbered(0))
+			run(t, [2]http.Handler{h, h})
+		})
+		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+			run(t, [2]http.Handler{join(t, env).Quota(quota)(kit.Numbered(0)), join(t, env).Quota(quota)(kit.Numbered(0))})
+		})
+	}
+}
+
+func TestANameIsAQuotasIdentity(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		for _, c := range []struct{ name, left string }{{"a", "19"}, {"a", "18"}, {"b", "19"}, {"", "19"}, {"", "19"}} {
+			kit.Get(door.Quota(named(c.name, twenty))(kit.Numbered(0)), "/").WantStatus(t, 200, "X-RateLimit-Remaining: "+c.left)
+		}
+	})
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		door := join(t, env)
+		door.Quota(twenty)
+		door.Quota(named("a", twenty))
+		for _, second := range []doorstep.Quota{twenty, {Name: "a", Requests: 21, Window: time.Minute}} {
+			got := kit.Get(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { door.Quota(second) }), "/").Panic
+			if !strings.Contains(got, "Quota.Name") {
+				t.Errorf("the panic is %q", got)
+			}
+		}
+	})
+}
+
+func TestAClientIsTheSameBehindABalancer(t *testing.T) {
+	for name, key := range map[string]func(*http.Request) string{
+		"X-Forwarded-For": doorstep.ByHeader("x-forwarded-for"),
+		"Forwarded":       doorstep.ByHeader("Forwarded"),
+		"X-Real-Ip":       func(r *http.Request) string { return r.Header.Get("X-Real-Ip") },
+	} {
+		h := middleware.Enforce(nil, doorstep.Quota{Requests: 1, Window: time.Hour, Key: key})(kit.Numbered(0))
+		direct := get("/")
+		direct.RemoteAddr = "[2001:db8::1]:1"
+		kit.Do(h, direct).WantStatus(t, 200)
+		for _, lines := range map[string][][]string{
+			"X-Forwarded-For": {{"2001:db8::2"}, {"invented, 203.0.113.9,2001:DB8::3, 10.0.0.1"}, {"203.0.113.9", "[2001:db8::4]:80"}},
+			"Forwarded":       {{`for="[2001:db8::2]:4711";proto=https`}, {"for=203.0.113.9", `by=lb; For="[2001:db8::3]", for=10.0.0.1`}},
+			"X-Real-Ip":       {{"2001:db8:0:0:1::"}, {"[2001:db8::5]:443"}},
+		}[name] {
+			r := get("/")
+			r.Header[name] = lines
+			if got := kit.Do(h, r).Code; got != 429 {
+				t.Errorf("%s: %q got %d", name, lines, got)
+			}
+		}
+		kit.Get(h, "/", name+": 2001:db8:0:1::1").WantStatus(t, 200)
+	}
 }

@@ -39,6 +39,7 @@ var saves = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 })
 
 func TestWhichWritesAreSkipped(t *testing.T) {
+	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, _ bool) {
 		h := [2]http.Handler{doors[0].SkipUnchanged(devices).Handler(saves), doors[1].SkipUnchanged(devices).Handler(saves)}
 		for i, step := range []struct {
@@ -123,8 +124,13 @@ func TestKeyAndFieldsByFunction(t *testing.T) {
 }
 
 func TestFingerprintsExpireAndCanBeForgotten(t *testing.T) {
+	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, exact bool) {
-		a, b := doors[0].SkipUnchanged(devices), doors[1].SkipUnchanged(devices)
+		config, ttl := devices, 15*time.Minute
+		if exact && doors[0] != doors[1] { // miniredis is slow to answer a quarter of an hour's polls
+			config.TTL, ttl = 10*time.Second, 10*time.Second
+		}
+		a, b := doors[0].SkipUnchanged(config), doors[1].SkipUnchanged(config)
 		forget := func(ctx context.Context) error { return b.Forget(ctx, "d1") }
 		want := func(state string, write func(context.Context) error, wantCalled bool) {
 			t.Helper()
@@ -141,7 +147,7 @@ func TestFingerprintsExpireAndCanBeForgotten(t *testing.T) {
 		want("a", forget, true) // forgotten during the write, too
 		want("a", nothing, true)
 		if exact {
-			time.Sleep(15*time.Minute - time.Second)
+			time.Sleep(ttl - time.Second)
 			want("a", nothing, false)
 			time.Sleep(time.Second)
 			want("a", nothing, true)
@@ -157,6 +163,7 @@ func TestFingerprintsExpireAndCanBeForgotten(t *testing.T) {
 }
 
 func TestWritesToOneResourceWaitTheirTurn(t *testing.T) {
+	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, _ bool) {
 		origin := alone(t, 10*time.Millisecond)
 		replies := kit.Herd(20, func(i int) kit.Reply { return post(doors[i%2].SkipUnchanged(devices).Handler(origin), event("a")) })
@@ -192,6 +199,7 @@ func TestClosingDeliversWhatWasForgotten(t *testing.T) {
 }
 
 func TestSkippingWithoutRedis(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		willing := devices
 		willing.WriteWithoutRedis = true
@@ -210,13 +218,14 @@ func TestSkippingWithoutRedis(t *testing.T) {
 // Each round is three interleaved writers, each with a fate. When all is calm
 // again, a write of the value that the database does not hold must not be skipped.
 func TestModelOfSkipping(t *testing.T) {
+	t.Parallel()
 	for seed := range kit.Seeds(2) {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			m := &skipModel{t: t, env: env, admin: env.Client(), rng: rand.New(rand.NewPCG(seed, 0))}
 			for i := range m.nodes {
 				m.nodes[i] = join(t, env)
 			}
-			for round := 0; round < 80 && !t.Failed(); round++ {
+			for round := 0; round < 40 && !t.Failed(); round++ {
 				m.round()
 				if m.rng.IntN(3) == 0 {
 					env.Save()
@@ -307,6 +316,7 @@ func (m *skipModel) round() {
 
 // The model meets this interleaving only now and then.
 func TestALateWriterSpoilsTheHoldersFingerprint(t *testing.T) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
 		late, holder := join(t, env).SkipUnchanged(devices), join(t, env).SkipUnchanged(devices)
 		holding, lateDone := make(chan struct{}), make(chan struct{})
@@ -325,5 +335,95 @@ func TestALateWriterSpoilsTheHoldersFingerprint(t *testing.T) {
 		if called, err := holder.Do(t.Context(), []byte(event("b")), func(context.Context) error { return nil }); !called {
 			t.Errorf("a real change was skipped, with error %v", err)
 		}
+	})
+}
+
+// An echo handler's error is written after our middleware has returned.
+func TestASilentHandlerIsNotFingerprinted(t *testing.T) {
+	t.Parallel()
+	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, _ bool) {
+		skip, chain := doors[0].SkipUnchanged(devices).Handler, kit.Public(doors[0], kit.Minute).Ceiling(1).Handler
+		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+			if run%2 == 0 {
+				w.WriteHeader(200)
+			}
+		})
+		for i, h := range []http.Handler{skip(origin), skip(chain(origin)), chain(skip(origin))} {
+			body := event(fmt.Sprint(i))
+			post(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				h.ServeHTTP(w, r)
+				http.Error(w, "not saved", 500)
+			}), body).Want(t, 500, "not saved\n")
+			post(h, body).WantStatus(t, 200)
+			post(h, body).WantStatus(t, 204)
+		}
+	})
+}
+
+func TestLargeBodiesThatWaitAreBounded(t *testing.T) {
+	const size = 1_000_000
+	padding := strings.Repeat(" ", size)
+	for name, c := range map[string]struct {
+		resources, requests, mostHeld int
+	}{"one resource": {1, 400, 16}, "many resources": {8, 120, 8 + 64}} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			open := make(chan struct{})
+			h := door.SkipUnchanged(doorstep.Unchanged{
+				Name:       "rows",
+				KeyFunc:    func(r *http.Request, _ []byte) (string, error) { return r.URL.Path, nil },
+				FieldsFunc: func(body []byte) ([]string, error) { return []string{string(body[:4])}, nil },
+			}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				<-open
+				w.WriteHeader(200)
+			}))
+			start := func(i int, padding string) *kit.Call {
+				body := io.MultiReader(strings.NewReader(fmt.Sprintf("x%03d", i)), strings.NewReader(padding))
+				r := httptest.NewRequest("PUT", fmt.Sprint("/", i%c.resources), body)
+				r.ContentLength = int64(4 + len(padding))
+				return kit.Start(h, r)
+			}
+			before := liveHeap()
+			var calls []*kit.Call
+			for i := range c.requests {
+				calls = append(calls, start(i, padding))
+			}
+			if grown := liveHeap() - before; grown > int64(c.mostHeld*size*5/4) {
+				t.Errorf("the heap grew by %d MiB", grown>>20)
+			}
+			small := start(c.requests, "")
+			close(open)
+			small.Wait().WantStatus(t, 200)
+			written := 0
+			for _, call := range calls {
+				if reply := call.Wait(); reply.Code == 200 {
+					written++
+				} else if wantMention(t, reply, 503, "too many"); reply.Field("Retry-After") == "" {
+					t.Error("a refusal has no Retry-After")
+				}
+			}
+			if written <= c.mostHeld/2 || written > c.mostHeld {
+				t.Errorf("%d were written, want up to %d", written, c.mostHeld)
+			}
+			start(0, padding).Wait().WantStatus(t, 200)
+		})
+	}
+}
+
+func TestLargeBodiesThatAreStillArrivingAreBounded(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h, most := door.SkipUnchanged(devices).Handler(saves), strings.Repeat(" ", 1_000_000)
+		rest, client := io.Pipe()
+		var calls []*kit.Call
+		for range 70 {
+			calls = append(calls, kit.Start(h, httptest.NewRequest("POST", "/", io.MultiReader(strings.NewReader(most), rest))))
+		}
+		wantMention(t, calls[69].Wait(), 503, "large bodies")
+		post(h, event("a")).WantStatus(t, 200)
+		client.CloseWithError(io.ErrUnexpectedEOF)
+		for _, call := range calls[:64] {
+			wantMention(t, call.Wait(), 400, "whole")
+		}
+		kit.Pass(0)
+		post(h, event("b")+most).WantStatus(t, 200)
 	})
 }

@@ -171,7 +171,7 @@ func cluster(tb testing.TB, size int) Env {
 	for i := range size {
 		bus, err := child.FreeAddr()
 		check(tb, err)
-		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus.Port), "cluster-announce-ip 127.0.0.1",
+		p := start(tb, "cluster-enabled yes", fmt.Sprint("cluster-port ", bus.Port), "cluster-announce-ip 127.0.0.1", "enable-debug-command local",
 			"cluster-node-timeout 2000", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0", "repl-ping-replica-period 1")
 		if i < len(slots) {
 			do(tb, p, "CLUSTER ADDSLOTSRANGE "+slots[i])
