@@ -70,9 +70,28 @@ func (d *Door) InvalidatePrefix(ctx context.Context, prefix string) error {
 	return d.node.InvalidatePrefix(ctx, prefix)
 }
 
+// ExpireURL is [Door.Expire] for the responses that [Door.InvalidateURL] covers.
+func (d *Door) ExpireURL(ctx context.Context, target string) error {
+	return d.node.ExpireURL(ctx, target)
+}
+
+// ExpirePrefix is [Door.Expire] for the responses that [Door.InvalidatePrefix] covers.
+func (d *Door) ExpirePrefix(ctx context.Context, prefix string) error {
+	return d.node.ExpirePrefix(ctx, prefix)
+}
+
 // InvalidateAll is [Door.Invalidate] for every response.
 func (d *Door) InvalidateAll(ctx context.Context) error { return d.node.InvalidateAll(ctx) }
 
 // Flush returns nil once the fleet has heard of every invalidation and release
 // from before the call. While Redis is away it keeps trying, until ctx ends.
 func (d *Door) Flush(ctx context.Context) error { return d.node.Flush(ctx) }
+
+// Suspend makes the reads of a route, spelt as in [Door.Stats], bypass the cache and the
+// single-flight on this node. They still meet the bucket and the ceiling, and writes still
+// invalidate. It fails for a route that has had no request.
+func (d *Door) Suspend(route string) error { return d.node.Suspend(route) }
+
+// Resume undoes [Door.Suspend]. The route's entries are served again, unless they have
+// expired or been invalidated.
+func (d *Door) Resume(route string) error { return d.node.Resume(route) }

@@ -37,9 +37,9 @@ func Example() {
 	_ = door.Invalidate(context.Background(), "products") // fails only in a fleet
 	get()
 	// Output:
-	// doorstep; fwd=uri-miss; stored
+	// doorstep; fwd=uri-miss; stored; detail=cold
 	// doorstep; hit
-	// doorstep; fwd=uri-miss; stored
+	// doorstep; fwd=uri-miss; stored; detail=invalidated
 }
 
 func ExamplePerUser() {
@@ -63,8 +63,8 @@ func ExamplePerUser() {
 		fmt.Printf("%s (%s)\n", w.Body, w.Header().Get("Cache-Status"))
 	}
 	// Output:
-	// hello a (doorstep; fwd=uri-miss; stored)
-	// hello b (doorstep; fwd=uri-miss; stored)
+	// hello a (doorstep; fwd=uri-miss; stored; detail=cold)
+	// hello b (doorstep; fwd=uri-miss; stored; detail=cold)
 	// hello a (doorstep; hit)
 }
 

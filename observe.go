@@ -1,6 +1,7 @@
 package doorstep
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/doorstep/doorstep/middleware"
@@ -14,6 +15,9 @@ type Stats = middleware.Stats
 // Counts says how requests ended, and has the method LoadMultiple: the requests
 // per handler run. See [middleware.Counts].
 type Counts = middleware.Counts
+
+// RunTimes is a histogram of the times of handler runs. See [middleware.RunTimes].
+type RunTimes = middleware.RunTimes
 
 // DryRunCounts says what a dry chain would have done. See [middleware.DryRunCounts].
 type DryRunCounts = middleware.DryRunCounts
@@ -33,7 +37,7 @@ type Outcome = middleware.Outcome
 const (
 	Hit      Outcome = middleware.Hit      // a fresh stored response; "memory" or "redis"
 	Stale    Outcome = middleware.Stale    // an expired one; "stale-while-revalidate" or "stale-if-error"
-	Miss     Outcome = middleware.Miss     // it ran the handler, for itself and any followers
+	Miss     Outcome = middleware.Miss     // it ran the handler; why, such as "cold", "invalidated" or "set-cookie"
 	Follower Outcome = middleware.Follower // it waited for another request's handler run
 	Bypass   Outcome = middleware.Bypass   // it ran the handler without the cache; why, such as "credentials"
 	Skipped  Outcome = middleware.Skipped  // a write that would have changed nothing
@@ -47,4 +51,20 @@ func (d *Door) Stats() Stats { return d.node.Stats() }
 // access log or a trace. Serve the request that it returns, and then call result.
 func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 	return middleware.Observe(r)
+}
+
+// Advice names one thing that costs a Route hits, and has the Problem as a sentence
+// and the Fix as a line of Go. See [middleware.Advice].
+type Advice = middleware.Advice
+
+// Advice returns, for each route, up to three things that cost it most hits. It rests on a sample
+// of the last five to ten minutes, dry runs included, and holds names but no values. It changes nothing.
+func (d *Door) Advice() []Advice { return d.node.Advice() }
+
+// Hooks are called at points on a request's way, for a tracer. See [middleware.Hooks].
+type Hooks = middleware.Hooks
+
+// WithHooks returns a context whose requests call hooks, and those of ctx for which hooks has nil.
+func WithHooks(ctx context.Context, hooks Hooks) context.Context {
+	return middleware.WithHooks(ctx, hooks)
 }

@@ -75,7 +75,7 @@ func repeat(t testing.TB, r *http.Request) repeater {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 	}
 	return func(hold func()) *http.Request {
-		c := r.Clone(request.WithHooks(r.Context(), &request.Hooks{HandlerStart: hold}))
+		c := r.Clone(request.WithHooks(r.Context(), request.Hooks{HandlerStart: hold}))
 		c.Body = io.NopCloser(bytes.NewReader(body))
 		return c
 	}

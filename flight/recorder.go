@@ -87,6 +87,8 @@ type Response struct {
 	// Header is as it stood when the status was written.
 	Header http.Header
 	Body   []byte
+	// Size is how many bytes the handler wrote, kept or not.
+	Size int
 	// Broken reports a body that disagrees with Content-Length, or a second and different status.
 	Broken bool
 	// Trailers reports that the handler set trailers.
@@ -207,6 +209,7 @@ func (r *Recorder) Write(p []byte) (int, error) {
 	if !hasBody(r.res.Status) && len(p) > 0 {
 		return 0, http.ErrBodyNotAllowed
 	}
+	r.res.Size += len(p)
 	if r.mode != Pass {
 		r.grow(int64(len(r.out.body) + len(p)))
 	}

@@ -77,7 +77,8 @@ func TestRecorder(t *testing.T) {
 				if r.Wait(); !got.Started && o.client.Body.Len() > 0 {
 					t.Errorf("the client has %q already", o.client.Body)
 				}
-				if got.Header = nil; !reflect.DeepEqual(got, c.want) || !reflect.DeepEqual(o.escapes, c.escapes) {
+				got.Header, c.want.Size = nil, len(c.sent)
+				if !reflect.DeepEqual(got, c.want) || !reflect.DeepEqual(o.escapes, c.escapes) {
 					t.Errorf("got %+v and the escapes %v, want %+v and %v", got, o.escapes, c.want, c.escapes)
 				}
 				if r.Send(); o.client.Body.String() != c.sent {

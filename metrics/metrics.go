@@ -40,6 +40,11 @@ var (
 	notModified  = define("not_modified_total", "304 responses that the door sent.", "route")
 	handlerRuns  = define("handler_runs_total", "Handler runs, background refreshes included.", "route")
 	refreshes    = define("refreshes_total", "Handler runs in the background.", "route")
+	failed       = define("failed_refreshes_total", "Refreshes that ended in an error, a panic, a time-out or a refusal.", "route")
+	runSeconds   = define("handler_seconds", "How long handler runs took.", "route")
+	running      = define("handlers_running", "Handler runs in progress.", "route")
+	peakRunning  = define("handlers_running_peak", "The most handler runs that have been in progress at once.", "route")
+	suspended    = define("suspended", "1 for a route whose caching is suspended.", "route")
 	loadMultiple = define("load_multiple", "Requests per handler run since the start.", "route")
 	dryRequests  = define("dry_run_requests_total", "Requests in a dry run, by how they would have ended.", "route", "outcome")
 	mismatches   = define("dry_run_mismatches_total", "Requests that a live chain would have given another response.", "route")
@@ -92,6 +97,9 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	for route, counts := range stats.Routes {
 		collectRoute(ch, strings.ToValidUTF8(route, "?"), counts)
 	}
+	for _, route := range stats.Suspended {
+		emit(ch, suspended, 1, strings.ToValidUTF8(route, "?"))
+	}
 	emit(ch, memory, stats.MemoryBytes)
 	emit(ch, memoryLimit, stats.MemoryLimit)
 	emit(ch, evictions, stats.Evictions)
@@ -118,9 +126,14 @@ func collectRoute(ch chan<- prometheus.Metric, route string, c doorstep.Counts) 
 	ended(c.MemoryHits, doorstep.Hit, "memory")
 	ended(c.RedisHits, doorstep.Hit, "redis")
 	ended(c.Stale, doorstep.Stale, "")
-	ended(c.Misses, doorstep.Miss, "")
 	ended(c.Followers, doorstep.Follower, "")
 	ended(c.Skipped, doorstep.Skipped, "")
+	ended(c.MissReasons["cold"], doorstep.Miss, "cold") // so that there is a series before the first miss
+	for reason, n := range c.MissReasons {
+		if reason != "cold" {
+			ended(n, doorstep.Miss, reason)
+		}
+	}
 	for reason, n := range c.Bypasses {
 		ended(n, doorstep.Bypass, reason)
 	}
@@ -130,7 +143,15 @@ func collectRoute(ch chan<- prometheus.Metric, route string, c doorstep.Counts) 
 	emit(ch, notModified, c.NotModified, route)
 	emit(ch, handlerRuns, c.HandlerRuns, route)
 	emit(ch, refreshes, c.Refreshes, route)
+	emit(ch, failed, c.FailedRefreshes, route)
 	emit(ch, loadMultiple, c.LoadMultiple(), route)
+	emit(ch, running, c.Running, route)
+	emit(ch, peakRunning, c.PeakRunning, route)
+	buckets := map[float64]uint64{}
+	for bound, n := range c.RunTimes.AtMost {
+		buckets[bound.Seconds()] = n
+	}
+	ch <- prometheus.MustNewConstHistogram(runSeconds.desc, c.RunTimes.Count, c.RunTimes.Sum.Seconds(), buckets, route)
 
 	if dry := c.DryRun; dry.Requests > 0 {
 		emit(ch, dryRequests, dry.Hits, route, string(doorstep.Hit))

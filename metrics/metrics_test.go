@@ -37,7 +37,7 @@ doorstep_requests_total{outcome="bypass",reason="credentials",route="/p/{id}"} 1
 doorstep_requests_total{outcome="follower",reason="",route="/p/{id}"} 0
 doorstep_requests_total{outcome="hit",reason="memory",route="/p/{id}"} 2
 doorstep_requests_total{outcome="hit",reason="redis",route="/p/{id}"} 0
-doorstep_requests_total{outcome="miss",reason="",route="/p/{id}"} 1
+doorstep_requests_total{outcome="miss",reason="cold",route="/p/{id}"} 1
 doorstep_requests_total{outcome="refused",reason="bucket",route="/p/{id}"} 1
 doorstep_requests_total{outcome="skipped",reason="",route="/p/{id}"} 0
 doorstep_requests_total{outcome="stale",reason="",route="/p/{id}"} 0

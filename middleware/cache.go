@@ -80,15 +80,14 @@ func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
 	if in.class.Bypass == "" && !in.class.Reload {
-		if found := c.node.memory.Find(key, httpcache.Selector{Request: r.Header, Outer: w.Header()}); found.Fresh() {
+		if found := c.node.memory.Find(key, httpcache.Selector{Request: r.Header, Outer: w.Header()}); found.Fresh() && !found.Entry.Route.Suspended.Load() {
 			c.node.memory.CountRead(found)
 			c.respondToHit(w, &in, found)
 			return
 		}
 	}
 	c.enter(w, in.r, func(x exchange) {
-		if in.class.Bypass != "" {
-			bypass(x, in.class)
+		if c.bypass(x, &in) {
 			return
 		}
 		rd := c.newRead(x, key, &in, c.joiner.settings())
@@ -146,24 +145,36 @@ func (c *cacheLayer) respondToHit(w http.ResponseWriter, in *classified, found c
 	rest := e.Start(w, in.r, c.delivery(in.class, found.Age, cacheStatus))
 	state.Hit(in.r, c.table(), e.Route, rest.NotModified)
 	showPattern(in.r, e.Route.Pattern)
+	state.ShowPattern(in.r)
 	rest.Send(w)
 }
 
-// bypass hands on a request that has no key, as it came.
-func bypass(x exchange, class cachekey.Class) {
-	x.state.SetOutcome(Bypass, class.Bypass)
+// bypass hands on, as it came, a request that has no key or whose route is suspended. It reports whether it did.
+func (ru *rules) bypass(x exchange, in *classified) bool {
+	reason, private := in.class.Bypass, in.class.Private
+	switch route := x.state.Route(); {
+	case reason != "":
+		x.node.advisor.Bypassed(route, reason, ru.keys, x.r.Header)
+	case route.Suspended.Load():
+		reason = counters.Suspended
+		in.around.ForbidSharing(httpcache.Suspended)
+	default:
+		return false
+	}
+	x.state.SetOutcome(Bypass, reason)
 	label := func(w *intercept.Writer) {
 		if !x.state.Refused(w.Status) && w.Status != http.StatusSwitchingProtocols {
-			labelBypass(w.Header(), class.Bypass, class.Private)
+			labelBypass(w.Header(), reason, private)
 		}
 	}
 	if !httpcache.IsSafe(x.r.Method) && !x.state.ReadOnly() {
 		x.write(writeHold, label)
-		return
+		return true
 	}
 	w := &intercept.Writer{Client: x.w, BeforeSend: label}
 	x.call(w, x.r)
 	w.Finish()
+	return true
 }
 
 // labelBypass says why a response went past the cache. If it was for one caller, it keeps
@@ -186,7 +197,7 @@ func (ru *rules) newRead(x exchange, key []byte, in *classified, settings Flight
 	rd := &read{exchange: x, rules: ru, flight: settings, class: in.class, content: in.content, around: in.around}
 	rd.shared, rd.inUse = ru.keys.Shared(x.r, in.class), x.node.memory.NoteMiss(key)
 	rd.recorded.Transit = &x.node.transit
-	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Route: x.node.routes.Route(x.pattern), Allows: ru.allows}
+	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Route: x.state.Route(), Allows: ru.allows}
 	rd.Selector = selector(rd.shared, x.w)
 	if ru.origin.Stores {
 		rd.Fleet = x.node.fleet
@@ -230,9 +241,10 @@ func (rd *read) lookUp() cache.Found {
 			found = rd.Find()
 		}
 	}
+	rd.cause = rd.WhyMissed(found)
 	switch {
 	case rd.class.Reload:
-		rd.forward = "request"
+		rd.forward, rd.cause = "request", counters.Reload
 	case found.Entry != nil:
 		rd.forward = "stale"
 	case len(found.Vary()) > 0:
@@ -277,7 +289,8 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 
 	// All that the run needs of the request is copied now, while it is still ours.
 	task := *rd
-	task.state = request.NewBackground(route.Outlive(rd.r.Context()), rd.r, nil, rd.pattern)
+	ctx, done := rd.state.Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
+	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.policy.RefreshTimeout)
 	task.shared = rd.shared.Clone(ctx)
 	task.shared.Body = http.NoBody
@@ -290,7 +303,7 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 		defer refresher.End(e)
 		defer cancel()
 		defer member.Leave()
-		defer task.endRefresh()
+		defer task.endRefresh(done)
 		task.lead(ctx, member, task.search(key))
 	}()
 	return rd.awaitOverdue(stale, true)
@@ -308,7 +321,8 @@ func (rd *read) awaitOverdue(stale answer, began bool) answer {
 }
 
 // endRefresh takes the place of the server's recoverer. It must be deferred.
-func (rd *read) endRefresh() {
+func (rd *read) endRefresh(done func(failed bool)) {
+	done(rd.failed)
 	rd.recorded.Release()
 	if rd.state.Result().HandlerRan {
 		rd.Route.Runs.Add(1)

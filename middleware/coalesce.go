@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/origin"
 	"github.com/doorstep/doorstep/internal/request"
 )
 
@@ -43,8 +45,7 @@ func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	key, in := c.classify(nil, r, &upload)
 	defer copyBack(r, in.r)
 	c.enter(w, in.r, func(x exchange) {
-		if in.class.Bypass != "" {
-			bypass(x, in.class)
+		if c.bypass(x, &in) {
 			return
 		}
 		rd := c.newRead(x, key, &in, c.flight)
@@ -120,6 +121,7 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 
 // follow returns what a follower makes of the answer that its flight ended with.
 func (rd *read) follow(a answer) answer {
+	rd.state.Follow(a.leader)
 	// The leader's Redis call failed. Followers skip Redis, so that no request pays the time-out twice.
 	if a.redisFailed {
 		fleet.BudgetOf(rd.r.Context()).MarkRedisFailed()
@@ -145,6 +147,57 @@ func (rd *read) canUse(a answer, joined time.Time) bool {
 	}
 	return e.Matches(rd.Selector) && (a.unkeyed == "" || a.unkeyed == rd.keys.Unkeyed(rd.shared.Header)) &&
 		(a.seq >= rd.arrived || !rd.node.log.Check(&e.Checkpoint, e.Tags).Outdated())
+}
+
+// An answer is what the steps hand on, and what a leader hands its followers.
+type answer struct {
+	outcome Outcome
+	reason  string
+
+	// The response is found's entry, or else the run's as it was recorded, or else the refusal.
+	found   cache.Found
+	run     *origin.Run // the request's own
+	refusal *Refusal
+	// failed reports that a stale entry would be better than that response.
+	failed bool
+
+	// started reports that the header has been written, and rest is what remains.
+	started bool
+	rest    entry.Rest
+
+	stored bool
+	// unkeyed, unless empty, is the part of the leader's request that followers must match beyond the key.
+	unkeyed     string
+	seq         uint64 // the latest invalidation that the entry is known to reflect
+	redisFailed bool
+	leader      string // for the followers' hooks
+}
+
+func fromCache(found cache.Found, tier string) answer {
+	if found.Entry != nil && found.Age >= found.Entry.Fresh {
+		return answer{outcome: Stale, reason: counters.WhileRevalidate, found: found}
+	}
+	return answer{outcome: Hit, reason: tier, found: found}
+}
+
+func (a *answer) cached() bool { return a.outcome == Hit || a.outcome == Stale }
+
+func refused(refusal Refusal) answer {
+	return answer{outcome: Refused, reason: refusal.Layer, refusal: &refusal, failed: true}
+}
+
+func failedRun() answer {
+	return refused(overloaded("flight", "The handler failed for this resource."))
+}
+
+// gaveUp is the answer to a request whose context ended while it waited. Silence
+// would become an empty 200 under middleware that only sets a deadline.
+func (rd *read) gaveUp() answer {
+	refusal := overloaded("flight", "The request ended while it waited for the handler.")
+	if errors.Is(rd.r.Context().Err(), context.DeadlineExceeded) {
+		refusal.Status = http.StatusGatewayTimeout
+	}
+	return answer{outcome: Follower, refusal: &refusal, failed: true}
 }
 
 // followers are those who wait for a run, besides its own client. [flight.Member] describes the methods.

@@ -57,7 +57,7 @@ func TestCoalesceStoresNothing(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		h := door.Chain().For(doorstep.Public).Coalesce(doorstep.Flight{}).Handler(kit.Numbered(time.Second, "Cache-Control: max-age=60"))
 		leader, follower := kit.StartGet(h, "/"), kit.StartGet(h, "/")
-		leader.Wait().Want(t, 200, "v1", "Cache-Status: doorstep; fwd=uri-miss")
+		leader.Wait().Want(t, 200, "v1", "Cache-Status: doorstep; fwd=uri-miss; detail=uncached")
 		follower.Wait().Want(t, 200, "v1", "Cache-Status: doorstep; fwd=uri-miss; collapsed")
 		kit.Get(h, "/").Want(t, 200, "v2")
 	})

@@ -159,7 +159,7 @@ func TestACompressedEntryIsRevalidatedAndShared(t *testing.T) {
 		a, b := kit.Public(join(t, env).Door, compressing).Handler(origin), kit.Public(join(t, env).Door, compressing).Handler(origin)
 		kit.Get(a, "/", "Accept-Encoding: gzip")
 		kit.Pass(time.Minute)
-		kit.Get(a, "/").Want(t, 200, longText, "Cache-Status: doorstep; fwd=stale; fwd-status=304; stored")
+		kit.Get(a, "/").Want(t, 200, longText, "Cache-Status: doorstep; fwd=stale; fwd-status=304; stored; detail=expired")
 		kit.Pass(time.Second)
 		kit.Get(b, "/").Want(t, 200, longText, "Cache-Status: doorstep; hit; detail=redis")
 		if parts := kit.Get(b, "/", "Range: bytes=50000-50009,0-9").Body.String(); !strings.Contains(parts, longText[50000:50010]) || !strings.Contains(parts, "0123456789") {

@@ -63,12 +63,13 @@ func (d *dryLayer) serve(x exchange) {
 	defer copyBack(x.r, in.r)
 	x.r = in.r
 	if in.class.Bypass != "" {
+		x.node.advisor.Bypassed(x.state.Route(), in.class.Bypass, d.keys, x.r.Header)
 		d.passOn(x)
 		return
 	}
 	shared := d.keys.Shared(x.r, in.class).Clone(context.Background()) // the handler gets the request itself, and may change it
 	rd := x.node.shadow().Begin(dryrun.Read{
-		Settings: &d.origin, Route: x.node.routes.Route(x.pattern), Key: string(key), User: in.class.User, Owner: x.state,
+		Settings: &d.origin, Keys: d.keys, Content: in.content, Route: x.state.Route(), Key: string(key), User: in.class.User, Owner: x.state,
 		Request: x.r, Shared: shared, Recipient: d.recipient(shared, in.class, selector(shared, x.w)),
 		Fills: x.r.Method != http.MethodHead && d.whyAlone(x, in.class) == "", Reload: in.class.Reload, MaxFollowers: d.flight.MaxFollowers,
 	})

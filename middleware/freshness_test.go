@@ -111,7 +111,7 @@ func TestWhatCachesDownstreamAreTold(t *testing.T) {
 				chain = chain.For(doorstep.PerUser(func(*http.Request) string { return "a" }))
 			}
 			h := around(chain.Handler(c.origin), func(w http.ResponseWriter, _ *http.Request) { kit.Add(w.Header(), c.outer...) })
-			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: "+c.control, "Vary: "+c.vary, "Age: 0", "Cache-Status: doorstep; fwd=uri-miss; stored")
+			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: "+c.control, "Vary: "+c.vary, "Age: 0", "Cache-Status: doorstep; fwd=uri-miss; stored; detail=cold")
 			kit.Pass(7 * time.Second)
 			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: "+c.control, "Vary: "+c.vary, "Age: 7", "Cache-Status: doorstep; hit")
 		})
@@ -151,7 +151,7 @@ func TestRevalidation(t *testing.T) {
 			kit.Get(h, "/")
 			kit.Pass(2 * time.Minute)
 			leader, follower := kit.StartGet(h, "/"), kit.StartGet(h, "/")
-			leader.Wait().Want(t, 200, "v1", "X-Run: 2", "X-First: kept", "Age: 0", "Cache-Status: doorstep; fwd=stale; fwd-status=304; stored")
+			leader.Wait().Want(t, 200, "v1", "X-Run: 2", "X-First: kept", "Age: 0", "Cache-Status: doorstep; fwd=stale; fwd-status=304; stored; detail=expired")
 			follower.Wait().Want(t, 200, "v1", "X-Run: 2")
 			kit.Get(h, "/").Want(t, 200, "v1", "Cache-Status: doorstep; hit")
 			mustInvalidate(t, door, "t") // which only the first run set

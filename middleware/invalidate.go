@@ -13,6 +13,7 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
 // Invalidate outdates every response that has one of the tags. Once it returns,
@@ -32,21 +33,39 @@ func (n *Node) Expire(ctx context.Context, tags ...string) error {
 // such as "/products?page=2", and to that path alone. It covers all hosts,
 // users and variants.
 func (n *Node) InvalidateURL(ctx context.Context, target string) error {
+	return n.invalidateURL(ctx, invalidation.Hard, target)
+}
+
+// ExpireURL is [Node.Expire] for the responses that [Node.InvalidateURL] covers.
+func (n *Node) ExpireURL(ctx context.Context, target string) error {
+	return n.invalidateURL(ctx, invalidation.Soft, target)
+}
+
+func (n *Node) invalidateURL(ctx context.Context, strength invalidation.Strength, target string) error {
 	u, ok := parseTarget(target)
 	if !ok {
-		return errors.New(`doorstep: InvalidateURL needs a URL or a path, such as "/products/42"`)
+		return errors.New(`doorstep: that is no URL or path; give one such as "/products/42"`)
 	}
-	return n.invalidate(ctx, invalidation.Events(invalidation.Hard, n.urls.AppendWritten(nil, u)...))
+	return n.invalidate(ctx, invalidation.Events(strength, n.urls.AppendWritten(nil, u)...))
 }
 
 // InvalidatePrefix is [Node.Invalidate] for the responses to a path and to all
 // below it, with any query. It matches whole segments.
 func (n *Node) InvalidatePrefix(ctx context.Context, prefix string) error {
+	return n.invalidatePrefix(ctx, invalidation.Hard, prefix)
+}
+
+// ExpirePrefix is [Node.Expire] for the responses that [Node.InvalidatePrefix] covers.
+func (n *Node) ExpirePrefix(ctx context.Context, prefix string) error {
+	return n.invalidatePrefix(ctx, invalidation.Soft, prefix)
+}
+
+func (n *Node) invalidatePrefix(ctx context.Context, strength invalidation.Strength, prefix string) error {
 	u, ok := parseTarget(prefix)
 	if !ok || u.RawQuery != "" || strings.HasSuffix(prefix, "*") {
-		return errors.New(`doorstep: InvalidatePrefix needs a path with no query or wildcard, such as "/products/"`)
+		return errors.New(`doorstep: a prefix is a path with no query or wildcard, such as "/products/"`)
 	}
-	return n.invalidate(ctx, invalidation.Events(invalidation.Hard, invalidation.Prefix(u.Path)))
+	return n.invalidate(ctx, invalidation.Events(strength, invalidation.Prefix(u.Path)))
 }
 
 func parseTarget(target string) (_ *url.URL, ok bool) {
@@ -73,13 +92,18 @@ func (n *Node) settling(began time.Time, tags []invalidation.Tag) invalidation.C
 }
 
 func (n *Node) invalidate(ctx context.Context, events []invalidation.Event) error {
-	switch {
-	case len(events) == 0:
-	case n.fleet != nil:
-		return n.fleet.Invalidate(ctx, events)
-	default:
-		n.log.Apply(invalidation.Now(), events)
+	if len(events) == 0 {
+		return nil
 	}
+	var method, route string
+	if state, _ := request.Find(ctx); state != nil && state.Route() != nil {
+		method, route = knownMethod(state.Method()), state.Route().Pattern
+	}
+	n.advisor.Invalidated(events, method, route)
+	if n.fleet != nil {
+		return n.fleet.Invalidate(ctx, events)
+	}
+	n.log.Apply(invalidation.Now(), events)
 	return nil
 }
 

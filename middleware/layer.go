@@ -1,3 +1,18 @@
+// Package middleware holds doorstep's layers, each a plain
+// func(http.Handler) http.Handler that works alone.
+//
+// Most programs need only the root package, whose Chain puts the layers in the
+// right order:
+//
+//	[Cache] or [Coalesce] → [Limit] → [Ceiling] → handler
+//
+// [Skipper], [Locker] and [Enforce] go outside those.
+//
+// A layer takes the [Node] that holds what layers share: memory, statistics, the
+// logger and the link to a fleet. [Limit], [Ceiling] and [Enforce] also accept nil.
+// A bad setting panics in the layer's constructor, and the message names the field.
+//
+// The package documents every setting, since the root package's are aliases of these.
 package middleware
 
 import (
@@ -50,7 +65,10 @@ func (l *layer) ServeHTTP(w http.ResponseWriter, r *http.Request) { l.enter(w, r
 // enter calls serve within the request's State, which it begins if no layer outside has.
 func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchange)) {
 	x := exchange{layer: l, w: w, r: entry.RestoreIfMatch(r), pattern: l.route(r)}
-	defer func() { copyBack(r, x.r) }()
+	defer func() {
+		copyBack(r, x.r)
+		x.state.ShowPattern(r)
+	}()
 	x.state, _ = request.Find(r.Context())
 	if !x.state.Covers(r, l.table(), x.pattern) {
 		x.state = request.New(r.Context())
@@ -121,6 +139,7 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case x.inner == nil:
 		x.state.StartHandler()
+		defer x.state.EndHandler()
 	case x.inner.serve != nil: // it would find the same route and the same State
 		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern})
 		return

@@ -38,7 +38,7 @@ func TestNestedChains(t *testing.T) {
 		h := kit.Public(door, kit.Minute).Handler(around(kit.Numbered(0), func(_ http.ResponseWriter, r *http.Request) {
 			kit.Do(part, get("/part").WithContext(r.Context())).WantStatus(t, 429)
 		}))
-		kit.Get(h, "/").Want(t, 200, "v1", "Cache-Status: doorstep; fwd=uri-miss; stored")
+		kit.Get(h, "/").Want(t, 200, "v1", "Cache-Status: doorstep; fwd=uri-miss; stored; detail=cold")
 	})
 }
 

@@ -4,13 +4,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/admit"
+	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/entry"
-
-	"github.com/doorstep/doorstep/flight"
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/keylock"
@@ -29,6 +29,7 @@ type Node struct {
 	serving   atomic.Bool // a request has reached a layer
 	fleet     fleet.Conn  // nil without Config.Shared
 	routes    counters.Table
+	advisor   advice.Advisor
 	guard     *keylock.Guard
 	limits    limits
 	close     func() error
@@ -46,7 +47,7 @@ func NewNode(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, log: new(invalidation.Log)}
-	n.memory = n.newMemory()
+	n.memory, n.advisor.Logger = n.newMemory(), config.Logger
 	n.log.Sweep, n.refresher = n.memory.Sweep, cache.NewRefresher(n.memory, config.MaxRefreshes)
 	if config.Shared != nil {
 		host := fleet.Host{Logger: config.Logger, Log: n.log, InUse: n.memory.InUse}
@@ -72,7 +73,7 @@ func (n *Node) shadow() *dryrun.Shadow {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.dry == nil {
-		n.dry = &dryrun.Shadow{Memory: n.newMemory(), Log: n.log, Logger: n.config.Logger}
+		n.dry = &dryrun.Shadow{Memory: n.newMemory(), Log: n.log, Logger: n.config.Logger, Advisor: &n.advisor}
 	}
 	return n.dry
 }

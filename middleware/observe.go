@@ -17,7 +17,8 @@ const (
 	Hit = counters.Hit
 	// Stale is an expired one. The reason is "stale-while-revalidate" or "stale-if-error".
 	Stale = counters.Stale
-	// Miss ran the handler, for itself and any followers.
+	// Miss ran the handler, for itself and any followers. The reason is why its response
+	// was not stored, such as "set-cookie". If it was, it is why none was there, such as "cold".
 	Miss = counters.Miss
 	// Follower waited for another request's handler run.
 	Follower = counters.Follower
@@ -47,13 +48,21 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 	state, _ := request.Find(r.Context())
 	observed = r
 	if !state.Covers(r, nil, "") {
-		state = request.New(r.Context())
-		observed = r.WithContext(state.Context())
+		state, observed = request.Observe(r)
 	}
 	return observed, func() Result {
 		copyBack(r, observed)
 		return Result(state.Result())
 	}
+}
+
+// Hooks are called at points on a request's way, for a tracer: HandlerStart, Lead,
+// Follow and Refresh. Package tracing shows their use.
+type Hooks = request.Hooks
+
+// WithHooks returns a context whose requests call hooks, and those of ctx for which hooks has nil.
+func WithHooks(ctx context.Context, hooks Hooks) context.Context {
+	return request.WithHooks(ctx, hooks)
 }
 
 // Tag labels the response that a handler is making, so that [Node.Invalidate]

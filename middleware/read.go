@@ -3,12 +3,12 @@ package middleware
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
@@ -35,56 +35,8 @@ type read struct {
 	recorded entry.Hold // the body that its run records
 	arrived  uint64     // the latest invalidation that the answer must reflect
 	forward  string     // why it missed, in Cache-Status's terms
-}
-
-// An answer is what the steps hand on, and what a leader hands its followers.
-type answer struct {
-	outcome Outcome
-	reason  string
-
-	// The response is found's entry, or else the run's as it was recorded, or else the refusal.
-	found   cache.Found
-	run     *origin.Run // the request's own
-	refusal *Refusal
-	// failed reports that a stale entry would be better than that response.
-	failed bool
-
-	// started reports that the header has been written, and rest is what remains.
-	started bool
-	rest    entry.Rest
-
-	stored bool
-	// unkeyed, unless empty, is the part of the leader's request that followers must match beyond the key.
-	unkeyed     string
-	seq         uint64 // the latest invalidation that the entry is known to reflect
-	redisFailed bool
-}
-
-func fromCache(found cache.Found, tier string) answer {
-	if found.Entry != nil && found.Age >= found.Entry.Fresh {
-		return answer{outcome: Stale, reason: counters.WhileRevalidate, found: found}
-	}
-	return answer{outcome: Hit, reason: tier, found: found}
-}
-
-func (a *answer) cached() bool { return a.outcome == Hit || a.outcome == Stale }
-
-func refused(refusal Refusal) answer {
-	return answer{outcome: Refused, reason: refusal.Layer, refusal: &refusal, failed: true}
-}
-
-func failedRun() answer {
-	return refused(overloaded("flight", "The handler failed for this resource."))
-}
-
-// gaveUp is the answer to a request whose context ended while it waited. Silence
-// would become an empty 200 under middleware that only sets a deadline.
-func (rd *read) gaveUp() answer {
-	refusal := overloaded("flight", "The request ended while it waited for the handler.")
-	if errors.Is(rd.r.Context().Err(), context.DeadlineExceeded) {
-		refusal.Status = http.StatusGatewayTimeout
-	}
-	return answer{outcome: Follower, refusal: &refusal, failed: true}
+	cause    string     // the same in ours
+	failed   bool       // its latest run left no response to go by
 }
 
 func (rd *read) hasStale() bool { return rd.Find().CanServeOnError() }
@@ -109,6 +61,9 @@ func (rd *read) runAlone() answer {
 func (rd *read) lead(ctx context.Context, others followers, search fleet.Search) answer {
 	l := &leader{read: rd, others: others, fill: rd.Begin()}
 	defer l.end()
+	if search.Hold > 0 {
+		l.ref = rd.state.Lead(ctx)
+	}
 
 	// Step 4, Recheck.
 	began := time.Now()
@@ -117,13 +72,14 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 			rd.node.paces.Record(rd.Route, waited, rd.flight.Stall)
 		}
 		a := fromCache(l.fill.Found, l.fill.Tier)
-		a.seq = l.fill.Seq
+		a.seq, a.leader, l.returned = l.fill.Seq, l.ref, true
 		others.Finish(a)
 		return a
 	}
 	switch {
 	case search.Hold > 0 && ctx.Err() != nil:
 		others.Leave()
+		l.returned, rd.failed = true, true
 		return rd.gaveUp()
 	case l.fill.HitForPass:
 		others.Finish(answer{})
@@ -137,7 +93,8 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 		a = l.prepare(a)
 	}
 	a.stored = l.publish(a.found.Entry)
-	l.returned = true
+	l.returned, rd.failed = true, l.run.Kind > origin.NotShareable
+	l.explain(&a)
 	return a
 }
 
@@ -150,6 +107,7 @@ type leader struct {
 	others   followers
 	fill     cache.Fill
 	run      origin.Run
+	ref      string      // what its hooks call it
 	sent     http.Header // as it left, if that was during the run
 	returned bool        // the handler did not panic
 }
@@ -162,7 +120,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 	if l.fill.Found.Overdue > 0 { // its validator can be too coarse to notice a write
 		run.Expired = nil
 	}
-	a := answer{outcome: Miss, run: run}
+	a := answer{outcome: Miss, reason: l.cause, run: run}
 	if l.alone != "" {
 		run.Private, r = true, l.r
 		a.outcome, a.reason = Bypass, l.alone
@@ -190,13 +148,10 @@ func (l *leader) prepare(a answer) answer {
 	e.Began, a.found.Entry = l.run.Began, e
 	if l.run.Kind != origin.Failed && !l.run.Started && !l.state.Background() {
 		a.stored = l.fill.WouldStore(e)
+		a.reason = l.reason(l.run.Status, a.stored)
 		a.started, a.rest = true, l.start(a)
 	}
-	sent := l.sent
-	if !l.run.Started {
-		sent = l.w.Header()
-	}
-	switch {
+	switch sent := l.leftWith(); {
 	case l.keys.SetsCookie(sent):
 		l.run.Forbid(httpcache.OuterCookie)
 	case l.run.HasNonce(sent):
@@ -206,6 +161,14 @@ func (l *leader) prepare(a answer) answer {
 	}
 	a.found.Entry = nil
 	return a
+}
+
+// leftWith returns the header of the leader's own response, as outer middleware has made it.
+func (l *leader) leftWith() http.Header {
+	if l.run.Started {
+		return l.sent
+	}
+	return l.w.Header()
 }
 
 func (rd *read) recipient() entry.Recipient {
@@ -218,11 +181,11 @@ func (rd *read) recipient() entry.Recipient {
 // The entry is stored before the flight ends. In the other order, a request that
 // came between the two would find neither, and run the handler again.
 func (l *leader) publish(e *entry.Entry) (stored bool) {
-	shared := answer{outcome: Follower, found: cache.Found{Entry: e}, seq: l.run.Seq}
+	shared := answer{outcome: Follower, found: cache.Found{Entry: e}, seq: l.run.Seq, leader: l.ref}
 	if e != nil && l.keys.VaryDecides && !l.run.Verdict.Declared {
 		shared.unkeyed = l.keys.Unkeyed(l.shared.Header)
 	}
-	eachRuns := answer{redisFailed: fleet.BudgetOf(l.r.Context()).RedisFailed()}
+	eachRuns := answer{redisFailed: fleet.BudgetOf(l.r.Context()).RedisFailed(), leader: l.ref}
 	switch l.run.Kind {
 	case origin.Shareable:
 		stored = l.fill.Store(e, false)
@@ -242,6 +205,7 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 	case origin.Failed: // one follower succeeds this leader; if this was the successor, all get its error
 		if e == nil {
 			shared = failedRun()
+			shared.leader = l.ref
 		} else if e.EvictAfter > 0 && !isBareError(e) && !l.hasStale() {
 			stored = l.fill.Store(e, false)
 		}
@@ -259,12 +223,50 @@ func isBareError(e *entry.Entry) bool {
 	return len(e.Body) == 0 && (e.Status == http.StatusInternalServerError || e.Status == http.StatusGatewayTimeout)
 }
 
+// reason returns why the run's response was not stored or, if it was, why the request missed.
+func (l *leader) reason(status int, stored bool) string {
+	switch why := cmp.Or(l.run.Reason(), l.origin.WhyUnstored(status, l.run.Verdict)); {
+	case why != "":
+		return string(why)
+	case !stored && status >= http.StatusInternalServerError:
+		return string(httpcache.Status)
+	case !stored: // an invalidation or a later run has overtaken it
+		return counters.Invalidated
+	}
+	return l.cause
+}
+
+// explain gives a miss its reason, and tells the advisor.
+func (l *leader) explain(a *answer) {
+	if a.outcome == Miss {
+		a.reason = l.reason(l.run.Status, a.stored)
+		l.state.SetOutcome(Miss, a.reason)
+	}
+	if !l.Refreshing && !l.state.Refused(l.run.Status) {
+		outer := l.Selector.Outer
+		if a.reason == string(httpcache.OuterCookie) {
+			outer = l.leftWith()
+		}
+		l.node.advisor.Missed(advice.Miss{
+			Route: l.Route, Reason: a.reason, Keys: l.keys, Shared: l.shared, Content: l.content, User: l.class.User,
+			Outer: outer, Response: &l.run.Draft, Size: l.run.Size,
+		})
+	}
+}
+
 // end is the one place that frees the lease and the flight, however the run ended.
 func (l *leader) end() {
 	l.fill.End()
 	if !l.returned {
 		l.others.Fail(failedRun()) // which does nothing if the flight has ended
 		l.run.Wait()
+		l.failed = true
+		if l.alone == "" {
+			l.state.SetOutcome(Miss, string(httpcache.Panicked))
+		}
+	}
+	if l.failed && l.Refreshing {
+		l.Route.FailedRefreshes.Add(1)
 	}
 }
 
@@ -284,7 +286,7 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 		httpcache.Merge(h, name, slices.Clone(values))
 	}
 	if !l.state.Refused(status) {
-		l.label(h, own)
+		l.label(status, h, own)
 	}
 	if status == 0 {
 		return false
@@ -302,7 +304,7 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 }
 
 // label adds our headers to a response that leaves as it was recorded.
-func (l *leader) label(h, own http.Header) {
+func (l *leader) label(status int, h, own http.Header) {
 	why := l.run.Reason()
 	if l.run.Private {
 		l.origin.Label(h, own, httpcache.Verdict{Unshareable: httpcache.Private}, l.recipient())
@@ -311,7 +313,7 @@ func (l *leader) label(h, own http.Header) {
 		verdict := l.run.Verdict
 		verdict.Unshareable = cmp.Or(verdict.Unshareable, why)
 		l.origin.Label(h, own, verdict, l.recipient())
-		if text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: string(why)}); text != "" {
+		if text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: l.reason(status, status < http.StatusInternalServerError)}); text != "" {
 			h.Add("Cache-Status", text)
 		}
 	}
@@ -339,6 +341,9 @@ func (rd *read) start(a answer) (rest entry.Rest) {
 		a.run.Wait()
 	}
 	status := httpcache.CacheStatus{Forward: rd.forward, Stored: a.stored, Collapsed: a.outcome == Follower}
+	if a.outcome == Miss {
+		status.Detail = a.reason
+	}
 	if a.failed && (a.run == nil || !a.run.Started) {
 		if found := rd.Find(); found.CanServeOnError() && found.Entry != a.found.Entry {
 			status = httpcache.CacheStatus{Forward: rd.forward}

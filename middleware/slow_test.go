@@ -120,7 +120,7 @@ func TestStalledReadersHoldBoundedMemory(t *testing.T) {
 			}
 			close(letGo)
 			wg.Wait()
-			kit.Get(h, "/afterwards").WantStatus(t, 200, "Cache-Status: doorstep; fwd=uri-miss; stored")
+			kit.Get(h, "/afterwards").WantStatus(t, 200, "Cache-Status: doorstep; fwd=uri-miss; stored; detail=cold")
 		})
 	}
 }

@@ -29,7 +29,7 @@ func TestStaleWhileRevalidate(t *testing.T) {
 		kit.Get(h, "/").Want(t, 200, "v2", "Cache-Status: doorstep; hit")
 		origin.WantRuns(t, 2)
 		kit.Pass(2 * time.Minute)
-		kit.Get(h, "/").Want(t, 200, "v3", "Cache-Status: doorstep; fwd=stale; stored")
+		kit.Get(h, "/").Want(t, 200, "v3", "Cache-Status: doorstep; fwd=stale; stored; detail=expired")
 	})
 	for control, want := range map[string]string{
 		"max-age=60":                           "v1",

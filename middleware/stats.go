@@ -1,7 +1,8 @@
 package middleware
 
 import (
-	"cmp"
+	"slices"
+	"time"
 
 	"github.com/doorstep/doorstep/internal/counters"
 )
@@ -12,6 +13,8 @@ type Stats struct {
 	Counts
 	// Routes has the counts of each route pattern. Requests that matched none are under "(unmatched)".
 	Routes map[string]Counts
+	// Suspended lists the routes that are suspended, in order.
+	Suspended []string
 
 	// MemoryBytes is the size of the stored responses, of at most MemoryLimit.
 	// Evictions counts the URLs that were dropped to stay within it.
@@ -42,13 +45,19 @@ type Counts struct {
 	Requests uint64
 
 	MemoryHits, RedisHits, Stale, Misses, Followers, Skipped uint64
-	// Bypasses is by reason, and Refusals by layer.
-	Bypasses, Refusals map[string]uint64
+	// MissReasons and Bypasses are by reason, and Refusals by layer.
+	MissReasons, Bypasses, Refusals map[string]uint64
 
 	// NotModified counts the 304s that the door sent, whatever their outcome.
 	NotModified uint64
 	// HandlerRuns includes the background Refreshes.
 	HandlerRuns, Refreshes uint64
+	// FailedRefreshes counts those that ended in an error, a panic, a time-out or a refusal.
+	FailedRefreshes uint64
+	// RunTimes says how long the handler runs took.
+	RunTimes RunTimes
+	// Running is the handler runs in progress, and PeakRunning the most that one route has had at once.
+	Running, PeakRunning int
 
 	// DryRun is what would have happened to the requests that met a dry run.
 	DryRun DryRunCounts
@@ -58,7 +67,36 @@ type Counts struct {
 // origin would take without the door.
 func (c Counts) LoadMultiple() float64 { return float64(c.Requests) / float64(max(c.HandlerRuns, 1)) }
 
-// DryRunCounts says what a chain would have done, had it been.memory.
+// HitRate returns the share of the requests that were answered without a handler run of their own:
+// hits, stale answers and followers.
+func (c Counts) HitRate() float64 {
+	return float64(c.MemoryHits+c.RedisHits+c.Stale+c.Followers) / float64(max(c.Requests, 1))
+}
+
+// RunTimes is a histogram of the times of handler runs that have ended.
+type RunTimes struct {
+	Count uint64
+	Sum   time.Duration
+	// AtMost has, for some times from 1 ms to 10 s, the runs that took no longer.
+	AtMost map[time.Duration]uint64
+}
+
+// Mean returns the mean time, or zero.
+func (t RunTimes) Mean() time.Duration { return t.Sum / time.Duration(max(t.Count, 1)) }
+
+func (t *RunTimes) add(timer *counters.Timer) {
+	buckets, sum := timer.Ended()
+	var count uint64
+	for i, n := range buckets {
+		count += n
+		if i < len(counters.RunBounds) {
+			t.AtMost[counters.RunBounds[i]] += count
+		}
+	}
+	t.Count, t.Sum = t.Count+count, t.Sum+sum
+}
+
+// DryRunCounts says what a chain would have done, had it been live.
 type DryRunCounts struct {
 	// Requests is the sum of Hits (stale ones included), Followers, Shed and Runs.
 	Requests, Hits, Followers, Shed, Runs uint64
@@ -86,8 +124,12 @@ func (n *Node) Stats() Stats {
 		var c Counts
 		c.add(route)
 		s.add(route)
-		s.Routes[cmp.Or(route.Pattern, counters.Unmatched)] = c
+		s.Routes[route.Name()] = c
+		if route.Suspended.Load() {
+			s.Suspended = append(s.Suspended, route.Name())
+		}
 	}
+	slices.Sort(s.Suspended)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	s.CeilingStats, s.DryRunCeiling = sumGates(n.gates), sumGates(n.dryGates)
@@ -99,8 +141,13 @@ func (n *Node) Stats() Stats {
 
 func (c *Counts) add(r *counters.Route) {
 	if c.Bypasses == nil {
-		c.Bypasses, c.Refusals = map[string]uint64{}, map[string]uint64{}
+		c.MissReasons, c.Bypasses, c.Refusals = map[string]uint64{}, map[string]uint64{}, map[string]uint64{}
+		c.RunTimes.AtMost = make(map[time.Duration]uint64, len(counters.RunBounds))
 	}
+	c.RunTimes.add(&r.Timer)
+	running, peak := r.Timer.Running()
+	c.Running, c.PeakRunning = c.Running+running, max(c.PeakRunning, peak)
+	c.FailedRefreshes += r.FailedRefreshes.Load()
 	c.NotModified += r.NotModified.Load()
 	c.HandlerRuns += r.Runs.Load()
 	c.Refreshes += r.Refreshes.Load()
@@ -118,6 +165,7 @@ func (c *Counts) add(r *counters.Route) {
 			c.Stale += n
 		case Miss:
 			c.Misses += n
+			c.MissReasons[label.Reason] += n
 		case Follower:
 			c.Followers += n
 		case Skipped:

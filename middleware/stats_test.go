@@ -49,6 +49,13 @@ func TestEachRequestIsCountedOnce(t *testing.T) {
 			"POST /{$}": {Requests: 3, Skipped: 1, HandlerRuns: 1, Bypasses: m{"uncached": 1}, Refusals: m{"skip": 1}},
 		}
 		s := door.Stats()
+		for route, c := range s.Routes {
+			if c.RunTimes.Count != c.HandlerRuns || c.MissReasons["cold"] != c.Misses || c.PeakRunning != 1 {
+				t.Errorf("%s: got %+v, want each run timed and each miss cold", route, c)
+			}
+			c.RunTimes, c.MissReasons, c.PeakRunning = doorstep.RunTimes{}, nil, 0
+			s.Routes[route] = c
+		}
 		if !reflect.DeepEqual(s.Routes, want) {
 			t.Errorf("got  %+v\nwant %+v", s.Routes, want)
 		}

@@ -165,7 +165,7 @@ func TestWritesToOtherURLsVoidNoEntryInUse(t *testing.T) {
 			t.Errorf("after %d writes, %d of %d pages are in Redis and %d in memory", writes, inRedis, pages, inMemory)
 		}
 		before := late.Stats().Forgotten
-		kit.Get(cached(late.Door).Handler(origin), "/unused").WantStatus(t, 200, "Cache-Status: doorstep; fwd=uri-miss; stored")
+		kit.Get(cached(late.Door).Handler(origin), "/unused").WantStatus(t, 200, "Cache-Status: doorstep; fwd=uri-miss; stored; detail=cold")
 		if late.Stats().Forgotten == before {
 			t.Error("the entry that nobody used was not counted")
 		}

@@ -61,6 +61,8 @@ func newIndex(maxBytes int64) *index {
 
 func (x *index) hash(key []byte) uint64 { return maphash.Bytes(x.seed, key) }
 
+func (x *index) hashText(key string) uint64 { return maphash.String(x.seed, key) }
+
 // get returns the key's slot, or nil.
 func (x *index) get(key []byte) *slot {
 	if s, ok := x.slots.GetIfPresent(x.hash(key)); ok && s.key == string(key) {
@@ -71,7 +73,7 @@ func (x *index) get(key []byte) *slot {
 
 // update replaces the key's slot, atomically. nil stands for none.
 func (x *index) update(key string, change func(old *slot) *slot) {
-	hash := maphash.String(x.seed, key)
+	hash := x.hashText(key)
 	x.slots.Compute(hash, func(old *slot, found bool) (*slot, otter.ComputeOp) {
 		if !found || old.key != key {
 			old = nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -16,6 +17,7 @@ type Memory struct {
 	log         *invalidation.Log
 	index       *index
 	history     history
+	expiries    expiries
 	maxVariants int
 	outage      *Outage       // nil without a fleet
 	sweeping    chan struct{} // holds a value during a sweep
@@ -37,6 +39,7 @@ type Found struct {
 	Overdue time.Duration
 
 	slot *slot
+	lost string // why an entry that matches cannot be used
 }
 
 // Fresh reports whether the entry can be served and left alone.
@@ -77,6 +80,10 @@ func (m *Memory) Find(key []byte, request httpcache.Selector) Found {
 		e, state := m.check(s.key, e)
 		age := time.Since(e.GeneratedAt)
 		if state == invalidation.Invalid || age >= e.EvictAfter {
+			best.lost = counters.Expired
+			if e.CutShort || age < e.Fresh {
+				best.lost = counters.Invalidated
+			}
 			continue
 		}
 		found := Found{Entry: e, Age: age, slot: s}
@@ -147,6 +154,9 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		}
 		return s
 	})
+	if e := c.Entry; stored {
+		m.expiries.note(m.index.hashText(key), e.GeneratedAt.Add(e.Fresh))
+	}
 	return stored
 }
 

@@ -83,6 +83,9 @@ func (r *Refresher) Await(ctx context.Context, found Found, began bool) bool {
 	return false
 }
 
+// Life returns a context that ends on Close.
+func (r *Refresher) Life() context.Context { return r.life }
+
 // Bound returns a context for an attempt, which ends after timeout or on Close.
 func (r *Refresher) Bound(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)

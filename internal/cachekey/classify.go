@@ -53,12 +53,14 @@ type Settings struct {
 // A Classifier classifies requests under one set of Settings.
 type Classifier struct {
 	Settings
-	digest [16]byte // of Sharing and of the built-in lists
+	digest [digestSize]byte // of Sharing and of the built-in lists
 	kinds  *kindTable
 	seen   atomic.Uint64 // which of kinds.watched some client has sent
 
 	ignoredQuery, ignoredCookies, sessionCookies nameSet
 }
+
+const digestSize = 16
 
 // keyFormat changes with the layout of a key, and with any rule that the lists do not show.
 const keyFormat = 2

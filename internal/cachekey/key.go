@@ -21,7 +21,7 @@ func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, fields
 	// client without gzip the first, all the others would get its uncompressed copy.
 	gzip := class.Gzip && !c.Compress && !c.VaryDecides
 	flags := flag(r.TLS != nil, 1) | flag(u.ForceQuery, 2) | flag(rewritten, 4) | flag(unusual, 8) |
-		flag(gzip, 16) | flag(has&forwarded != 0, 32) | flag(body.Content != nil, 64)
+		flag(gzip, 16) | flag(has&forwarded != 0, 32) | flag(body.Content != nil, 64) | flag(class.Private, privateFlag)
 	key = append(append(key, c.digest[:]...), flags, byte(depth))
 	key = appendText(appendText(key, class.User), r.Host)
 	key = c.appendTarget(key, u.Path, u.RawQuery)
@@ -42,6 +42,20 @@ func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, fields
 		key = appendLines(appendLines(key, r.Header["Content-Type"]), r.Header["Content-Encoding"])
 	}
 	return appendFields(key, fields)
+}
+
+const privateFlag = 128
+
+// Describe returns the host and the path in a key, and whether its responses are kept from the public.
+func Describe(key string) (host, path string, private bool) {
+	flags, rest := key[digestSize], key[digestSize+2:]
+	next := func() (text string) {
+		size, n := binary.Uvarint([]byte(rest[:min(len(rest), binary.MaxVarintLen32)]))
+		text, rest = rest[n:n+int(size)], rest[n+int(size):]
+		return text
+	}
+	next() // the user
+	return next(), next(), flags&privateFlag != 0
 }
 
 func (c *Classifier) appendTarget(key []byte, path, query string) []byte {

@@ -2,6 +2,7 @@
 package counters
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -40,6 +41,17 @@ const (
 	IfError         = "stale-if-error"
 	Uncached        = "uncached" // a bypass through a chain without a cache
 	DryRun          = "dry-run"
+	Suspended       = "suspended"
+)
+
+// Why a request found nothing to be served. Where its response was not stored either, a miss has that reason instead.
+const (
+	Cold        = "cold"
+	Variant     = "variant"
+	Expired     = "expired"
+	Invalidated = "invalidated"
+	Evicted     = "evicted"
+	Reload      = "reload"
 )
 
 // A Label names one way for a request to end. All parts come from fixed sets.
@@ -58,7 +70,10 @@ type Route struct {
 	// Pattern is empty for requests that matched no route, and for routes past MaxRoutes.
 	Pattern string
 
-	NotModified, Runs, Refreshes, Mismatches atomic.Uint64
+	NotModified, Runs, Refreshes, FailedRefreshes, Mismatches atomic.Uint64
+	Timer                                                     Timer
+	// Suspended reports that an operator has switched off its caching.
+	Suspended atomic.Bool
 
 	hits   atomic.Uint64
 	inUse  atomic.Bool
@@ -97,6 +112,20 @@ func (r *Route) Requests() map[Label]uint64 {
 	counts[MemoryHit] = r.hits.Load()
 	return counts
 }
+
+// Total returns how many requests have ended.
+func (r *Route) Total() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	total := r.hits.Load()
+	for _, n := range r.others {
+		total += n
+	}
+	return total
+}
+
+// Name returns the pattern as it is shown.
+func (r *Route) Name() string { return cmp.Or(r.Pattern, Unmatched) }
 
 // A Table holds the routes seen so far. The zero value is ready.
 type Table struct {

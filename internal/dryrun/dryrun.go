@@ -3,12 +3,14 @@
 package dryrun
 
 import (
+	"cmp"
 	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
@@ -22,9 +24,10 @@ import (
 
 // A Shadow holds what a node's dry chains would have held. Set its fields before use.
 type Shadow struct {
-	Memory *cache.Memory
-	Log    *invalidation.Log
-	Logger *slog.Logger
+	Memory  *cache.Memory
+	Log     *invalidation.Log
+	Logger  *slog.Logger
+	Advisor *advice.Advisor
 
 	flights    flights
 	mu         sync.Mutex // guards mismatches
@@ -34,6 +37,8 @@ type Shadow struct {
 // A Read describes a request that has a key.
 type Read struct {
 	Settings  *origin.Settings
+	Keys      *cachekey.Classifier
+	Content   []byte
 	Route     *counters.Route
 	Key, User string
 	Owner     *request.State
@@ -56,11 +61,11 @@ type Simulation struct {
 	sample    sample
 
 	intercept.Writer
-	own      http.Header // what the handler set
-	body     []byte
-	tooLarge bool
-	whole    bool // the handler's answer stands for the resource
-	cutOff   bool // a write failed, so the handler may have stopped short
+	own    http.Header // what the handler set
+	body   []byte
+	size   int
+	whole  bool // the handler's answer stands for the resource
+	cutOff bool // a write failed, so the handler may have stopped short
 }
 
 // Begin looks the read up. [Simulation.End] must follow.
@@ -116,8 +121,8 @@ func (s *Simulation) keepHeader(*intercept.Writer) {
 }
 
 func (s *Simulation) Write(p []byte) (int, error) {
-	s.tooLarge = s.tooLarge || len(s.body)+len(p) > s.Settings.MaxBody
-	if s.tooLarge {
+	s.size += len(p)
+	if s.tooLarge() {
 		s.body = nil
 	} else {
 		s.body = append(s.body, p...)
@@ -126,6 +131,8 @@ func (s *Simulation) Write(p []byte) (int, error) {
 	s.cutOff = s.cutOff || err != nil
 	return n, err
 }
+
+func (s *Simulation) tooLarge() bool { return s.size > s.Settings.MaxBody }
 
 // End returns how the read would have ended: Hit, Follower, Refused or Miss.
 func (s *Simulation) End() counters.Outcome {
@@ -149,7 +156,7 @@ func (s *Simulation) End() counters.Outcome {
 // and stores it if the chain would have. It returns what followers would have got.
 func (s *Simulation) conclude() *entry.Entry {
 	s.sample.status, s.sample.location = s.Status, hashLocation(s.own["Location"])
-	if !s.tooLarge {
+	if !s.tooLarge() {
 		s.sample.body = hashBody(s.body)
 	}
 	shadow, sample, header := s.shadow, s.sample, s.Recipient.Selector // a pending check must not hold on to the body
@@ -171,7 +178,17 @@ func (s *Simulation) conclude() *entry.Entry {
 	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body, Began: s.began}
 	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Settings.Defaults, s.began, time.Now())
 	why := s.Settings.Complete(&d, &s.run, s.Shared, s.Recipient.Outer)
-	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != "" || s.tooLarge}
+	if s.tooLarge() {
+		why = httpcache.TooLarge
+	}
+	if s.predicted == counters.Miss {
+		query := cache.Query{Memory: shadow.Memory, Key: s.Key}
+		shadow.Advisor.Missed(advice.Miss{
+			Route: s.Route, Reason: cmp.Or(string(why), string(s.Settings.WhyUnstored(d.Status, d.Verdict)), query.WhyMissed(s.found)),
+			Keys: s.Keys, Shared: s.Shared, Content: s.Content, User: s.User, Outer: s.Recipient.Outer, Response: &d, Size: s.size,
+		})
+	}
+	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}
 	var e *entry.Entry
 	if !change.HitForPass {
 		e = entry.New(s.Settings.Build(d, s.Recipient), s.run.Seq, nil)

@@ -1,7 +1,6 @@
 package dryrun
 
 import (
-	"cmp"
 	"hash/maphash"
 	"net/http"
 	"slices"
@@ -59,10 +58,11 @@ func hashLocation(lines []string) uint64 {
 
 // compare reports a mismatch unless e is the answer that the handler gave.
 func (sh *Shadow) compare(s sample, e *entry.Entry, age time.Duration) {
-	if e.Status == s.status && s.body == hashBody(e.Body) && s.location == hashLocation(e.Get("Location")) {
+	content, _ := e.Content() // a dry run's entries are its own, and whole
+	if e.Status == s.status && s.body == hashBody(content) && s.location == hashLocation(e.Get("Location")) {
 		return
 	}
-	m := Mismatch{Route: cmp.Or(s.route.Pattern, counters.Unmatched), Age: age, Headers: differing(e.RequestHashes, s.headers)}
+	m := Mismatch{Route: s.route.Name(), Age: age, Headers: differing(e.RequestHashes, s.headers)}
 	// A route whose body holds the time mismatches on every request.
 	if count := s.route.Mismatches.Add(1); count&(count-1) == 0 {
 		sh.Logger.Warn("doorstep: in a dry run, the cache would have given another response than the handler",

@@ -186,3 +186,16 @@ func detach(fields []Field) {
 func (p *Policy) storable(v httpcache.Verdict) bool {
 	return p.Stores && (v.Declared || v.Fresh > v.Age)
 }
+
+// WhyUnstored returns why a response's status and header keep it from giving any hits, or "".
+func (p *Policy) WhyUnstored(status int, v httpcache.Verdict) httpcache.Reason {
+	switch {
+	case v.Unshareable != "" || p.storable(v):
+		return v.Unshareable
+	case !p.Stores:
+		return httpcache.Uncached
+	case httpcache.TakesTTL(status):
+		return httpcache.NoTTL
+	}
+	return httpcache.Status
+}

@@ -16,7 +16,7 @@ func (r Response) CutOff(c invalidation.Cutoff) Response {
 		return r
 	}
 	end := c.At.Sub(r.GeneratedAt) // negative if that was before it was made
-	r.Fresh = min(r.Fresh, end)
+	r.CutShort, r.Fresh = r.CutShort || end < r.Fresh, min(r.Fresh, end)
 	if c.Strength != invalidation.Soft {
 		r.IfError = r.Usable() - r.Fresh
 		r.WhileRevalidate = min(r.WhileRevalidate, end-r.Fresh)

@@ -33,6 +33,8 @@ type Response struct {
 	httpcache.Lifetime
 	// EvictAfter is the age at which it is dropped. With zero it is only handed to followers.
 	EvictAfter time.Duration
+	// CutShort reports that an invalidation has shortened its life on this node.
+	CutShort bool
 
 	// Vary names the request headers that select it, and Variant holds their values.
 	Vary    []string

@@ -111,6 +111,9 @@ func declaredLifetime(expiresLines []string, c Control, date time.Time) (time.Du
 	return min(max(expires.Sub(date), 0), maxSeconds*time.Second), true
 }
 
+// TakesTTL reports whether a route's TTL applies to responses with this status.
+func TakesTTL(status int) bool { return Defaults{TTL: time.Second}.lifetime(status) > 0 }
+
 func (d Defaults) lifetime(status int) time.Duration {
 	switch status {
 	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,

@@ -30,7 +30,16 @@ const (
 	NoRoom      Reason = "memory-limit"
 	OuterCookie Reason = "outer-cookie"
 	OuterValue  Reason = "outer-nonce"
-	Broken      Reason = "broken" // the exception: a failure, though its status hides that
+	Suspended   Reason = "suspended"
+)
+
+// The reasons for which a response that may be shared is not stored, and those of a run that has failed.
+const (
+	NoTTL     Reason = "no-ttl"
+	Uncached  Reason = "uncached"
+	Broken    Reason = "broken" // though its status hides that
+	Cancelled Reason = "cancelled"
+	Panicked  Reason = "panic"
 )
 
 // unshareable is the one rule for both storing a response and handing it to

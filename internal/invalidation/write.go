@@ -28,17 +28,26 @@ func (s *URLs) Ignore(patterns []string) {
 	}
 }
 
+// AppendRead appends the tags that the responses to u have, under any of the policies.
+func (s *URLs) AppendRead(tags []Tag, u *url.URL) []Tag {
+	tags = append(tags, URL(u.Path, u.RawQuery))
+	if u.RawQuery == "" {
+		return tags
+	}
+	s.mu.Lock()
+	ignored := s.ignored
+	s.mu.Unlock()
+	for _, patterns := range ignored {
+		tags = append(tags, URL(u.Path, cachekey.StripQuery(u.RawQuery, patterns)))
+	}
+	return tags
+}
+
 // AppendWritten appends the tags that a write to u outdates. They cover the bare
 // path too: PUT /p/1?force=1 changes /p/1.
 func (s *URLs) AppendWritten(tags []Tag, u *url.URL) []Tag {
 	if u.RawQuery != "" {
-		tags = append(tags, URL(u.Path, u.RawQuery))
-		s.mu.Lock()
-		ignored := s.ignored
-		s.mu.Unlock()
-		for _, patterns := range ignored {
-			tags = append(tags, URL(u.Path, cachekey.StripQuery(u.RawQuery, patterns)))
-		}
+		tags = s.AppendRead(tags, u)
 	}
 	return append(tags, URL(u.Path, ""))
 }

@@ -89,6 +89,8 @@ type Result struct {
 	HandlerStatus int
 	// Started reports that part of the response has gone to the client.
 	Started bool
+	// Size is how many bytes the handler wrote, recorded or not.
+	Size int
 }
 
 // Fetch has next answer r, under ctx. A panic goes on, with its stack, to the caller's
@@ -101,7 +103,7 @@ func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.
 	next(run.recorder, run.requestFor(r))
 
 	res := run.recorder.Seal()
-	run.Started = res.Started
+	run.Started, run.Size = res.Started, res.Size
 	if !run.Revalidated() {
 		run.Body = res.Body
 	}
@@ -117,8 +119,10 @@ func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.
 	}
 	switch {
 	case run.Kind == Refused:
-	case res.Broken || ctx.Err() != nil || why == httpcache.Broken:
-		run.Kind = Failed
+	case ctx.Err() != nil:
+		run.fail(httpcache.Cancelled)
+	case res.Broken || why == httpcache.Broken:
+		run.fail(httpcache.Broken)
 	case why != "":
 		run.Forbid(why)
 	case res.Passed || run.Private:
@@ -127,6 +131,11 @@ func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.
 	default:
 		run.Usable = run.Settings.Wants(run.Verdict, run.Header)
 	}
+}
+
+func (run *Run) fail(why httpcache.Reason) {
+	run.Kind = Failed
+	run.reason.Store(&why)
 }
 
 // Revalidated reports whether the handler confirmed the expired entry with a 304.
@@ -183,7 +192,7 @@ func (run *Run) Forbid(why httpcache.Reason) {
 	}
 }
 
-// Reason returns why the response is NotShareable or Inconclusive, or "".
+// Reason returns why the response is NotShareable or Inconclusive, or Failed despite its status, or "".
 func (run *Run) Reason() httpcache.Reason {
 	if why := run.reason.Load(); why != nil {
 		return *why

@@ -39,16 +39,3 @@ func scopeWithin(ctx context.Context) scope {
 	}
 	return scope{Context: ctx}
 }
-
-// Hooks are called at points on a request's way. They observe, and decide nothing.
-type Hooks struct {
-	// HandlerStart is called just before the innermost layer calls the handler.
-	HandlerStart func()
-}
-
-// WithHooks returns a context whose requests call hooks.
-func WithHooks(ctx context.Context, hooks *Hooks) context.Context {
-	s := scopeWithin(ctx)
-	s.hooks = hooks
-	return &s
-}

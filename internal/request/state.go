@@ -25,12 +25,17 @@ type State struct {
 	budget     *fleet.Budget // its own, or that of the request that it serves
 	ownBudget  fleet.Budget
 	background bool // no client waits for it
+	// observed is the copy of original that carries the State, if middleware further out has asked for one.
+	original, observed *http.Request
 
 	// mu guards the fields below: under a time-out handler, inner layers run on another goroutine.
 	mu           sync.Mutex
 	begun        bool   // and not yet ended
 	target, path string // the RequestURI and the path that it began with
+	method       string
 	table        *counters.Table
+	route        *counters.Route // in table; nil until it is needed
+	timing       counters.Timing
 	skipper      skipperState
 	result       Result
 	notModified  bool
@@ -53,10 +58,24 @@ func New(ctx context.Context) *State {
 // NewBackground returns the State for work that r has caused and that no client
 // waits for. It has begun, and belongs to no run around r. table may be nil.
 func NewBackground(ctx context.Context, r *http.Request, table *counters.Table, pattern string) *State {
-	s := &State{scope: scope{Context: ctx}, background: true}
+	s := &State{scope: scope{Context: ctx, hooks: scopeWithin(ctx).hooks}, background: true}
 	s.scope.state, s.budget = s, &s.ownBudget
 	s.Enter(r, table, pattern)
 	return s
+}
+
+// Observe returns a new State for r, and the copy of r that carries it.
+func Observe(r *http.Request) (*State, *http.Request) {
+	s := New(r.Context())
+	s.original, s.observed = r, r.WithContext(s.Context())
+	return s, s.observed
+}
+
+// ShowPattern gives the request that was observed the pattern that a router has set on our copy. s may be nil.
+func (s *State) ShowPattern(r *http.Request) {
+	if s != nil && r == s.observed && s.original.Pattern != r.Pattern {
+		s.original.Pattern = r.Pattern
+	}
 }
 
 // Context returns the context through which inner layers find s.
@@ -103,7 +122,7 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
 	if outermost {
 		s.skipper = skipperState{}
-		s.begun, s.target, s.path = true, r.RequestURI, r.URL.Path
+		s.begun, s.method, s.target, s.path = true, r.Method, r.RequestURI, r.URL.Path
 		s.table, s.notModified, s.readOnly, s.predicted, s.writer, s.skipper = nil, false, false, "", "", skipperState{}
 		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
 	}
@@ -113,18 +132,51 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 	if pattern != "" {
 		s.result.Route = pattern
 	}
-	s.result.HandlerRan = false
+	s.result.HandlerRan, s.route = false, nil
+	s.timing.Cancel()
 	return outermost
 }
 
-// StartHandler records that the innermost layer is calling the handler.
-func (s *State) StartHandler() {
+// Route returns the counters of the request's route, or nil if its layers have no door.
+func (s *State) Route() *counters.Route {
 	s.mu.Lock()
-	s.result.HandlerRan = true
-	s.mu.Unlock()
-	if hooks := s.scope.hooks; hooks != nil && hooks.HandlerStart != nil {
+	defer s.mu.Unlock()
+	return s.routeLocked()
+}
+
+// Method returns the request's method, as the client spelt it.
+func (s *State) Method() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.method
+}
+
+func (s *State) routeLocked() *counters.Route {
+	if s.route == nil && s.table != nil {
+		s.route = s.table.Route(s.result.Route)
+	}
+	return s.route
+}
+
+// StartHandler records that the innermost layer is calling the handler. EndHandler must follow.
+func (s *State) StartHandler() {
+	if hooks := s.scope.hooks; hooks != nil && hooks.HandlerStart != nil && !s.background {
 		hooks.HandlerStart()
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.result.HandlerRan = true
+	s.timing.Cancel()
+	if route := s.routeLocked(); route != nil {
+		s.timing = route.Timer.Start()
+	}
+}
+
+// EndHandler records that the handler has returned.
+func (s *State) EndHandler() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timing.End()
 }
 
 // SetOutcome records how the request ended. Miss and Bypass say only that it went
@@ -132,7 +184,7 @@ func (s *State) StartHandler() {
 func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !outcome.WentOn() || s.result.Outcome == counters.Bypass {
+	if !outcome.WentOn() || s.result.Outcome == counters.Bypass || s.result.Outcome == outcome {
 		s.result.Outcome, s.result.Reason = outcome, reason
 	}
 }
@@ -148,6 +200,7 @@ func (s *State) Hit(r *http.Request, table *counters.Table, route *counters.Rout
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.route = route
 	s.result.Outcome, s.result.Reason, s.notModified = counters.Hit, counters.FromMemory, notModified
 }
 
@@ -216,8 +269,8 @@ func (s *State) End() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.begun = false
-	if s.table != nil {
+	if route := s.routeLocked(); route != nil {
 		label := counters.Label{Outcome: s.result.Outcome, Reason: s.result.Reason, Predicted: s.predicted}
-		s.table.Route(s.result.Route).Count(label, s.result.HandlerRan, s.notModified)
+		route.Count(label, s.result.HandlerRan, s.notModified)
 	}
 }

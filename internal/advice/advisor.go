@@ -1,0 +1,228 @@
+// Package advice finds what costs each route most hits, from a bounded sample of the
+// requests that did not hit. It keeps names and hashes, never values, and steers nothing.
+package advice
+
+import (
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+)
+
+const (
+	// period is how long a window is added to. Advice rests on the latest two.
+	period = 5 * time.Minute
+	// A window takes its first requests, and then one in sampleEvery.
+	first       = 256
+	sampleEvery = 32
+	// A client chooses names, so these bound a window.
+	maxCauses = 32
+	maxName   = 64
+)
+
+// An Advisor watches one node. Set Logger before use. It is safe for concurrent use.
+type Advisor struct {
+	Logger *slog.Logger
+
+	routes  sync.Map // of *counters.Route to *notes
+	writers writers
+	warned  warned
+}
+
+// notes are what is known of one route.
+type notes struct {
+	route *counters.Route
+	seen  atomic.Int64 // in the current window
+
+	mu                sync.Mutex // guards the fields below
+	current, previous window
+	recent            recent
+}
+
+type window struct {
+	began  time.Time
+	before uint64 // the route's requests until then
+	causes map[cause]tally
+}
+
+// A cause is a reason for which requests do not hit, and the name of what is behind it.
+type cause struct{ kind, name string }
+
+// The kinds of cause, besides the reasons of misses and bypasses.
+const (
+	cookie       = "cookie"
+	header       = "header"
+	parameter    = "parameter"
+	uniqueHeader = "unique-header"
+)
+
+type tally struct {
+	cost    int // the requests that the samples stand for
+	samples int
+	against int // samples which show that it is no mere waste
+	size    int // the largest body
+}
+
+func (t tally) plus(u tally) tally {
+	return tally{t.cost + u.cost, t.samples + u.samples, t.against + u.against, max(t.size, u.size)}
+}
+
+// sample calls note for some requests, under the route's lock, with what one such request counts for.
+func (a *Advisor) sample(route *counters.Route, note func(n *notes, one tally)) {
+	v, ok := a.routes.Load(route)
+	if !ok {
+		v, _ = a.routes.LoadOrStore(route, &notes{route: route, current: window{began: time.Now(), before: route.Total()}})
+	}
+	n, one := v.(*notes), tally{cost: 1, samples: 1}
+	if n.seen.Add(1) > first {
+		if rand.N(sampleEvery) != 0 {
+			return
+		}
+		one.cost = sampleEvery
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.rotateLocked()
+	note(n, one)
+}
+
+func (n *notes) rotateLocked() {
+	age := time.Since(n.current.began)
+	if age < period {
+		return
+	}
+	n.previous, n.current = n.current, window{began: time.Now(), before: n.route.Total()}
+	if age >= 2*period {
+		n.previous = window{}
+	}
+	n.seen.Store(0)
+}
+
+// addLocked counts t for a cause. In a full window, that takes the place of the cheapest.
+func (n *notes) addLocked(c cause, t tally) {
+	if len(c.name) > maxName && c.kind != counters.Invalidated || strings.ContainsFunc(c.name, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return
+	}
+	w := &n.current
+	if w.causes == nil {
+		w.causes = map[cause]tally{}
+	}
+	if _, known := w.causes[c]; !known && len(w.causes) >= maxCauses {
+		var cheapest cause
+		for other, u := range w.causes {
+			if cheapest.kind == "" || u.cost < w.causes[cheapest].cost {
+				cheapest = other
+			}
+		}
+		delete(w.causes, cheapest)
+	}
+	w.causes[cause{c.kind, strings.Clone(c.name)}] = w.causes[c].plus(t)
+}
+
+func (n *notes) tallyLocked(c cause) tally { return n.current.causes[c].plus(n.previous.causes[c]) }
+
+// shareLocked returns the part of the route's recent requests that t stands for.
+func (n *notes) shareLocked(t tally) float64 {
+	before := n.current.before
+	if !n.previous.began.IsZero() {
+		before = n.previous.before
+	}
+	return min(float64(t.cost)/float64(max(n.route.Total()-before, 1)), 1)
+}
+
+// Bypassed notes a request that went past the cache.
+func (a *Advisor) Bypassed(route *counters.Route, reason string, keys *cachekey.Classifier, h http.Header) {
+	if reason != cachekey.BypassCredentials && reason != cachekey.BypassNoUser {
+		return
+	}
+	a.sample(route, func(n *notes, one tally) {
+		if reason == cachekey.BypassNoUser {
+			n.addLocked(cause{kind: reason}, one)
+			return
+		}
+		names, cookies := keys.Credentials(h)
+		if len(names) == 0 { // or ignoring a cookie would not help
+			names, reason = cookies, cookie
+		}
+		for _, name := range names[:min(len(names), maxCauses)] {
+			n.addLocked(cause{reason, name}, one)
+		}
+	})
+}
+
+// A Miss is a request that had a key, and has run the handler.
+type Miss struct {
+	Route  *counters.Route
+	Reason string
+	Keys   *cachekey.Classifier
+	// Shared is the request as a shared run sees it, and Content its body if that is in the key.
+	Shared  *http.Request
+	Content []byte
+	User    string
+	// Outer is the header that outer middleware has set.
+	Outer    http.Header
+	Response *entry.Draft
+	// Size is that of the response's body, even if it was not recorded.
+	Size int
+}
+
+// Missed notes a miss.
+func (a *Advisor) Missed(m Miss) {
+	var unique []string
+	a.sample(m.Route, func(n *notes, one tally) {
+		switch m.Reason {
+		case counters.Cold, counters.Variant:
+			unique = n.compareLocked(&m, one)
+		case counters.Invalidated:
+			n.addLocked(cause{m.Reason, a.writers.latest(m.Response.Tags)}, one)
+		case string(httpcache.SetCookie):
+			n.addCookiesLocked(m.Reason, m.Response.Header, one)
+		case string(httpcache.OuterCookie):
+			n.addCookiesLocked(m.Reason, m.Outer, one)
+		default:
+			one.size = m.Size
+			n.addLocked(cause{kind: m.Reason}, one)
+		}
+	})
+	for _, name := range unique {
+		if a.warned.add(name) {
+			problem, fix := explain(cause{uniqueHeader, name}, tally{})
+			a.Logger.Warn("doorstep: a header keeps a route from hitting", "route", m.Route.Name(), "problem", problem, "fix", fix)
+		}
+	}
+}
+
+func (n *notes) addCookiesLocked(kind string, response http.Header, one tally) {
+	for _, line := range response["Set-Cookie"] {
+		if c, err := http.ParseSetCookie(line); err == nil {
+			n.addLocked(cause{kind, c.Name}, one)
+		}
+	}
+}
+
+// warned holds the headers that have been logged, up to a bound.
+type warned struct {
+	mu    sync.Mutex
+	names map[string]bool
+}
+
+func (w *warned) add(name string) (added bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.names[name] || len(w.names) >= maxCauses {
+		return false
+	}
+	if w.names == nil {
+		w.names = map[string]bool{}
+	}
+	w.names[strings.Clone(name)] = true
+	return true
+}
