@@ -34,10 +34,20 @@ type slot struct {
 // its key on the stack, and a collision is just a miss.
 type index struct {
 	seed       maphash.Seed
-	slots      *otter.Cache[uint64, *slot]
+	slots      slotTable
 	clock      *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
 	evictions  atomic.Uint64
 	popularity *popularity
+}
+
+// A slotTable is an otter cache. Were that type in a field, every package that imports
+// this one, however indirectly, would compile all of otter's methods again.
+type slotTable interface {
+	GetIfPresent(hash uint64) (*slot, bool)
+	Values() iter.Seq[*slot]
+	CleanUp()
+	WeightedSize() uint64
+	StopAllGoroutines() bool
 }
 
 func newIndex(maxBytes int64) *index {
@@ -74,7 +84,8 @@ func (x *index) get(key []byte) *slot {
 // update replaces the key's slot, atomically. nil stands for none.
 func (x *index) update(key string, change func(old *slot) *slot) {
 	hash := x.hashText(key)
-	x.slots.Compute(hash, func(old *slot, found bool) (*slot, otter.ComputeOp) {
+	slots := x.slots.(*otter.Cache[uint64, *slot]) // a direct call keeps the closures off the heap
+	slots.Compute(hash, func(old *slot, found bool) (*slot, otter.ComputeOp) {
 		if !found || old.key != key {
 			old = nil
 		}

@@ -51,8 +51,8 @@ type Guard struct {
 	mu           sync.Mutex // guards the fields below
 	queues       map[string]*queue
 	waiting      load
-	fingerprints *otter.Cache[string, kept]
-	urls         *otter.Cache[string, versions]
+	fingerprints table[kept]
+	urls         table[versions]
 	lastVersion  uint64
 }
 
@@ -81,6 +81,8 @@ type member struct {
 }
 
 // New returns a Guard. conn may be nil.
+//
+//go:noinline
 func New(conn fleet.Conn, maxFingerprints int) *Guard {
 	return &Guard{
 		fleet:        conn,

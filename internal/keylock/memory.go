@@ -7,6 +7,14 @@ import (
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
+// A table is an otter cache. Were that type in a field, or New inlined, every package
+// that imports this one, however indirectly, would compile all of otter's methods again.
+type table[V any] interface {
+	GetIfPresent(key string) (V, bool)
+	Set(key string, value V) (V, bool)
+	Invalidate(key string) (V, bool)
+}
+
 // kept is a key's last successful job, on a node that is in no fleet.
 type kept struct {
 	fingerprint string
