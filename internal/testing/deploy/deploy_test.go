@@ -92,6 +92,15 @@ func TestARollingDeploy(t *testing.T) {
 			outdates(t, b, page+"2", kept, "", func() { a.want(t, 200, "PUT", page+"2", "", "") })
 			outdates(t, b, "/me/"+name, "/me/kept", "alice", func() { a.want(t, 200, "PUT", "/me/"+name, "bob", "") })
 		})
+		t.Run(name+"/entries", func(t *testing.T) {
+			entries := func() int { return len(client.Keys(t.Context(), "shop:1:e:*").Val()) }
+			page, before := "/pages/unshared/"+name, entries()
+			first := a.want(t, 200, "GET", page, "", "")
+			env.Within(0, "the entry reaches Redis", func() bool { return entries() > before })
+			if second := b.want(t, 200, "GET", page, "", ""); second[:3] == first[:3] {
+				t.Errorf("%s was served by the other version", first)
+			}
+		})
 		t.Run(name+"/locks", func(t *testing.T) {
 			body, release := io.Pipe()
 			defer release.Close()
@@ -125,6 +134,13 @@ func TestARollingDeploy(t *testing.T) {
 			a.want(t, 429, "GET", "/quota", name, "")
 		})
 	}
+	t.Run("a DELETE through a new node clears an old one's fingerprint for the new", func(t *testing.T) {
+		const body = `{"device":"deleted","state":"on"}`
+		old.want(t, 200, "POST", "/telemetry", "", body)
+		fresh.want(t, 204, "POST", "/telemetry", "", body)
+		kit.Do(door.Chain().Handler(kit.Numbered(0)), kit.Request("DELETE", "/telemetry"))
+		fresh.want(t, 200, "POST", "/telemetry", "", body)
+	})
 	t.Run("a quota by address", func(t *testing.T) {
 		for i := range deploy.Requests {
 			[]node{old, fresh}[i%2].want(t, 200, "GET", "/peer", "", "")
