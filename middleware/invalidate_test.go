@@ -246,7 +246,7 @@ func TestOtherTagsCostAnEntryInUseNothing(t *testing.T) {
 }
 
 func TestModelOfInvalidation(t *testing.T) {
-	for seed := range kit.Seeds(16) {
+	for seed := range kit.Seeds(t, 16) {
 		synctest.Test(t, func(t *testing.T) {
 			model := &kit.Model{Seed: seed, Steps: 100, TTL: []time.Duration{3 * time.Second, time.Hour}[seed/4%2]}
 			var config doorstep.Config

@@ -219,7 +219,7 @@ func TestSkippingWithoutRedis(t *testing.T) {
 // again, a write of the value that the database does not hold must not be skipped.
 func TestModelOfSkipping(t *testing.T) {
 	t.Parallel()
-	for seed := range kit.Seeds(2) {
+	for seed := range kit.Seeds(t, 2) {
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			m := &skipModel{t: t, env: env, admin: env.Client(), rng: rand.New(rand.NewPCG(seed, 0))}
 			for i := range m.nodes {

@@ -153,7 +153,7 @@ func TestModelOfOtherWrites(t *testing.T) {
 			t.Errorf("seed %d: nothing was skipped", seed)
 		}
 	}
-	for seed := range kit.Seeds(2) {
+	for seed := range kit.Seeds(t, 2) {
 		kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) { run(t, [2]*doorstep.Door{door, door}, seed) })
 		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 			run(t, [2]*doorstep.Door{join(t, env).Door, join(t, env).Door}, seed)

@@ -53,7 +53,7 @@ func TestModelOfInvalidationInAFleet(t *testing.T) {
 	}
 	t.Run("miniredis", func(t *testing.T) {
 		t.Parallel()
-		for seed := range kit.Seeds(4) {
+		for seed := range kit.Seeds(t, 4) {
 			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 				if seed%2 == 0 {
 					loseMessages(t, env)

@@ -3,6 +3,7 @@ package kit
 import (
 	"context"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -52,12 +53,19 @@ const (
 	longestRun      = time.Second
 )
 
-// Seeds returns how many seeds a model is to try: usual, unless DOORSTEP_SEEDS says otherwise.
-func Seeds(usual uint64) uint64 {
+// Seeds yields the seeds that a model is to try, until the test fails. There are
+// count of them, unless DOORSTEP_SEEDS gives another number.
+func Seeds(t *testing.T, count uint64) iter.Seq[uint64] {
 	if n, err := strconv.ParseUint(os.Getenv("DOORSTEP_SEEDS"), 10, 64); err == nil {
-		return n
+		count = n
 	}
-	return usual
+	return func(yield func(uint64) bool) {
+		for seed := range count {
+			if t.Failed() || !yield(seed) {
+				return
+			}
+		}
+	}
 }
 
 // An event is a write as it finished, or a read as it began.
