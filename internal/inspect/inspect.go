@@ -46,7 +46,7 @@ func (v View) MostRead(n int) []Path {
 		}
 		_, path, _ := cachekey.Describe(held.Key)
 		if _, ok := at[path]; !ok {
-			at[path], paths = len(paths), append(paths, Path{Path: path, Route: held.Entry.Route.Name()})
+			at[path], paths = len(paths), append(paths, Path{Path: (&url.URL{Path: path}).EscapedPath(), Route: held.Entry.Route.Name()})
 		}
 		paths[at[path]].Reads += held.Reads
 	}
