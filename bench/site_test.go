@@ -140,31 +140,29 @@ func BenchmarkSite(b *testing.B) {
 	}
 }
 
-// BenchmarkSiteMix plays 400,000 of the site's requests from a cold start. It reports the share
+// BenchmarkHandlerRuns plays 400,000 of the site's requests from a cold start. It reports the share
 // that ran the handler, over all and over the second half, and the share that was a page's first,
-// which no cache can spare.
-func BenchmarkSiteMix(b *testing.B) {
+// which no cache can spare. It plays them once, whatever -benchtime says.
+func BenchmarkHandlerRuns(b *testing.B) {
 	const requests = 400_000
 	s, c := theSite(b), newCrowd(1000, "GET")
-	for b.Loop() {
-		door := kit.Door(b, doorstep.Config{MaxMemory: site.CacheSize})
-		h, next := static.Chain(door).Cache(compressed).Handler(s), site.Popularity(1)
-		seen, before := map[int]bool{}, s.Runs()
-		var halfway int64
-		for i := range requests {
-			if i == requests/2 {
-				halfway = s.Runs()
-			}
-			page := next()
-			seen[page] = true
-			c.send(h, site.Path(page))
-			if i%101 == 0 {
-				c.want(b, s.Page(page), true)
-			}
+	door := kit.Door(b, doorstep.Config{MaxMemory: site.CacheSize})
+	h, next := static.Chain(door).Cache(compressed).Handler(s), site.Popularity(1)
+	seen, before := map[int]bool{}, s.Runs()
+	var halfway int64
+	for i := range requests {
+		if i == requests/2 {
+			halfway = s.Runs()
 		}
-		b.ReportMetric(0, "ns/op") // which includes the checks
-		b.ReportMetric(100*float64(s.Runs()-before)/requests, "%runs")
-		b.ReportMetric(100*float64(s.Runs()-halfway)/(requests/2), "%runs-warm")
-		b.ReportMetric(100*float64(len(seen))/requests, "%first")
+		page := next()
+		seen[page] = true
+		c.send(h, site.Path(page))
+		if i%101 == 0 {
+			c.want(b, s.Page(page), true)
+		}
 	}
+	b.ReportMetric(0, "ns/op") // which includes the checks
+	b.ReportMetric(100*float64(s.Runs()-before)/requests, "%runs")
+	b.ReportMetric(100*float64(s.Runs()-halfway)/(requests/2), "%runs-warm")
+	b.ReportMetric(100*float64(len(seen))/requests, "%first")
 }
