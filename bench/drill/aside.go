@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -59,14 +60,22 @@ func (c *cacheAside) read(ctx context.Context, id int) ([]byte, error) {
 
 func (c *cacheAside) write(ctx context.Context, id int) ([]byte, error) {
 	body, err := c.origin.write(ctx, id)
-	var keys []string
-	for product := range lastProduct + 1 {
-		if id == everything || id == product {
-			keys = append(keys, strconv.Itoa(product))
-			c.misses.Forget(strconv.Itoa(product)) // later reads must not join an earlier query
-		}
+	first, last := id, id
+	if id == everything {
+		first, last = 0, lastProduct
 	}
-	ctx = context.WithoutCancel(ctx)
+	var keys []string
+	for product := first; product <= last; product++ {
+		keys = append(keys, strconv.Itoa(product))
+		c.misses.Forget(strconv.Itoa(product)) // later reads must not join an earlier query
+	}
+	for batch := range slices.Chunk(keys, 1000) { // so that each call is well within the time-out
+		c.unlink(context.WithoutCancel(ctx), batch)
+	}
+	return body, err
+}
+
+func (c *cacheAside) unlink(ctx context.Context, keys []string) {
 	if c.try(func() error { return c.redis.Unlink(ctx, keys...).Err() }) != nil {
 		go func() { // past the breaker, since other nodes' may close sooner
 			for start := time.Now(); c.retrier.Unlink(ctx, keys...).Err() != nil && time.Since(start) < ttl; {
@@ -74,7 +83,6 @@ func (c *cacheAside) write(ctx context.Context, id int) ([]byte, error) {
 			}
 		}()
 	}
-	return body, err
 }
 
 func (c *cacheAside) try(call func() error) error {

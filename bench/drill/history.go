@@ -29,7 +29,6 @@ type exchange struct {
 }
 
 type query struct {
-	node     int
 	from, to time.Duration
 }
 
@@ -57,8 +56,8 @@ type audit struct {
 	wrong int
 	// late ones were not wrong, but missed a write that had been answered more than usualDelay before.
 	late int
-	// oldest is the longest that any had been outdated.
-	oldest time.Duration
+	// oldest is the longest that any had been outdated, and oldestPopular the same for the popular products.
+	oldest, oldestPopular time.Duration
 }
 
 func (h *history) audit() (a audit) {
@@ -73,7 +72,7 @@ func (h *history) audit() (a audit) {
 		}
 	}
 	for _, x := range h.exchanges {
-		if x.kind != read || failed(x) || throttled(x) {
+		if x.kind != read || unserved(x) {
 			continue
 		}
 		wrong := len(x.answers) != 1 || x.answers[0].ID != x.product
@@ -84,7 +83,11 @@ func (h *history) audit() (a audit) {
 				wrong = wrong || h.binding(v.by, x.node) < x.sent
 			}
 		}
-		if a.oldest = max(a.oldest, outdated); wrong {
+		a.oldest = max(a.oldest, outdated)
+		if x.product < popular {
+			a.oldestPopular = max(a.oldestPopular, outdated)
+		}
+		if wrong {
 			a.wrong++
 		} else if outdated > usualDelay {
 			a.late++
@@ -125,11 +128,6 @@ func (h *history) verdict() error {
 			broken = append(broken, fmt.Errorf("only %d of %d %s succeeded", len(good), len(all), name))
 		}
 	}
-	for node := range nodes {
-		if n := peak(filter(h.queries, func(q query) bool { return q.node == node })); n > ceiling {
-			broken = append(broken, fmt.Errorf("node %d had %d queries at once, over its ceiling of %d", node, n, ceiling))
-		}
-	}
 	return errors.Join(broken...)
 }
 
@@ -166,6 +164,8 @@ func (w window) latency(percentile int) float64 {
 func (w window) count(is func(exchange) bool) int { return len(filter(w.exchanges, is)) }
 
 func failed(x exchange) bool { return x.status >= http.StatusInternalServerError }
+
+func unserved(x exchange) bool { return failed(x) || throttled(x) }
 
 func throttled(x exchange) bool { return x.status == http.StatusTooManyRequests }
 

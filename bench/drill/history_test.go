@@ -4,6 +4,7 @@ package main
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,11 +12,11 @@ import (
 
 const ms = time.Millisecond
 
-// With these phases Redis is away from 50 s to 70 s.
-var slowPlan = plan{rate: 100, phase: 10 * time.Second}
+// With these phases Redis is away from 60 s to 70 s.
+var slowPlan = plan{rate: 100, phase: 10 * time.Second, outage: 10 * time.Second}
 
 func TestTheAuditHoldsEachReadToThePromise(t *testing.T) {
-	const healthy, away = 15 * time.Second, 55 * time.Second
+	const healthy, away = 15 * time.Second, 65 * time.Second
 	for name, c := range map[string]struct {
 		written, asked time.Duration
 		node           int
@@ -44,17 +45,48 @@ func TestTheAuditHoldsEachReadToThePromise(t *testing.T) {
 	}
 }
 
-func TestTheCeilingIsEachNodes(t *testing.T) {
-	var h history
-	for range ceiling {
-		h.queries = append(h.queries, query{0, 0, ms}, query{0, ms, 2 * ms}, query{1, 0, 2 * ms})
+func TestThePeakCountsOnlyQueriesThatOverlap(t *testing.T) {
+	if n := peak([]query{{0, ms}, {ms, 2 * ms}, {0, 2 * ms}}); n != 2 {
+		t.Errorf("the peak is %d", n)
 	}
-	if err := h.verdict(); err != nil || peak(h.queries) != 2*ceiling {
-		t.Errorf("the peak is %d, and the verdict %v", peak(h.queries), err)
+}
+
+func TestEachTargetCanBeMissed(t *testing.T) {
+	away := slowPlan.start(redisFrozen)
+	// run has 1,000 reads in the outage, which take latency and cost that much CPU.
+	run := func(queries int, latency time.Duration) *history {
+		h := &history{plan: slowPlan, redisBack: slowPlan.start(recovery), cpu: latency}
+		for range 1000 {
+			h.exchanges = append(h.exchanges, exchange{request{away, read, 1, 7}, away, away + latency, http.StatusOK, []answer{{7, 1}}})
+		}
+		h.queries = slices.Repeat([]query{{away, away + ms}}, queries)
+		return h
 	}
-	h.queries = append(h.queries, query{1, ms, 3 * ms})
-	if err := h.verdict(); err == nil || !strings.Contains(err.Error(), "node 1") {
-		t.Errorf("the verdict is %v", err)
+	outdate := func(product int) func(*history) {
+		return func(h *history) {
+			h.exchanges[0] = exchange{request{away, write, 0, product}, away, away, http.StatusOK, []answer{{product, 2}}}
+			h.exchanges[1] = exchange{request{away, read, 1, product}, away + 7001*ms, away + ms, http.StatusOK, []answer{{product, 1}}}
+		}
+	}
+	for _, c := range []struct {
+		spoil func(*history)
+		want  string
+	}{
+		{outdate(popular), ""},
+		{outdate(popular - 1), "s late"},
+		{func(h *history) { h.exchanges[0].status = http.StatusServiceUnavailable }, "5xx and 429"},
+		{func(h *history) { h.exchanges[0].status, h.exchanges[1].status = 429, 429 }, "reads that fail"},
+		{func(h *history) { h.queries = append(h.queries, h.queries[0]) }, "handler runs"},
+		{func(h *history) { h.cpu = time.Second }, "CPU"},
+		{func(h *history) { *h = *run(1, 11*ms) }, "p95"},
+		{func(h *history) { *h = *run(1, 6*ms) }, "p99"},
+	} {
+		ours := run(300, ms)
+		c.spoil(ours)
+		err := missed(targets(run(1000, 100*ms), run(900, ms), ours))
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
 	}
 }
 

@@ -4,7 +4,8 @@
 // three nodes, Redis and PostgreSQL on loopback, and sends the same load through
 // the same faults three ways: with no cache, with cache-aside, and with doorstep.
 //
-// It exits with 1 if doorstep gives a wrong answer or exceeds its ceiling.
+// It exits with 1 if doorstep gives a wrong answer or misses a target. With -short only
+// doorstep plays, under a light load, and only its answers are checked.
 package main
 
 import (
@@ -15,7 +16,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 
@@ -28,13 +28,11 @@ func main() {
 	if settings := os.Getenv(nodeVariable); settings != "" {
 		err = serveNode(settings)
 	} else {
-		var p plan
-		flag.IntVar(&p.rate, "rate", 3000, "requests a second, over all nodes")
-		flag.DurationVar(&p.phase, "phase", 2*time.Second, "how long a phase lasts; recovery takes at least 4s")
+		short := flag.Bool("short", false, "check only doorstep's answers, in half a minute")
 		svg := flag.String("svg", "drill.svg", "the `file` to write the timeline to")
 		flag.Parse()
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-		err = drill(ctx, p, *svg)
+		err = drill(ctx, *short, *svg)
 		stop()
 	}
 	if err != nil {
@@ -43,10 +41,10 @@ func main() {
 	}
 }
 
-func drill(ctx context.Context, p plan, svg string) error {
+func drill(ctx context.Context, short bool, svg string) error {
 	_, noRedis := machine.Find("redis-server", "redis-server")
 	initdb, noPostgres := machine.Find("initdb", "postgresql")
-	if err := errors.Join(p.check(), noRedis, noPostgres); err != nil {
+	if err := errors.Join(noRedis, noPostgres); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "doorstep-drill-")
@@ -62,21 +60,20 @@ func drill(ctx context.Context, p plan, svg string) error {
 	}
 	defer db.stop()
 
-	var runs [len(ways)]*history
+	if short {
+		h, err := play(ctx, shortPlan, withDoorstep, db, dir)
+		if err != nil {
+			return err
+		}
+		return errors.Join(report(os.Stdout, []*history{h}, nil), h.verdict())
+	}
+	runs := make([]*history, len(ways))
 	for i, way := range ways {
-		fmt.Printf("%s:", way)
-		runs[i], err = play(ctx, p, way, db, dir)
-		if fmt.Println(); err != nil {
+		runs[i], err = play(ctx, fullPlan, way, db, dir)
+		if err != nil {
 			return err
 		}
 	}
-	if err := report(os.Stdout, runs); err != nil {
-		return err
-	}
-	verdict := runs[withDoorstep].verdict()
-	if err := writeTimeline(svg, runs); err != nil {
-		return errors.Join(verdict, err)
-	}
-	fmt.Println("The timeline is in", svg)
-	return verdict
+	all := targets(runs[noCache], runs[withCacheAside], runs[withDoorstep])
+	return errors.Join(report(os.Stdout, runs, all), writeTimeline(svg, runs), runs[withDoorstep].verdict(), missed(all))
 }

@@ -93,7 +93,7 @@ func behindDoorstep(o *origin, redisAddr string) (get, put http.Handler, _ error
 	if err != nil {
 		return nil, nil, err
 	}
-	database := door.Chain().Limit(doorstep.Rate{PerSecond: 500, Burst: 1000}).Ceiling(ceiling)
+	database := door.Chain().Limit(doorstep.Rate{PerSecond: 500, Burst: 1000}).Adapt(doorstep.Adaptive{})
 	catalog := database.For(doorstep.Public).Cache(doorstep.Policy{TTL: ttl, StaleWhileRevalidate: ttl / 4, StaleIfError: 10 * ttl})
 
 	get = catalog.Handler(handle(func(ctx context.Context, id int) ([]byte, error) {

@@ -53,8 +53,8 @@ func (o *origin) query(ctx context.Context, sql string, id int) (body []byte, _ 
 
 func (o *origin) read(ctx context.Context, id int) ([]byte, error) {
 	return o.query(ctx, `
-		SELECT json_build_object('id', id, 'version', version, 'description', description,
-			'stars', (SELECT avg(stars) FROM reviews WHERE product = $1), 'waited', (SELECT pg_sleep(wait) FROM disk))
+		SELECT json_build_object('id', id, 'version', version, 'description', repeat(md5(id::text), 30),
+			'stars', (SELECT avg(stars) FROM reviews WHERE brand = products.brand), 'waited', (SELECT pg_sleep(wait) FROM disk))
 		FROM products WHERE id = $1`, id)
 }
 
@@ -64,7 +64,8 @@ const everything = -1
 // write gives a product its next version, and returns the versions that it made.
 func (o *origin) write(ctx context.Context, id int) ([]byte, error) {
 	return o.query(ctx, `
-		WITH saved AS (UPDATE products SET version = version + 1 WHERE id = $1 OR $1 < 0 RETURNING id, version)
+		WITH saved AS (UPDATE products SET version = version + 1
+			WHERE id BETWEEN $1 AND CASE WHEN $1 < 0 THEN 2147483647 ELSE $1 END RETURNING id, version)
 		SELECT json_agg(saved) FROM saved`, id)
 }
 

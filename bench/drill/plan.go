@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -13,12 +12,12 @@ import (
 // The service.
 const (
 	nodes    = 3
-	poolSize = 6  // database connections of each node
-	ceiling  = 18 // doorstep's, on each node
-	ttl      = time.Minute
+	poolSize = 6 // database connections of each node
+	ttl      = 15 * time.Second
 	// patience is how long a request waits for a connection before it gets 503.
 	patience = 500 * time.Millisecond
-	// A query sums up a product's reviews, and then waits as if for a disk.
+	// A query sums up the reviews of a product's brand, and then waits as if for a disk.
+	brands      = 500
 	reviewsEach = 500
 	usualWait   = 3 * time.Millisecond
 	slowWait    = 30 * time.Millisecond
@@ -26,15 +25,17 @@ const (
 
 // The load.
 const (
-	products    = 500
-	skew        = 1.2 // of Zipf's law
-	writeEvery  = 500 // requests
+	products   = 50_000
+	popular    = 100 // the most read products, which have the lowest numbers
+	skew       = 1.2 // of Zipf's law
+	writeEvery = 500 // requests
+	// A burst asks for one cold product, and a surge for as many different ones.
 	coldProduct = products
 	burstSize   = 1000
 	burstLength = 100 * time.Millisecond
-	// A crawler asks the slow database for so many cold products at once, which puts the ceiling to the test.
-	crawlSize   = 2 * ceiling * nodes
-	lastProduct = coldProduct + crawlSize
+	// A crawler asks the slow database for so many cold products at once.
+	crawlSize   = 6 * poolSize * nodes
+	lastProduct = coldProduct + burstSize + crawlSize
 )
 
 type phase int
@@ -43,8 +44,9 @@ const (
 	warmUp phase = iota // which is not measured
 	steady
 	coldBurst
-	bulkInvalidation
+	coldSurge
 	slowDatabase
+	bulkInvalidation
 	redisFrozen
 	redisKilled
 	recovery
@@ -52,27 +54,33 @@ const (
 )
 
 func (p phase) String() string {
-	return [...]string{"warm-up", "steady", "cold burst", "bulk invalidation", "slow database", "Redis frozen", "Redis killed", "recovery"}[p]
+	return [...]string{"warm-up", "steady", "burst", "surge", "slow DB", "purge", "Redis frozen", "Redis killed", "recovery"}[p]
 }
 
 type plan struct {
-	rate  int
-	phase time.Duration
+	rate int
+	// phase is how long each lasts, but for the two of the outage, and recovery.
+	phase, outage time.Duration
 }
 
-func (p plan) check() error {
-	if p.rate < 100 || p.rate > 20_000 || p.phase < time.Second || p.phase > time.Minute {
-		return errors.New("give a -rate from 100 to 20000, and a -phase from 1s to 1m")
-	}
-	return nil
-}
+var (
+	fullPlan  = plan{rate: 3000, phase: 4 * time.Second, outage: 20 * time.Second}
+	shortPlan = plan{rate: 500, phase: time.Second, outage: 12 * time.Second}
+)
 
 // start returns when a phase begins, and for phases when the last one ends.
-func (p plan) start(of phase) time.Duration {
-	if of == phases { // recovery must outlast catchUp, or that promise would go unchecked
-		return p.start(recovery) + max(p.phase, catchUp+time.Second)
+func (p plan) start(of phase) (at time.Duration) {
+	for ph := range of {
+		switch ph {
+		case redisFrozen, redisKilled:
+			at += p.outage / 2
+		case recovery: // which must outlast catchUp, or that promise would go unchecked
+			at += catchUp + 2*time.Second
+		default:
+			at += p.phase
+		}
 	}
-	return time.Duration(of) * p.phase
+	return at
 }
 
 type kind uint8
@@ -93,17 +101,20 @@ type request struct {
 // requests returns the load, which is the same each time.
 func (p plan) requests() []request {
 	rng := rand.New(rand.NewPCG(1, 2))
-	popular := rand.NewZipf(rng, skew, 1, products-1)
+	zipf := rand.NewZipf(rng, skew, 1, products-1)
 	var all []request
 	for due := time.Duration(0); due < p.start(phases); due += time.Duration(rng.ExpFloat64() * float64(time.Second) / float64(p.rate)) {
-		r := request{due: due, node: rng.IntN(nodes), product: int(popular.Uint64())}
+		r := request{due: due, node: rng.IntN(nodes), product: int(zipf.Uint64())}
 		if len(all)%writeEvery == writeEvery-1 {
 			r.kind = write
 		}
 		all = append(all, r)
 	}
 	for i := range burstSize {
-		all = append(all, request{due: p.start(coldBurst) + burstLength*time.Duration(i)/burstSize, node: i % nodes, product: coldProduct})
+		offset := burstLength * time.Duration(i) / burstSize
+		all = append(all,
+			request{due: p.start(coldBurst) + offset, node: i % nodes, product: coldProduct},
+			request{due: p.start(coldSurge) + offset, node: i % nodes, product: coldProduct + 1 + i})
 	}
 	all = append(all, request{due: p.start(bulkInvalidation), kind: writeAll})
 	for i := range crawlSize {

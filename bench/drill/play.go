@@ -29,6 +29,8 @@ type stage struct {
 
 // play starts Redis in dir, and the nodes, sends the load through the faults, and stops them again.
 func play(ctx context.Context, p plan, w way, db *postgres, dir string) (_ *history, err error) {
+	fmt.Printf("%s:", w)
+	defer fmt.Println()
 	s := &stage{plan: p, db: db, client: &http.Client{
 		Timeout:   5 * time.Second,
 		Transport: &http.Transport{MaxIdleConnsPerHost: 4096, MaxConnsPerHost: 4096},
@@ -73,15 +75,15 @@ func (s *stage) direct(ctx context.Context, h *history) error {
 		}
 		var err error
 		switch ph {
-		case warmUp:
+		case warmUp, bulkInvalidation:
 			err = s.db.setWait(ctx, usualWait)
 		case steady:
 			_, cpuBefore, err = machine.CPU(os.Getpid())
-		case coldBurst, bulkInvalidation: // these are in the load
+		case coldBurst, coldSurge: // these are in the load
 		case slowDatabase:
 			err = s.db.setWait(ctx, slowWait)
 		case redisFrozen:
-			err = errors.Join(s.redis.Freeze(), s.db.setWait(ctx, usualWait))
+			err = s.redis.Freeze()
 		case redisKilled:
 			s.redis.Kill()
 		case recovery:
@@ -163,7 +165,7 @@ func (s *stage) collect(h *history) error {
 			return fmt.Errorf("node %d gave no record of its queries: %w", node, err)
 		}
 		for _, q := range spans {
-			h.queries = append(h.queries, query{node, time.Duration(q.From - s.began.UnixNano()), time.Duration(q.To - s.began.UnixNano())})
+			h.queries = append(h.queries, query{time.Duration(q.From - s.began.UnixNano()), time.Duration(q.To - s.began.UnixNano())})
 		}
 	}
 	return nil

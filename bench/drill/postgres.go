@@ -81,11 +81,11 @@ func (db *postgres) seed(ctx context.Context) (err error) {
 	}
 	_, err = db.admin.Exec(ctx, fmt.Sprintf(`
 		CREATE TABLE disk AS SELECT 0::float8 AS wait;
-		CREATE TABLE products (id int PRIMARY KEY, version bigint, description text);
-		INSERT INTO products SELECT id, 0, repeat(md5(id::text), 30) FROM generate_series(0, %d) id;
-		CREATE TABLE reviews AS SELECT id AS product, (id + n) %% 5 + 1 AS stars FROM products, generate_series(1, %d) n ORDER BY id;
-		CREATE INDEX ON reviews (product);
-		ANALYZE`, lastProduct, reviewsEach))
+		CREATE TABLE products (id int PRIMARY KEY, version bigint, brand int);
+		INSERT INTO products SELECT id, 0, id %% %[2]d FROM generate_series(0, %[1]d) id;
+		CREATE TABLE reviews AS SELECT brand, (brand + n) %% 5 + 1 AS stars FROM generate_series(0, %[2]d) brand, generate_series(1, %[3]d) n ORDER BY brand;
+		CREATE INDEX ON reviews (brand);
+		ANALYZE`, lastProduct, brands, reviewsEach))
 	return err
 }
 

@@ -53,7 +53,7 @@ type line struct {
 	Width          float64
 }
 
-func writeTimeline(file string, runs [len(ways)]*history) error {
+func writeTimeline(file string, runs []*history) error {
 	p := runs[0].plan
 	length := p.start(phases) - p.start(steady)
 	step := length / points
