@@ -164,3 +164,44 @@ func TestAnIdleFleetStaysInStep(t *testing.T) {
 		}
 	})
 }
+
+// products answers with the time of its run.
+func products(door *doorstep.Door) http.Handler {
+	return door.Chain().For(doorstep.Public).Cache(minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, time.Now().UnixNano())
+	}))
+}
+
+func TestTheFleetOfTheDocs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		redis := doortest.NewRedis(t)
+		a, b := products(redis.NewDoor(doorstep.Config{})), products(redis.NewDoor(doorstep.Config{}))
+		doortest.Overlap(t, 100, doortest.Request("GET /products/1", ""), a, b)
+		doortest.Do(t, a, doortest.Request("PUT /products/1", `{"name":"jug"}`))
+		doortest.Pass(0)
+		doortest.Get(t, b, "/products/1").Want(200, doorstep.Miss)
+		doortest.Get(t, b, "/products/1").Want(200, doorstep.Hit)
+		doortest.Pass(2 * time.Second)
+		doortest.Get(t, b, "/products/1").Want(200, doorstep.Miss)
+		redis.Break()
+		doortest.Get(t, b, "/products/1").Want(200, doorstep.Hit)
+		doortest.Pass(6 * time.Second)
+		now := fmt.Sprint(time.Now().UnixNano())
+		doortest.Get(t, b, "/products/1").Want(200, doorstep.Hit).WantBody(now)
+		redis.Mend()
+	})
+}
+
+func TestAnIdleFleetStillKnowsOfItsSkipper(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		redis := doortest.NewRedis(t)
+		put := redis.NewDoor(doorstep.Config{}).SkipUnchanged(doorstep.Unchanged{Name: "n", Key: "id", Fields: []string{"id"}}).Handler(greet)
+		other := products(redis.NewDoor(doorstep.Config{}))
+		doortest.Pass(time.Hour)
+		for range 2 {
+			doortest.Do(t, put, doortest.Request("PUT /1", `{"id":1}`)).Want(200, doorstep.Bypass)
+			doortest.Do(t, put, doortest.Request("PUT /1", `{"id":1}`)).Want(204, doorstep.Skipped)
+			doortest.Do(t, other, doortest.Request("DELETE /1", ""))
+		}
+	})
+}

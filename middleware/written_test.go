@@ -99,6 +99,16 @@ func TestAWriteDuringAnotherVoidsItsFingerprint(t *testing.T) {
 	})
 }
 
+func TestATimeOutOutsideKeepsTheLockAndLeavesNoFingerprint(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := door.SkipUnchanged(devices).Handler(door.Chain().Handler(alone(t, 3*time.Second)))
+		post(http.TimeoutHandler(h, time.Second, ""), event("a")).WantStatus(t, 503)
+		retry := post(h, event("a"))
+		retry.WantStatus(t, 200)
+		wantTook(t, retry, 5*time.Second)
+	})
+}
+
 func TestNestedSkippersDoNotVoidEachOther(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		outer := doorstep.Unchanged{Name: "audit", Key: "device", Fields: []string{"at"}}
