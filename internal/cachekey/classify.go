@@ -58,6 +58,7 @@ type Classifier struct {
 	seen   atomic.Uint64 // which of kinds.watched some client has sent
 
 	ignoredQuery, ignoredCookies, sessionCookies nameSet
+	identifying                                  memo[bool]
 }
 
 const digestSize = 16
@@ -172,7 +173,7 @@ type field struct {
 	values []string
 }
 
-// scan is the one pass over a request's header. It appends the fields for the key, in order.
+// scan is the one pass over a request's header. It appends the fields for the key.
 func (c *Classifier) scan(fields []field, h http.Header) (_ []field, has kind) {
 	wanted := pinned | keyed
 	if c.VaryDecides {
@@ -189,7 +190,6 @@ func (c *Classifier) scan(fields []field, h http.Header) (_ []field, has kind) {
 	if watched&^c.seen.Load() != 0 {
 		c.seen.Or(watched)
 	}
-	sortFields(fields)
 	return fields, has
 }
 
@@ -204,7 +204,8 @@ func (c *Classifier) identifiesCaller(r *http.Request, has kind) bool {
 // A response to a request that lacked a header must name it too, or such a cache would
 // give that response to everyone. So the usual headers are named once any client has sent them.
 func (c *Classifier) Vary(h http.Header) (keys, credentials []string) {
-	keys = slices.Clone(c.KeyHeaders)
+	const usual = 6
+	keys = append(make([]string, 0, usual), c.KeyHeaders...)
 	credentials = append([]string{"Authorization", "Cookie"}, c.CredentialHeaders...)
 	seen := c.seen.Load()
 	for i, name := range c.kinds.watched {

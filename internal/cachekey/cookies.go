@@ -21,7 +21,9 @@ func cookies(lines []string) iter.Seq[string] {
 }
 
 // Identifies reports whether the named cookie is a credential. Any other is hidden from a shared run.
-func (c *Classifier) Identifies(name string) bool {
+func (c *Classifier) Identifies(name string) bool { return c.identifying.get(name, c.identifies) }
+
+func (c *Classifier) identifies(name string) bool {
 	if len(c.SessionCookies) > 0 {
 		return c.sessionCookies.has(name)
 	}

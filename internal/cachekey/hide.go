@@ -1,6 +1,7 @@
 package cachekey
 
 import (
+	"maps"
 	"net/http"
 	"strings"
 )
@@ -32,7 +33,10 @@ func (c *Classifier) Shared(r *http.Request, class Class) *http.Request {
 }
 
 func (c *Classifier) sharedHeader(h http.Header, class Class) http.Header {
-	shared := make(http.Header, len(h))
+	if h == nil {
+		return http.Header{}
+	}
+	shared := maps.Clone(h) // which is far quicker than filling a map
 	for name, values := range h {
 		switch k := c.kinds.of(name).kind; {
 		case k&pinned != 0:
@@ -41,19 +45,15 @@ func (c *Classifier) sharedHeader(h http.Header, class Class) http.Header {
 			// With "Connection: Upgrade", chi's Recoverer would not even write its 500.
 			name == "Connection",
 			k == control && !c.VaryDecides && !class.Reload,
-			k&(credential|cookie) != 0 && c.Audience == Everyone:
-			continue
+			k&(credential|cookie) != 0 && c.Audience == Everyone,
+			k == cookie && !c.hasIdentifyingCookie(values),
+			k == acceptEncoding && c.Compress && !class.Gzip:
+			delete(shared, name)
 		case k == cookie:
-			if values = c.identifyingCookies(values); values == nil {
-				continue
-			}
+			shared[name] = c.identifyingCookies(values)
 		case k == acceptEncoding && c.Compress:
-			if !class.Gzip {
-				continue
-			}
-			values = []string{"gzip"} // the one coding that we can undo
+			shared[name] = []string{"gzip"} // the one coding that we can undo
 		}
-		shared[name] = values[:len(values):len(values)]
 	}
 	return shared
 }
@@ -64,9 +64,6 @@ func (c *Classifier) identifyingCookies(lines []string) []string {
 		if c.Identifies(nameOf(pair)) {
 			kept = append(kept, pair)
 		}
-	}
-	if kept == nil {
-		return nil
 	}
 	return []string{strings.Join(kept, "; ")}
 }

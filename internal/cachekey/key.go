@@ -68,15 +68,17 @@ func (c *Classifier) appendTarget(key []byte, path, query string) []byte {
 }
 
 func appendFields(key []byte, fields []field) []byte {
+	slices.SortFunc(fields, func(a, b field) int {
+		if len(a.name) != len(b.name) { // which is quicker to tell, and any order will do
+			return len(a.name) - len(b.name)
+		}
+		return strings.Compare(a.name, b.name)
+	})
 	key = binary.AppendUvarint(key, uint64(len(fields)))
 	for _, f := range fields {
 		key = appendLines(appendText(key, f.name), f.values)
 	}
 	return key
-}
-
-func sortFields(fields []field) {
-	slices.SortFunc(fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
 }
 
 // appendLines keeps lines apart, since whoever reads the header may read only the first.
@@ -108,7 +110,6 @@ func (c *Classifier) Unkeyed(h http.Header) string {
 			fields = append(fields, field{name, values})
 		}
 	}
-	sortFields(fields)
 	return string(appendFields([]byte("\x00unkeyed"), fields))
 }
 

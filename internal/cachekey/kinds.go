@@ -47,6 +47,7 @@ type kindTable struct {
 	prefixes []prefixRule // of two that fit, the later counts
 	// watched are the names that caches further on must hear of once any client has sent them.
 	watched []string
+	memo    memo[rule]
 }
 
 // newKindTable adds the lists in rising order of precedence.
@@ -100,7 +101,9 @@ func (t *kindTable) add(k kind, names ...string) {
 	}
 }
 
-func (t *kindTable) of(name string) rule {
+func (t *kindTable) of(name string) rule { return t.memo.get(name, t.find) }
+
+func (t *kindTable) find(name string) rule {
 	if r, ok := t.byName[name]; ok {
 		return r
 	}
@@ -112,7 +115,7 @@ func (t *kindTable) of(name string) rule {
 	// Middleware further out can put any spelling into the map. The cache reads only
 	// the canonical one, so another is either kept from the run or in its key.
 	if canonical := http.CanonicalHeaderKey(name); canonical != name {
-		switch k := t.of(canonical).kind; {
+		switch k := t.find(canonical).kind; {
 		case k&(credential|cookie) != 0:
 			return rule{kind: credential}
 		case k&(hidden|hop|pinned) != 0:

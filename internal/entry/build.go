@@ -117,20 +117,18 @@ func (p *Policy) Build(d Draft, to Recipient) Response {
 
 func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 	h, stored := d.Header, res.EvictAfter > 0
-	const added = 7
-	res.Fields = make([]Field, 0, len(h)+added)
-	values := make([]string, 0, len(h)+added)
-	add := func(name string, lines ...string) {
-		values = append(values, lines...)
-		res.Fields = append(res.Fields, Field{Name: name, Values: values[len(values)-len(lines) : len(values) : len(values)]})
-	}
+	fields := make([]Field, 0, 16)
 	for name, lines := range h {
 		if name != "Vary" && (name != "Age" || !stored) && httpcache.Storable(name, h) {
-			add(name, lines...)
+			fields = append(fields, Field{name, lines})
 		}
 	}
-	res.Own = len(res.Fields)
-	detach(res.Fields)
+	res.Own = len(fields)
+	added := make([]string, 0, 8)
+	add := func(name, value string) {
+		added = append(added, value)
+		fields = append(fields, Field{name, added[len(added)-1:]})
+	}
 
 	lacks := func(name string) bool { _, ok := h[name]; return !ok }
 	if len(d.Body) > 0 && lacks("Content-Type") && lacks("Content-Encoding") {
@@ -156,30 +154,34 @@ func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 	if vary != "" {
 		add("Vary", vary)
 	}
+	res.Fields = compact(fields)
 }
 
-// detach moves the fields' texts into one new string. A value that is part of a
-// larger string, as r.URL.Path is of the request line, would keep all of that alive.
-func detach(fields []Field) {
-	size := 0
+// compact returns a copy of fields in three allocations that have no room to spare. A value that
+// is part of a larger string, as r.URL.Path is of the request line, would keep all of that alive.
+func compact(fields []Field) []Field {
+	lines, size := 0, 0
 	for _, f := range fields {
-		size += len(f.Name)
+		lines, size = lines+len(f.Values), size+len(f.Name)
 		for _, v := range f.Values {
 			size += len(v)
 		}
 	}
-	var b strings.Builder
-	b.Grow(size)
-	move := func(s *string) {
-		b.WriteString(*s)
-		*s = b.String()[b.Len()-len(*s):]
+	var text strings.Builder
+	text.Grow(size)
+	move := func(s string) string {
+		text.WriteString(s)
+		return text.String()[text.Len()-len(s):]
 	}
-	for i := range fields {
-		move(&fields[i].Name)
-		for j := range fields[i].Values {
-			move(&fields[i].Values[j])
+	copies, values := make([]Field, len(fields)), make([]string, lines)
+	for i, f := range fields {
+		n := len(f.Values)
+		copies[i], values = Field{move(f.Name), values[:n:n]}, values[n:]
+		for j, v := range f.Values {
+			copies[i].Values[j] = move(v)
 		}
 	}
+	return copies
 }
 
 // storable reports whether a response that is shared or wanted is also to be kept.

@@ -149,8 +149,8 @@ func (r *Response) Header() http.Header {
 // Sizes of the structures around an entry's bytes, allocator rounding included.
 const (
 	entryOverhead = 384
-	fieldOverhead = 56
-	valueOverhead = 24
+	fieldOverhead = 44
+	valueOverhead = 20
 )
 
 // Size returns the bytes of memory that e takes.

@@ -126,9 +126,11 @@ func Unpack(packed []byte, limit int) ([]byte, error) {
 	}
 	u := newUnpacker(packed, limit+1)
 	defer u.close()
-	content, err := io.ReadAll(u)
-	if len(content) > limit {
+	// The trailer's size is only a hint, and deflate packs no better than about 1,000 to 1.
+	content := bytes.NewBuffer(make([]byte, 0, min(plainSize(packed), limit, 1024*len(packed))+bytes.MinRead))
+	_, err := content.ReadFrom(u)
+	if content.Len() > limit {
 		return nil, ErrTooLarge
 	}
-	return content, err
+	return content.Bytes(), err
 }

@@ -17,7 +17,7 @@ func MakePrivate(h http.Header) {
 	if len(lines) == 1 && lines[0] == PrivateControl {
 		return
 	}
-	kept := []string{"private"}
+	kept := append(make([]string, 0, 8), "private")
 	for _, line := range lines {
 		for line = strings.TrimLeft(line, ", \t"); line != ""; {
 			name, _, rest, ok := cutDirective(line)

@@ -99,7 +99,7 @@ func foldList(list []byte) int {
 
 // MergeVary returns the members of both headers as one line, each once.
 func MergeVary(outer, inner []string) string {
-	var names []string
+	names := make([]string, 0, 8)
 	seen := map[string]bool{}
 	for _, lines := range [...][]string{outer, inner} {
 		for name := range members(lines) {

@@ -3,6 +3,7 @@ package invalidation
 import (
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
 )
@@ -17,6 +18,7 @@ func AppendNamed(tags []Tag, names []string) []Tag {
 
 // AppendRead appends the tags that every response to r has. user is "" unless it is one user's.
 func AppendRead(tags []Tag, r *http.Request, user string) []Tag {
+	tags = slices.Grow(tags, 4) // enough for a usual path
 	for _, u := range [...]*url.URL{r.URL, cachekey.ReceivedURL(r)} {
 		if u == nil {
 			continue

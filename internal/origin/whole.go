@@ -2,6 +2,8 @@ package origin
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math/bits"
 	"net/http"
 	"strings"
 )
@@ -23,23 +25,59 @@ func isJSON(h http.Header, body []byte) bool {
 // stopsShort reports whether JSON ends inside a string, an object or an array. It checks
 // nothing else: a handler may send what is not JSON, as long as it has finished.
 func stopsShort(body []byte) bool {
-	depth := 0
-	for i := 0; i < len(body); i++ {
-		switch body[i] {
-		case '{', '[':
-			depth++
-		case '}', ']':
-			depth--
-		case '"':
-			for i++; i < len(body) && body[i] != '"'; i++ {
-				if body[i] == '\\' {
-					i++
-				}
-			}
-			if i >= len(body) {
-				return true
-			}
+	var s scanner
+	for ; len(body) >= 8; body = body[8:] {
+		if word := binary.LittleEndian.Uint64(body); s.escaped || where(word, '\\') != 0 {
+			s.readBytes(body[:8])
+		} else {
+			s.readWord(word)
 		}
 	}
-	return depth > 0
+	s.readBytes(body)
+	return s.inString != 0 || s.depth > 0
+}
+
+// A scanner follows the nesting of JSON.
+type scanner struct {
+	depth    int
+	inString uint64 // all ones or none
+	escaped  bool
+}
+
+func (s *scanner) readBytes(text []byte) {
+	for _, b := range text {
+		switch {
+		case s.escaped:
+			s.escaped = false
+		case b == '"':
+			s.inString = ^s.inString
+		case s.inString != 0:
+			s.escaped = b == '\\'
+		case b == '{' || b == '[':
+			s.depth++
+		case b == '}' || b == ']':
+			s.depth--
+		}
+	}
+}
+
+const eachByte = 0x0101010101010101
+
+// readWord is readBytes for eight bytes without a backslash. It has no branches to mispredict.
+func (s *scanner) readWord(word uint64) {
+	// A byte is in a string if the quotes up to it are odd in number.
+	quoted := where(word, '"')
+	quoted ^= quoted << 8
+	quoted ^= quoted << 16
+	quoted ^= quoted<<32 ^ s.inString
+	s.inString = uint64(int64(quoted) >> 63)
+	word |= eachByte * 0x20 // which makes braces of brackets
+	s.depth += bits.OnesCount64(where(word, '{')&^quoted) - bits.OnesCount64(where(word, '}')&^quoted)
+}
+
+// where returns a word that has the top bit of each byte which equals b.
+func where(word uint64, b byte) uint64 {
+	const low = eachByte * 0x7f
+	word ^= eachByte * uint64(b)
+	return ^(word&low + low | word | low)
 }

@@ -14,6 +14,10 @@ func FuzzStopsShort(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		short := stopsShort(text)
+		var plain scanner
+		if plain.readBytes(text); short != (plain.inString != 0 || plain.depth > 0) {
+			t.Errorf("%q reads otherwise by words than by bytes", text)
+		}
 		text = bytes.TrimSpace(text)
 		if !json.Valid(text) || !bytes.ContainsAny(text[:1], `{["`) {
 			return
