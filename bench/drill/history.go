@@ -161,6 +161,16 @@ func (w window) latency(percentile int) float64 {
 	return w.latencies[(len(w.latencies)-1)*percentile/100].Seconds() * 1000
 }
 
+// senderLag returns the 99th percentile of how long after they were due the requests were sent.
+func (w window) senderLag() time.Duration {
+	lags := []time.Duration{0}
+	for _, x := range w.exchanges {
+		lags = append(lags, x.sent-x.due)
+	}
+	slices.Sort(lags)
+	return lags[(len(lags)-1)*99/100]
+}
+
 func (w window) count(is func(exchange) bool) int { return len(filter(w.exchanges, is)) }
 
 func failed(x exchange) bool { return x.status >= http.StatusInternalServerError }

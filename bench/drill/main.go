@@ -29,10 +29,12 @@ func main() {
 		err = serveNode(settings)
 	} else {
 		short := flag.Bool("short", false, "check only doorstep's answers, in half a minute")
+		p := fullPlan
+		flag.IntVar(&p.rate, "rate", p.rate, "requests a second, over all nodes")
 		svg := flag.String("svg", "drill.svg", "the `file` to write the timeline to")
 		flag.Parse()
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-		err = drill(ctx, *short, *svg)
+		err = drill(ctx, p, *short, *svg)
 		stop()
 	}
 	if err != nil {
@@ -41,7 +43,10 @@ func main() {
 	}
 }
 
-func drill(ctx context.Context, short bool, svg string) error {
+func drill(ctx context.Context, p plan, short bool, svg string) error {
+	if p.rate < 100 || p.rate > 20_000 {
+		return errors.New("give a -rate from 100 to 20000")
+	}
 	_, noRedis := machine.Find("redis-server", "redis-server")
 	initdb, noPostgres := machine.Find("initdb", "postgresql")
 	if err := errors.Join(noRedis, noPostgres); err != nil {
@@ -69,7 +74,7 @@ func drill(ctx context.Context, short bool, svg string) error {
 	}
 	runs := make([]*history, len(ways))
 	for i, way := range ways {
-		runs[i], err = play(ctx, fullPlan, way, db, dir)
+		runs[i], err = play(ctx, p, way, db, dir)
 		if err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ type nodeSettings struct {
 	Listen, Redis, Postgres string
 }
 
-// startNode runs a node in a process of its own, and returns its URL.
+// startNode runs a node in a process of its own, and returns its address.
 func startNode(s nodeSettings) (*child.Server, string, error) {
 	addr, err := child.FreeAddr()
 	if err != nil {
@@ -55,7 +55,7 @@ func startNode(s nodeSettings) (*child.Server, string, error) {
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env = append(os.Environ(), nodeVariable+"="+string(settings))
 	server, err := child.Serve(cmd, addr, syscall.SIGKILL)
-	return server, "http://" + s.Listen, err
+	return server, s.Listen, err
 }
 
 // serveNode serves until the process is killed.

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"sync"
@@ -20,33 +19,29 @@ import (
 // A stage is the servers on which one way is played.
 type stage struct {
 	plan
-	db     *postgres
-	redis  *redistest.Process
-	urls   [nodes]string
-	client *http.Client
-	began  time.Time
+	db      *postgres
+	redis   *redistest.Process
+	clients [nodes]*client
+	began   time.Time
 }
 
 // play starts Redis in dir, and the nodes, sends the load through the faults, and stops them again.
 func play(ctx context.Context, p plan, w way, db *postgres, dir string) (_ *history, err error) {
 	fmt.Printf("%s:", w)
 	defer fmt.Println()
-	s := &stage{plan: p, db: db, client: &http.Client{
-		Timeout:   5 * time.Second,
-		Transport: &http.Transport{MaxIdleConnsPerHost: 4096, MaxConnsPerHost: 4096},
-	}}
-	defer s.client.CloseIdleConnections()
+	s := &stage{plan: p, db: db}
 	if s.redis, err = redistest.Start(dir); err != nil {
 		return nil, err
 	}
 	defer s.redis.Kill()
-	for i := range s.urls {
-		node, url, err := startNode(nodeSettings{Way: w, Redis: s.redis.Addr.String(), Postgres: db.dsn})
+	for i := range s.clients {
+		node, addr, err := startNode(nodeSettings{Way: w, Redis: s.redis.Addr.String(), Postgres: db.dsn})
 		if err != nil {
 			return nil, err
 		}
 		defer node.Stop()
-		s.urls[i] = url
+		s.clients[i] = newClient(addr)
+		defer s.clients[i].close()
 	}
 
 	h, requests := &history{plan: p, way: w}, p.requests()
@@ -109,13 +104,13 @@ func (s *stage) send(ctx context.Context, requests []request) []exchange {
 		if time.Sleep(time.Until(s.began.Add(r.due))); ctx.Err() != nil {
 			break
 		}
-		wg.Go(func() { exchanges[i] = s.exchange(ctx, r) })
+		wg.Go(func() { exchanges[i] = s.exchange(r) })
 	}
 	wg.Wait()
 	return exchanges
 }
 
-func (s *stage) exchange(ctx context.Context, r request) exchange {
+func (s *stage) exchange(r request) exchange {
 	method, id := http.MethodPut, r.product
 	switch r.kind {
 	case read:
@@ -125,7 +120,7 @@ func (s *stage) exchange(ctx context.Context, r request) exchange {
 	case write:
 	}
 	x := exchange{request: r, sent: time.Since(s.began)}
-	status, body := s.do(ctx, method, fmt.Sprint(s.urls[r.node], "/products/", id))
+	status, body := s.clients[r.node].do(method, fmt.Sprint("/products/", id))
 	if x.done, x.status = time.Since(s.began), status; status != http.StatusOK {
 		return x
 	}
@@ -138,29 +133,11 @@ func (s *stage) exchange(ctx context.Context, r request) exchange {
 	return x
 }
 
-// do takes a broken exchange for the 502 that a load balancer would make of it.
-func (s *stage) do(ctx context.Context, method, url string) (status int, body []byte) {
-	r, err := http.NewRequestWithContext(ctx, method, url, nil)
-	if err != nil {
-		return http.StatusBadGateway, nil
-	}
-	r.Host = "shop.test" // the one name that a load balancer gives all nodes
-	res, err := s.client.Do(r)
-	if err != nil {
-		return http.StatusBadGateway, nil
-	}
-	defer res.Body.Close()
-	if body, err = io.ReadAll(res.Body); err != nil {
-		return http.StatusBadGateway, nil
-	}
-	return res.StatusCode, body
-}
-
 // collect fetches each node's record of its queries.
 func (s *stage) collect(h *history) error {
-	for node, url := range s.urls {
+	for node, c := range s.clients {
 		var spans []span
-		_, body := s.do(context.Background(), http.MethodGet, url+"/queries")
+		_, body := c.do(http.MethodGet, "/queries")
 		if err := json.Unmarshal(body, &spans); err != nil {
 			return fmt.Errorf("node %d gave no record of its queries: %w", node, err)
 		}

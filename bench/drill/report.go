@@ -24,16 +24,17 @@ func summarise(h *history) summary {
 
 func report(out io.Writer, runs []*history, targets []target) error {
 	var text strings.Builder
-	text.WriteString("\n\tp50 ms\tp95 ms\tp99 ms\tCPU µs/request\t5xx\t429\thandler runs\tpeak queries\twrong answers\tlate answers\toldest s\t\n")
+	text.WriteString("\n\tp50 ms\tp95 ms\tp99 ms\tCPU µs/request\t5xx\t429\thandler runs\tpeak queries\twrong answers\tlate answers\toldest s\tsender's lag ms\t\n")
 	for _, h := range runs {
 		s := summarise(h)
-		fmt.Fprintf(&text, "%v\t%.1f\t%.1f\t%.1f\t%.0f\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f\t\n", h.way, s.latency(50), s.latency(95), s.latency(99), s.cpu,
-			s.count(failed), s.count(throttled), len(s.queries), peak(s.queries), s.wrong, s.late, s.oldest.Seconds())
+		fmt.Fprintf(&text, "%v\t%.1f\t%.1f\t%.1f\t%.0f\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f\t%d\t\n", h.way, s.latency(50), s.latency(95), s.latency(99), s.cpu,
+			s.count(failed), s.count(throttled), len(s.queries), peak(s.queries), s.wrong, s.late, s.oldest.Seconds(), s.senderLag().Milliseconds())
 	}
 	fmt.Fprintf(&text, `
 %d requests each. Peak queries include those that wait for one of the %d connections.
 A late answer misses a write that is over %v old, as another node's may while Redis is away.
 Oldest is the longest that any answer had been outdated.
+The sender's lag is a p99. If it is tens of ms, the machine was too busy for this -rate.
 
 `, len(runs[0].during(steady, recovery).exchanges), nodes*poolSize, usualDelay)
 
