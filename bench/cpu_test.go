@@ -16,6 +16,10 @@ import (
 func compareCPU(b *testing.B, subject func(), baseName string, base func()) {
 	var used time.Duration
 	var baseCosts []float64
+	base()
+	start := time.Now()
+	base()
+	turn := max(int(200*time.Microsecond/(time.Since(start)+1)), 1) // calls, so few that most turns go uninterrupted
 	b.ReportAllocs()
 	b.ResetTimer()
 	for left := b.N; left > 0; left -= batch {
@@ -26,8 +30,8 @@ func compareCPU(b *testing.B, subject func(), baseName string, base func()) {
 		}
 		used += processCPU() - before
 		b.StopTimer()
-		for n := min(left, batch); n > 0; n -= batch / 8 {
-			calls, start := min(n, batch/8), time.Now()
+		for n := min(left, batch); n > 0; n -= turn {
+			calls, start := min(n, turn), time.Now()
 			for range calls {
 				base()
 			}
