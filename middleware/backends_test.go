@@ -39,9 +39,7 @@ func join(t *testing.T, env redistest.Env) *member {
 		return nil
 	}))
 	store := redisstore.New(client, "shop")
-	if env.Real {
-		store.Timeout = time.Second // so that a busy machine does not pass for an outage
-	}
+	store.Timeout = env.Timeout
 	m.Door = kit.Door(t, doorstep.Config{Shared: store})
 	return m
 }

@@ -66,6 +66,9 @@ func TestASecondRequestWaitsAndThenGets409(t *testing.T) {
 	t.Parallel()
 	onTwoNodes(t, func(t *testing.T, doors [2]*doorstep.Door, exact bool) {
 		lock := doorstep.Lock{Key: byPath, TTL: 1500 * time.Millisecond} // so the holder must renew it
+		if !exact {
+			lock.TTL = time.Minute // or a busy machine could lose it
+		}
 		held, release := holdLock(t, doors[0].Lock(lock), "a")
 		h := doors[1].Lock(lock).Handler(kit.Numbered(0))
 		kit.Get(h, "/b").Want(t, 200, "v1")
@@ -137,6 +140,7 @@ func TestALostLock(t *testing.T) {
 func TestLockingWithoutRedis(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		env = env.Impatient()
 		a, b := join(t, env), join(t, env)
 		origin := kit.Numbered(0)
 		lock := doorstep.Lock{Key: byPath, Wait: doorstep.Off, TTL: time.Hour}

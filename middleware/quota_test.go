@@ -129,6 +129,7 @@ func TestQuotaKeysExpireHoweverRequestsStraddleAWindow(t *testing.T) {
 func TestWithoutRedisEachNodeCountsOnAndWaitsOnce(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, env redistest.Env) {
+		env = env.Impatient()
 		node := join(t, env)
 		h := node.Quota(twenty)(kit.Public(node.Door, kit.Minute).Limit(doorstep.Rate{PerSecond: 99, Fleet: true}).Handler(kit.Numbered(0)))
 		wantCount(t, herd(15, h, "/"), 200, 15)

@@ -39,7 +39,7 @@ func TestTheClientsInTheDocsWork(t *testing.T) {
 			env := c.start(t)
 			client := c.connect(env.Seeds[0])
 			t.Cleanup(func() { _ = client.Close() })
-			n := joinOn(t, client, "shop", patience).ready(env)
+			n := joinOn(t, client, "shop", env.Timeout).ready(env)
 			n.lockAll(t, 40)
 			n.wantHealthy(t)
 		})

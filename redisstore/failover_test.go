@@ -36,7 +36,7 @@ func TestASentinelFailover(t *testing.T) {
 
 func TestAClusterFailoverOfTheLogsMaster(t *testing.T) {
 	t.Parallel()
-	env := redistest.ClusterWithReplica(t)
+	env := redistest.ClusterWithReplica(t).Impatient()
 	namespace, client := "shop", env.Client()
 	for client.ClusterKeySlot(t.Context(), namespace+":1:log").Val() > redistest.VictimSlots {
 		namespace += "x"

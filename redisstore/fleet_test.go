@@ -28,9 +28,6 @@ func (silent) Printf(context.Context, string, ...any) {}
 
 var hour = doorstep.Policy{TTL: time.Hour, Jitter: doorstep.Off}
 
-// patience is a time-out for tests on the real clock in which no call should time out.
-const patience = 10 * time.Second
-
 // A node is a door in the fleet, and what it has asked of Redis.
 type node struct {
 	*doorstep.Door
@@ -54,14 +51,9 @@ func (c *callCounter) count(ctx context.Context, cmd redis.Cmder) error {
 	return nil
 }
 
-// join adds a node. On the real clock its time-out is generous, so that a busy
-// machine does not pass for an outage.
+// join adds a node.
 func join(tb testing.TB, env redistest.Env, namespace string) *node {
-	var timeout time.Duration
-	if env.Real {
-		timeout = time.Second
-	}
-	return joinOn(tb, env.Client(), namespace, timeout)
+	return joinOn(tb, env.Client(), namespace, env.Timeout)
 }
 
 func joinOn(tb testing.TB, client redis.UniversalClient, namespace string, timeout time.Duration) *node {

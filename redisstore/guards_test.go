@@ -25,7 +25,7 @@ func TestTheGuardsOnEveryKindOfServer(t *testing.T) {
 func testDeploysKeepQuotaCounts(t *testing.T, env redistest.Env) {
 	// deploy starts a node with quotas of the given names.
 	deploy := func(requests int, names ...string) map[string]http.Handler {
-		n, h := joinOn(t, env.Client(), "quotas", patience), map[string]http.Handler{}
+		n, h := join(t, env, "quotas"), map[string]http.Handler{}
 		for _, name := range names {
 			h[name] = n.Quota(doorstep.Quota{Name: name, Requests: requests, Window: time.Hour})(kit.Numbered(0))
 		}
@@ -68,7 +68,7 @@ func testADeleteIsNotForgotten(t *testing.T, env redistest.Env) {
 		command(t, admin, "CONFIG", "SET", "maxmemory", "1")
 		command(t, admin, "CONFIG", "SET", "maxmemory", "0")
 	}
-	n := joinOn(t, env.Client(), "writes", patience)
+	n := join(t, env, "writes")
 	chain := n.Chain().Handler(kit.Numbered(0))
 	write := n.SkipUnchanged(devices).Handler(chain)
 	cycle := func(mishap func(urlKey string)) {

@@ -50,7 +50,7 @@ func TestAFailoverWithoutINFO(t *testing.T) {
 	}
 	client := &roaming{UniversalClient: *connect(master)}
 	client.at.Store(connect(master))
-	n, origin := joinOn(t, client, "shop", patience).ready(master), newSource()
+	n, origin := joinOn(t, client, "shop", master.Timeout).ready(master), newSource()
 	read, write := cached(n.Door).Handler(origin), n.SkipUnchanged(devices).Handler(kit.Numbered(0))
 
 	put(write, 1).WantStatus(t, 200)
@@ -64,7 +64,7 @@ func TestAFailoverWithoutINFO(t *testing.T) {
 	}
 
 	// Another node gets to the new master first, and takes its log past this node's place, with the same tags.
-	other := joinOn(t, *connect(replica), "shop", patience).ready(replica)
+	other := joinOn(t, *connect(replica), "shop", replica.Timeout).ready(replica)
 	for range 10 {
 		put(other.Chain().Handler(kit.Numbered(0)), 0)
 	}
@@ -97,7 +97,7 @@ func TestConnectionsThatWereClosedWhileIdle(t *testing.T) {
 	proxy := redistest.NewProxy(t, env, 0)
 	for _, protocol := range []int{2, 3} {
 		client := proxy.Client(redis.Options{Protocol: protocol})
-		n := joinOn(t, client, "shop", patience).ready(env)
+		n := joinOn(t, client, "shop", env.Timeout).ready(env)
 		kit.Herd(40, func(i int) (_ kit.Reply) { // the application fills both of the client's pools
 			if i%2 == 0 {
 				client.Do(t.Context(), "BLPOP", "nothing", "0.1")
@@ -124,7 +124,7 @@ func TestAHandshakeThatOutlastsTheTimeOut(t *testing.T) {
 func TestASlotThatAnswersTryAgain(t *testing.T) {
 	t.Parallel()
 	env := redistest.Cluster(t)
-	n, admin := joinOn(t, env.Client(), "shop", patience).ready(env), env.Client().(*redis.ClusterClient)
+	n, admin := join(t, env, "shop").ready(env), env.Client().(*redis.ClusterClient)
 	lock := func(work func()) error {
 		return n.Lock(doorstep.Lock{}).Do(t.Context(), "moving", func(context.Context) error { work(); return nil })
 	}
@@ -168,6 +168,7 @@ func TestAFrozenMasterCostsOnlyItsOwnKeys(t *testing.T) {
 	_ = admin.(*redis.ClusterClient).ForEachMaster(t.Context(), func(_ context.Context, c *redis.Client) error {
 		return c.ConfigSet(t.Context(), "cluster-node-timeout", "600000").Err()
 	})
+	env.Timeout = 3 * time.Second // which the frozen master's keys wait out, and no others may
 	n := join(t, env, namespace).ready(env)
 	h := n.Lock(doorstep.Lock{Key: func(r *http.Request) string { return r.URL.Path }}).Handler(kit.Numbered(0))
 	env.Freeze()

@@ -64,7 +64,7 @@ func TestModelOfInvalidationInAFleet(t *testing.T) {
 	})
 	t.Run("redis-server", func(t *testing.T) {
 		t.Parallel()
-		run(t, redistest.Single(t), 1, 8)
+		run(t, redistest.Single(t).Impatient(), 1, 8)
 	})
 }
 

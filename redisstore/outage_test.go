@@ -97,6 +97,7 @@ func TestLosingRedisUnderLoad(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			redistest.Each(t, func(t *testing.T, env redistest.Env) {
+				env = env.Impatient()
 				l := &load{t: t, env: env}
 				var nodes []*node
 				var wg sync.WaitGroup
@@ -149,6 +150,7 @@ func TestStartUpNeedsNoRedis(t *testing.T) {
 	t.Parallel()
 	for _, fault := range []func(redistest.Server){redistest.Server.Kill, redistest.Server.Freeze} {
 		redistest.Each(t, func(t *testing.T, env redistest.Env) {
+			env = env.Impatient()
 			fault(env)
 			origin := newSource()
 			nodes, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
@@ -199,6 +201,7 @@ func TestAnInvalidationSurvives(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			redistest.Each(t, func(t *testing.T, env redistest.Env) {
+				env = env.Impatient()
 				loseMessages(t, env)
 				origin := newSource()
 				nodes, h := fleet(t, env, cached, origin)

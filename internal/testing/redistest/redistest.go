@@ -39,7 +39,16 @@ type Env struct {
 	// Addr is the real server that faults hit, and Seeds is what a client is first given.
 	Addr  string
 	Seeds []string
-	tb    testing.TB
+	// Timeout is for Store.Timeout. On the real clock it is so long that a busy
+	// machine does not pass for an outage. In a bubble it is zero, the default.
+	Timeout time.Duration
+	tb      testing.TB
+}
+
+// Impatient returns e with a Timeout for tests that have to wait it out.
+func (e Env) Impatient() Env {
+	e.Timeout = min(e.Timeout, time.Second)
+	return e
 }
 
 // Main runs a package's tests, many at once unless -parallel says otherwise.
@@ -90,7 +99,7 @@ type deployment struct {
 }
 
 func (d deployment) env() Env {
-	return Env{Server: d, Real: true, Addr: d.victim.Addr.String(), Seeds: d.seeds, tb: d.tb}
+	return Env{Server: d, Real: true, Addr: d.victim.Addr.String(), Seeds: d.seeds, Timeout: 20 * time.Second, tb: d.tb}
 }
 
 func (d deployment) Client() redis.UniversalClient {
