@@ -55,6 +55,8 @@ func TestCDNCacheControlComesBeforeCacheControl(t *testing.T) {
 	for query, second := range map[string]doorstep.Outcome{
 		"cdn=max-age=60&browser=no-store": doorstep.Hit,
 		"cdn=no-store&browser=max-age=60": doorstep.Miss,
+		"cdn=No-Store&browser=max-age=60": doorstep.Miss,
+		"cdn=max-age=x&browser=max-age=9": doorstep.Hit,
 		"cdn=max-age=x&browser=no-store":  doorstep.Miss,
 	} {
 		doortest.Get(t, h, "/?"+query).Want(200, doorstep.Miss)

@@ -35,14 +35,14 @@ func parseTargeted(lines []string) (c Control, ok bool) {
 }
 
 // control returns the directives that apply to a response, and whether they are
-// its CDN-Cache-Control. A cache that does not heed that header in full still
-// heeds what it forbids: its author did not want a shared cache to keep the response.
+// its CDN-Cache-Control. Where that header is not heeded in full, or is invalid,
+// what it forbids still holds: its author did not want a shared cache to keep the response.
 func control(h map[string][]string, heedCDN bool) (_ Control, targeted bool) {
 	if cdn, ok := parseTargeted(h["Cdn-Cache-Control"]); ok && heedCDN {
 		return cdn, true
 	}
 	c := ParseControl(h["Cache-Control"])
-	if lines := h["Cdn-Cache-Control"]; len(lines) > 0 && !heedCDN {
+	if lines := h["Cdn-Cache-Control"]; len(lines) > 0 {
 		cdn := ParseControl(lines) // in any letter case, which a structured field would reject
 		c.NoStore, c.Private = c.NoStore || cdn.NoStore, c.Private || cdn.Private
 		c.NoCache = c.NoCache || cdn.NoCache || cdn.MaxAge == 0
