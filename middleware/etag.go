@@ -26,7 +26,7 @@ func (l *etagLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	t := &intercept.Writer{Client: w, Hold: maxETagBody, BeforeSend: func(t *intercept.Writer) { validate(t, r) }}
-	l.next.ServeHTTP(t, r)
+	intercept.Serve(l.next, t, r)
 	t.Finish()
 }
 

@@ -21,6 +21,8 @@ import (
 
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
 	"github.com/doorstep/doorstep/internal/route"
 )
@@ -140,9 +142,12 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	case x.inner == nil:
 		x.state.StartHandler()
 		defer x.state.EndHandler()
+		if escaped := intercept.Serve(x.next, w, r); escaped {
+			request.RunOf(r.Context()).ForbidSharing(httpcache.Stream)
+		}
 	case x.inner.serve != nil: // it would find the same route and the same State
 		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern})
-		return
+	default:
+		x.next.ServeHTTP(w, r)
 	}
-	x.next.ServeHTTP(w, r)
 }
