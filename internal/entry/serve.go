@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,8 +39,7 @@ type Rest struct {
 // Start writes the header of the answer to r. It sends ranges whole, and leaves any other body to [Rest.Send].
 func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
 	h := w.Header()
-	// Such middleware compresses whatever it is given.
-	encodedOutside := len(h) > 0 && len(h["Content-Encoding"]) > 0
+	encodedOutside := len(h) > 0 && encodesAnything(w, h, d)
 	rest := Rest{entry: e, unpack: e.packed && (!d.Gzip || encodedOutside), transit: d.Transit}
 	encoded := e.encoded && !rest.unpack
 	tag, wrapped, compressor := e.etag, false, false
@@ -73,6 +73,20 @@ func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
 	}
 	w.WriteHeader(e.Status)
 	return rest
+}
+
+// encodesAnything reports whether outer middleware may compress even a body that is
+// compressed already. gin's sets Content-Encoding beforehand, and echo's only Vary.
+// Those whose writers can be closed, as chi's and gzhttp's can, leave such a body alone.
+func encodesAnything(w http.ResponseWriter, outer http.Header, d Delivery) bool {
+	if len(outer["Content-Encoding"]) > 0 {
+		return true
+	}
+	if !d.Compressed || !slices.Contains(outer["Vary"], "Accept-Encoding") {
+		return false
+	}
+	wrapped, compressor := inspect(w)
+	return wrapped && !compressor
 }
 
 // inspect reports whether outer middleware has wrapped the client's writer, and
