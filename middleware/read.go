@@ -127,7 +127,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 	}
 	l.state.SetOutcome(a.outcome, a.reason) // now, since a panic would skip step 8
 	run.Fetch(ctx, l.call, l.w, r, max(l.flight.Stall, streamAfter))
-	if run.Usable && r.Method != l.r.Method && run.Status == http.StatusOK && len(run.Body) == 0 {
+	if run.Usable && r.Method != l.r.Method && run.Status/100 == 2 && len(run.Body) == 0 {
 		run.Forbid(httpcache.Empty) // this may be a handler for HEAD alone, whose answer is no GET's
 	}
 	a.failed = run.Kind == origin.Failed || l.state.Refused(run.Status)
