@@ -25,13 +25,13 @@ func inShop(t *testing.T, test func(t *testing.T, s *shop, h http.Handler)) {
 }
 
 func TestAThousandColdRequestsAreOneQuery(t *testing.T) {
-	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+	inShop(t, func(t *testing.T, s *shop, h http.Handler) {
 		got := doortest.Overlap(t, 1000, doortest.Request("GET /products/7", ""), h)
 		if got.HandlerRuns() != 1 || got.Count(200) != 1000 {
 			t.Errorf("%d runs answered %d requests", got.HandlerRuns(), got.Count(200))
 		}
 		got[999].WantBody(`"name":"Product 7"`)
-		doortest.Get(t, h, "/metrics").WantBody(`doorstep_load_multiple{route="/products/{id}"} 1000`)
+		doortest.Get(t, s.operatorRoutes(), "/metrics").WantBody(`doorstep_load_multiple{route="/products/{id}"} 1000`)
 		doortest.Do(t, h, doortest.Request("HEAD /products/7", "")).Want(200, doorstep.Hit)
 	})
 }
@@ -81,6 +81,40 @@ func TestTheListingFiltersOnAttributes(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestVisitorsShareOneCompressedListing(t *testing.T) {
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		first := doortest.Get(t, h, "/products?utm_source=mail", "Cookie: _ga=1; AWSALB=a", "Accept-Encoding: gzip, br").Want(200, doorstep.Miss)
+		if coding := first.Header().Get("Content-Encoding"); coding != "gzip" {
+			t.Errorf("the coding is %q", coding)
+		}
+		doortest.Get(t, h, "/products?gclid=7", "Cookie: _ga=2; _fbp=b").Want(200, doorstep.Hit).WantBody("Product 20")
+	})
+}
+
+func TestASearchIsARead(t *testing.T) {
+	for _, method := range []string{"POST", "QUERY"} {
+		inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+			search := func(body string, outcome doorstep.Outcome, want ...int64) {
+				t.Helper()
+				var products []product
+				err := json.Unmarshal(doortest.Do(t, h, doortest.Request(method+" /search", body)).Want(200, outcome).Body.Bytes(), &products)
+				if err != nil || !slices.EqualFunc(products, want, func(p product, id int64) bool { return p.ID == id }) {
+					t.Errorf("%s %s: got %v and the error %v, want the ids %v", method, body, products, err, want)
+				}
+			}
+			search(`{"name":"DUCT 100"}`, doorstep.Miss, 100, 1000)
+			search(`{"name":"DUCT 100","page":2}`, doorstep.Miss)
+			search(`{"name":"%"}`, doorstep.Miss)
+			search(`{"name":"DUCT 100"}`, doorstep.Hit, 100, 1000)
+
+			doortest.Do(t, h, doortest.Request("PUT /products/3", `{"name":"100% tea\\pot","price":5}`)).Want(200, doorstep.Bypass)
+			search(`{"name":"%"}`, doorstep.Miss, 3)
+			search(`{"name":"a\\p"}`, doorstep.Miss, 3)
+			search(`{"name":"t_a"}`, doorstep.Miss)
+		})
+	}
 }
 
 func TestWithoutTheDatabaseOnlyTheListingAnswers(t *testing.T) {
@@ -175,6 +209,8 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 			{"PUT /products/1", `{"price":5}`, 422, "name"},
 			{"PUT /products/9999", `{"name":"x","price":5}`, 404, "no such"},
 			{"PUT /products/1", strings.Repeat(" ", maxBody+1), 413, "64 KiB"},
+			{"POST /search", `{"name":" "}`, 400, "name"},
+			{"QUERY /search", `{"name":"pot","page":-1}`, 400, "page"},
 			{"POST /cards/1/redeem", `{"amount":-5}`, 400, "amount"},
 			{"POST /cards/999/redeem", `{"amount":5}`, 404, "no such"},
 			{"POST /telemetry", `{"state":"off"}`, 400, "device"},

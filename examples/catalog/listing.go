@@ -17,7 +17,10 @@ const (
 	listingTag = "products"
 	pageSize   = 20
 	maxFilters = 8
+	maxSearch  = 200
 )
+
+var errBadPage = problem{http.StatusBadRequest, "page must be a whole number, 1 or more."}
 
 // listProducts answers /products?page=2&attr.color=red&attr.size=3.
 func (s *shop) listProducts(w http.ResponseWriter, r *http.Request) error {
@@ -27,14 +30,41 @@ func (s *shop) listProducts(w http.ResponseWriter, r *http.Request) error {
 	}
 	page, err := strconv.ParseInt(cmp.Or(query.Get("page"), "1"), 10, 32)
 	if err != nil || page < 1 {
-		return problem{http.StatusBadRequest, "page must be a whole number, 1 or more."}
+		return errBadPage
 	}
 	where, args, err := s.db.filter(query)
 	if err != nil {
 		return err
 	}
-	doorstep.Tag(r.Context(), listingTag)
 	s.log.Info("query", "for", "listing", "page", page)
+	return s.writePage(w, r, page, where, args...)
+}
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
+
+// search answers {"name":"pot","page":2} with the products whose names hold that text.
+func (s *shop) search(w http.ResponseWriter, r *http.Request) error {
+	query, err := readJSON[struct {
+		Name string `json:"name"`
+		Page int32  `json:"page"`
+	}](w, r)
+	if err != nil {
+		return err
+	}
+	name, page := strings.TrimSpace(query.Name), int64(cmp.Or(query.Page, 1))
+	if name == "" || len(name) > maxSearch || strings.ContainsRune(name, 0) {
+		return problem{http.StatusBadRequest, fmt.Sprintf("name must be a text of 1 to %d bytes.", maxSearch)}
+	}
+	if page < 1 {
+		return errBadPage
+	}
+	s.log.Info("query", "for", "search", "page", page)
+	return s.writePage(w, r, page, `lower(name) LIKE lower($1) ESCAPE '\'`, "%"+likeEscaper.Replace(name)+"%")
+}
+
+// writePage answers with a page of the products that meet a condition. A write to any product outdates it.
+func (s *shop) writePage(w http.ResponseWriter, r *http.Request, page int64, where string, args ...any) error {
+	doorstep.Tag(r.Context(), listingTag)
 	rows, err := s.db.QueryContext(r.Context(),
 		fmt.Sprintf(`%s WHERE %s ORDER BY id LIMIT %d OFFSET %d`, selectProducts, where, pageSize, (page-1)*pageSize), args...)
 	if err != nil {

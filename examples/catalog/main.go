@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -18,25 +19,27 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/redisstore"
 )
 
 type options struct {
-	listen, sqlite, postgres, redis string
+	listen, admin, sqlite, postgres, redis string
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
+	flag.StringVar(&o.admin, "admin", "127.0.0.1:8081", "the `address` for operators, which the public must not reach")
 	flag.StringVar(&o.sqlite, "sqlite", ":memory:", "the SQLite `file`")
 	flag.StringVar(&o.postgres, "postgres", "", "use the PostgreSQL database at this `DSN`, and not SQLite")
 	flag.StringVar(&o.redis, "redis", "", "join a fleet through this Redis `URL`; the nodes must share their database too")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, o, slog.Default())
+	err := run(ctx, o, os.Stdout, slog.Default())
 	stop()
 	if err != nil {
 		slog.Error("stopped", "error", err)
@@ -45,7 +48,7 @@ func main() {
 }
 
 // run serves until ctx ends, and then lets the requests in progress finish.
-func run(ctx context.Context, o options, log *slog.Logger) error {
+func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) error {
 	open, source := openSQLite, o.sqlite
 	if o.postgres != "" {
 		open, source = openPostgres, o.postgres
@@ -73,12 +76,27 @@ func run(ctx context.Context, o options, log *slog.Logger) error {
 	}
 	defer door.Close() // before the database, which its refreshes use
 
-	listener, err := net.Listen("tcp", o.listen)
+	public, err := net.Listen("tcp", o.listen)
 	if err != nil {
-		return err
+		return fmt.Errorf("-listen: %w", err)
 	}
+	defer public.Close()
+	private, err := net.Listen("tcp", o.admin)
+	if err != nil {
+		return fmt.Errorf("-admin: %w", err)
+	}
+	fmt.Fprint(out, strings.NewReplacer("URL", "http://"+public.Addr().String(), "ADMIN", "http://"+private.Addr().String()).Replace(tour))
+
+	s := &shop{db: db, door: door, log: log}
+	servers, ctx := errgroup.WithContext(ctx)
+	servers.Go(func() error { return serve(ctx, public, s.routes()) })
+	servers.Go(func() error { return serve(ctx, private, s.operatorRoutes()) })
+	return servers.Wait()
+}
+
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{
-		Handler:           (&shop{db: db, door: door, log: log}).routes(),
+		Handler:           handler,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       10 * time.Second,
 		WriteTimeout:      30 * time.Second,
@@ -86,8 +104,6 @@ func run(ctx context.Context, o options, log *slog.Logger) error {
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	fmt.Print(strings.ReplaceAll(tour, "URL", "http://"+listener.Addr().String()))
-
 	select {
 	case err := <-failed:
 		return err
@@ -103,7 +119,11 @@ const tour = `Listening on URL. Each database query is logged here. Try:
   # 1,000 requests for a cold product are one query
   curl -sZ --parallel-immediate --parallel-max 300 -o /dev/null -w '%header{cache-status}\n' 'URL/products/7#[1-1000]' 2>/dev/null | sort | uniq -c
 
-  # a write invalidates the product and the listing
+  # a search is a read, kept once as gzip; send either again for a hit
+  curl -sS --compressed -D - -o /dev/null -d '{"name":"product 7"}' URL/search
+  curl -sS --compressed -D - -o /dev/null -X QUERY -d '{"name":"product 7"}' URL/search
+
+  # a write invalidates the product, the listing and the searches
   curl -i 'URL/products?attr.color=red&attr.size=3'
   curl -i -X PUT -d '{"name":"Teapot","price":1250,"attributes":{"color":"red","size":3}}' URL/products/7
 
@@ -122,6 +142,8 @@ const tour = `Listening on URL. Each database query is logged here. Try:
   curl 'URL/deal#[1-21]'
 
   # requests for each handler run
-  curl -s URL/metrics | grep ^doorstep_load
+  curl -s ADMIN/metrics | grep ^doorstep_load
+
+The operator's page is ADMIN/door/
 
 `
