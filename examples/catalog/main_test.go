@@ -41,7 +41,8 @@ func TestOperatorsHaveAPortOfTheirOwn(t *testing.T) {
 			t.Fatal(err)
 		}
 		body, err := io.ReadAll(res.Body)
-		if res.Body.Close(); err != nil || res.StatusCode != want {
+		_ = res.Body.Close()
+		if err != nil || res.StatusCode != want {
 			t.Errorf("%s: got %d %.80s and the error %v, want %d", url, res.StatusCode, body, err, want)
 		}
 	}
