@@ -11,6 +11,8 @@ const (
 	maxBaselines = 1000
 	// memory is the most samples that a baseline is the mean of.
 	memory = 400
+	// shortMemory is what its past counts for once it has been found wrong.
+	shortMemory = 16
 )
 
 // A baseline is a mean latency while the origin is not congested.
@@ -118,9 +120,9 @@ func refine(samples []sample, past float64) {
 	}
 }
 
-// rebase replaces the baselines of a round's runs, so that its slowdown would have
-// been as given. Tenants that took no part in it fall back to their routes.
-func (b *baselines) rebase(samples []sample, from, to float64) {
+// rebase replaces the baselines of a round's runs, which were slowed by so much.
+// Tenants that took no part in it fall back to their routes.
+func (b *baselines) rebase(samples []sample, slowdown float64) {
 	type sum struct{ took, n float64 }
 	sums := map[*baseline]sum{}
 	for _, s := range samples {
@@ -132,7 +134,7 @@ func (b *baselines) rebase(samples []sample, from, to float64) {
 		if base.known() {
 			// A route with few samples moves mostly as the others did.
 			const prior = 4
-			base.mean = max((prior*base.mean*from+s.took)/(prior+s.n)/to, instant)
+			base.mean = max((prior*base.mean*slowdown+s.took)/(prior+s.n), instant)
 			base.weight = fewSamples + s.n
 		}
 	}

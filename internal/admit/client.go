@@ -80,6 +80,9 @@ func (t *Ticket) lendLocked() {
 	if t.state == working {
 		t.state = lent
 		g.stats.Used--
+		if g.control != nil {
+			g.control.round.lend(t.sample)
+		}
 		g.dispatchLocked()
 	}
 }

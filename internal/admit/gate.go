@@ -10,8 +10,8 @@
 //	defer ticket.Done(false)
 //
 // An adaptive gate has three parts. A round (round.go) measures latency against
-// each route's baseline, the controller (controller.go) turns rounds into a
-// limit, and the queue (queue.go) chooses who waits, who goes next and who is
+// each route's baseline, the controller (phases.go) turns rounds into a limit,
+// and the queue (queue.go) chooses who waits, who goes next and who is
 // refused. A gate has no goroutine of its own: its callers do all the work.
 package admit
 
@@ -43,7 +43,8 @@ type Request struct {
 	// nil. It is called with the gate locked, so it must be quick.
 	Others interface{ Followers() int }
 	// Rehearsal marks a run that goes ahead whatever the gate says. Its caller asks
-	// Refused and does not Wait, and it takes a lent slot back without waiting.
+	// Refused and does not Wait, and it takes a lent slot back without waiting. If
+	// it ends while it is in a queue that does not drain, it counts as refused.
 	Rehearsal bool
 }
 
@@ -102,6 +103,7 @@ const (
 	working         // holds a slot
 	lent            // has given up its slot while it waits for its client
 	returning       // waits to get it back
+	lingering       // a rehearsal that has ended, and still holds its slot
 	done
 )
 
@@ -116,6 +118,7 @@ type Ticket struct {
 	// The gate's lock guards these.
 	state  state
 	began  time.Duration // when it got its first slot
+	beside int           // the slots in use then
 	sample sampleID
 	back   chan struct{} // closed when it stops returning
 
@@ -127,14 +130,19 @@ func (g *Gate) Ask(t *Ticket, r Request) {
 	t.gate, t.rehearsal = g, r.Rehearsal
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.control != nil {
+		g.control.asked++
+		if g.stats.Used >= g.stats.Limit {
+			g.control.full(g.now(), g.stats.Used, len(g.queue.waiters))
+			g.dispatchLocked()
+		}
+	}
 	switch {
 	case g.stats.Used < g.stats.Limit: // so nobody waits
 		t.admitted = true
 		g.startLocked(t, r.Route, idOf(r.Tenant))
 	case g.control != nil:
-		g.control.turnedAway(g.now())
 		g.queue.add(t, r, g.now(), g.control.pace())
-		g.dispatchLocked()
 		g.shedLocked()
 	case int64(len(g.queue.waiters)) < min(g.atClient.Load(), maxWaiters):
 		// A fixed gate has no queue, but a slot is about to be lent if that client is slow.
@@ -194,17 +202,43 @@ func (t *Ticket) Done(failed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch t.state {
-	case refused, done:
+	case refused, lingering, done:
 		return
 	case queued:
-		g.dequeueLocked(t, done)
+		if t.rehearsal && g.queue.isStanding(g.now()) {
+			g.dequeueLocked(t, refused)
+		} else {
+			g.dequeueLocked(t, done)
+		}
 		return
 	case working:
+		if t.rehearsal && t.place != nil && g.control != nil {
+			t.lingerLocked(failed, excluded)
+			return
+		}
 		g.stats.Used--
 	case returning:
 		g.stopReturningLocked(t)
 	case lent:
 	}
+	t.finishLocked(failed, excluded)
+}
+
+// lingerLocked keeps a rehearsal's slot for as long as it was queued. It did not
+// really wait, and so has ended sooner than it would have by that much.
+func (t *Ticket) lingerLocked(failed bool, excluded time.Duration) {
+	t.state = lingering
+	time.AfterFunc(t.began-t.place.since, func() {
+		t.gate.mu.Lock()
+		defer t.gate.mu.Unlock()
+		t.gate.stats.Used--
+		t.finishLocked(failed, excluded)
+	})
+}
+
+// finishLocked accounts for a run whose slot is free. excluded is the time that it spent on its client.
+func (t *Ticket) finishLocked(failed bool, excluded time.Duration) {
+	g := t.gate
 	t.state = done
 	if g.control != nil {
 		now := g.now()
@@ -212,7 +246,7 @@ func (t *Ticket) Done(failed bool) {
 		if t.place != nil {
 			t.place.charge(took)
 		}
-		g.control.finished(t.sample, took, failed, now, g.stats.Used, len(g.queue.waiters) > 0)
+		g.control.finished(ending{t.sample, took, failed, t.beside, g.stats.Used + 1}, now, len(g.queue.waiters) > 0)
 	}
 	g.dispatchLocked()
 }
@@ -220,11 +254,8 @@ func (t *Ticket) Done(failed bool) {
 func (g *Gate) startLocked(t *Ticket, route Route, tenant tenantID) {
 	g.occupyLocked(t)
 	if g.control != nil {
-		t.began = g.now()
+		t.began, t.beside = g.now(), g.stats.Used
 		t.sample = g.control.started(route, tenant, t.began, g.stats.Used)
-		if t.rehearsal && t.place != nil {
-			t.began = t.place.since
-		}
 		g.stats.Limit = g.control.slots()
 	}
 }

@@ -3,6 +3,7 @@ package admit
 import (
 	"cmp"
 	"maps"
+	"math"
 	"time"
 )
 
@@ -15,8 +16,10 @@ const (
 
 // A pace is how fast the origin takes runs from the queue. It is zero until that is known.
 type pace struct {
-	latency time.Duration // of a run
+	latency time.Duration // of a typical run
+	slots   float64       // that do useful work
 	gap     time.Duration // between two starts, while every slot is in use
+	unsure  bool          // the queue may be the controller's own doing, and so is no sign of overload
 }
 
 // burstWait is how long a request may wait while there is no lasting overload.
@@ -46,7 +49,7 @@ type waiter struct {
 // A tenant is an account of the slot time used by runs that had to wait.
 type tenant struct {
 	id      tenantID
-	used    time.Duration // on the queue's clock
+	used    time.Duration // lately
 	cost    time.Duration // of its recent runs
 	waiting int
 }
@@ -55,7 +58,7 @@ type tenant struct {
 // overload. It tells them apart by growth: a burst's queue is longest at the start.
 //
 // Tenants share by fair queueing. Each has an account of the time it has used, the
-// one that would have used least goes next, and nobody saves up while idle.
+// one that would have used least goes next, and old use fades within seconds.
 type queue struct {
 	maxWait time.Duration
 	pace    pace
@@ -65,9 +68,12 @@ type queue struct {
 	longest    int           // since then
 	overloaded bool
 	lastShed   time.Duration
+	// Of the last waiter that was refused for its rank:
+	shedPriority int
+	shedTenant   *tenant
 
 	tenants map[tenantID]*tenant
-	clock   time.Duration // the account of the last tenant served, before its charge
+	aged    time.Duration // when the accounts last faded
 }
 
 func (q *queue) add(t *Ticket, r Request, now time.Duration, p pace) {
@@ -80,16 +86,16 @@ func (q *queue) add(t *Ticket, r Request, now time.Duration, p pace) {
 	}
 	if len(q.waiters) >= q.longest {
 		q.longest = len(q.waiters) + 1
-		if p.latency > 0 && now-q.formed > p.grace() {
+		if !p.unsure && q.isStanding(now) {
 			q.overloaded, q.lastShed = true, now
 		}
 	}
 	w := &waiter{
 		route: r.Route, priority: r.Priority, refresh: r.Refresh, hasStale: r.HasStale, others: r.Others,
-		tenant: q.account(r.Tenant), since: now, decided: make(chan struct{}),
+		tenant: q.account(r.Tenant, now), since: now, decided: make(chan struct{}),
 	}
 	w.patience = cmp.Or(q.maxWait, p.burstWait())
-	if q.overloaded || r.HasStale && !r.Refresh { // a stale answer now is better than a fresh one late
+	if q.overloaded && !q.spares(w) || r.HasStale && !r.Refresh { // a stale answer now is better than a fresh one late
 		w.patience = min(w.patience, 3*p.overloadWait())
 	}
 	w.tenant.waiting++
@@ -97,23 +103,24 @@ func (q *queue) add(t *Ticket, r Request, now time.Duration, p pace) {
 	q.waiters = append(q.waiters, t)
 }
 
-func (q *queue) account(name string) *tenant {
-	key := idOf(name)
-	a := q.tenants[key]
-	if a == nil {
+func (q *queue) account(name string, now time.Duration) *tenant {
+	halfLife := time.Second + 5*q.pace.latency
+	if passed := now - q.aged; passed > halfLife/8 || len(q.tenants) >= maxTenants {
+		q.aged = now
+		crowded, keep := len(q.tenants) >= maxTenants, math.Exp2(-float64(passed)/float64(halfLife))
+		maps.DeleteFunc(q.tenants, func(_ tenantID, a *tenant) bool {
+			a.used = time.Duration(float64(a.used) * keep)
+			return a.waiting == 0 && (crowded || a.used < a.cost/16)
+		})
+	}
+	id := idOf(name)
+	if q.tenants[id] == nil {
 		if q.tenants == nil {
 			q.tenants = map[tenantID]*tenant{}
 		}
-		if len(q.tenants) >= maxTenants {
-			maps.DeleteFunc(q.tenants, func(_ tenantID, a *tenant) bool { return a.waiting == 0 })
-		}
-		a = &tenant{id: key, cost: max(q.pace.latency, time.Microsecond)}
-		q.tenants[key] = a
+		q.tenants[id] = &tenant{id: id, cost: max(q.pace.latency, time.Microsecond)}
 	}
-	if a.waiting == 0 {
-		a.used = max(a.used, q.clock)
-	}
-	return a
+	return q.tenants[id]
 }
 
 func (q *queue) remove(t *Ticket) {
@@ -121,10 +128,21 @@ func (q *queue) remove(t *Ticket) {
 	q.waiters = without(q.waiters, t)
 }
 
+// spares reports that w ranks well ahead of those who are being refused. If it
+// waits, that is only because no slot has come free, so it may wait as in a burst.
+func (q *queue) spares(w *waiter) bool {
+	return q.shedTenant != nil && (w.priority > q.shedPriority || w.priority == q.shedPriority && w.tenant.used < q.shedTenant.used/2)
+}
+
+// isStanding reports that the queue has not been empty for longer than a burst takes to arrive.
+func (q *queue) isStanding(now time.Duration) bool {
+	return q.pace.latency > 0 && now-q.formed > q.pace.grace()
+}
+
 // noteRefusal keeps an overload in force for as long as it refuses requests.
 func (q *queue) noteRefusal(w *waiter, now time.Duration) {
 	q.lastShed = now
-	if !w.refresh && !w.hasStale && q.pace.latency > 0 && now-q.formed > q.pace.grace() {
+	if !w.refresh && !w.hasStale && q.isStanding(now) {
 		q.overloaded = true
 	}
 }
@@ -149,7 +167,7 @@ func (a rank) before(b rank) bool {
 // rank costs a waiter at how far ahead of the others its tenant would be after
 // so many more runs, divided among all who wait for the answer.
 func (q *queue) rank(w *waiter, runs int) rank {
-	cost := max(w.tenant.used-q.clock+time.Duration(runs)*w.tenant.cost, 0)
+	cost := w.tenant.used + time.Duration(runs)*w.tenant.cost
 	followers := 0
 	if w.others != nil {
 		followers = w.others.Followers()
@@ -167,13 +185,6 @@ func (q *queue) next() *Ticket {
 		}
 	}
 	w := best.place
-	floor := w.tenant.used
-	for _, t := range q.waiters {
-		if other := t.place; other.hasStale == w.hasStale && other.priority == w.priority {
-			floor = min(floor, other.tenant.used)
-		}
-	}
-	q.clock = max(q.clock, floor)
 	w.charged = w.tenant.cost
 	w.tenant.used += w.charged
 	return best
@@ -181,7 +192,7 @@ func (q *queue) next() *Ticket {
 
 // charge corrects the advance charge to what the run took.
 func (w *waiter) charge(took time.Duration) {
-	w.tenant.used += took - w.charged
+	w.tenant.used = max(w.tenant.used+took-w.charged, 0)
 	w.tenant.cost = max(w.tenant.cost+(took-w.tenant.cost)/4, time.Microsecond)
 }
 
@@ -196,14 +207,22 @@ func (q *queue) excess(now time.Duration) *Ticket {
 	}
 	var worst *Ticket
 	var greatest rank
+	var work time.Duration
 	for _, t := range q.waiters {
 		w := t.place
-		if q.overloaded && now-w.since > 3*q.pace.overloadWait() {
+		work += w.tenant.cost
+		if q.overloaded && now-w.since > 3*q.pace.overloadWait() && !q.spares(w) {
 			return t // queued before the overload was known
 		}
 		if r := q.rank(w, w.tenant.waiting); worst == nil || !r.before(greatest) {
 			worst, greatest = t, r
 		}
 	}
+	// room is for runs of the mean cost. A queue of cheap ones is shorter than it looks.
+	cheap := float64(work) < 0.7*q.pace.slots*float64(q.pace.overloadWait())
+	if n := len(q.waiters); n <= maxWaiters && (cheap || n <= 4*room && q.spares(worst.place)) {
+		return nil
+	}
+	q.shedPriority, q.shedTenant = worst.place.priority, worst.place.tenant
 	return worst
 }

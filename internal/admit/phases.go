@@ -1,0 +1,252 @@
+package admit
+
+import (
+	"math"
+	"math/bits"
+	"time"
+)
+
+// A phase is what the controller is finding out.
+//
+// Latency above the baseline has two causes, which look alike: runs wait for each other
+// (congestion), or each has become slower. Only fewer runs tell them apart. A congested
+// origin then does as much work as before, and a slower one does less. So every cut is
+// also a test, and one that loses work is undone, and its latency becomes the baseline.
+//
+//	open → doubting → halving → open              the origin is slower, and not full
+//	open → (doubting → halving →) cutting         it is congested
+//	cutting → holding ⇄ climbing, probing         it is kept at its capacity
+//	holding → open                                the demand has fallen
+type phase uint8
+
+const (
+	open     phase = iota // the limit is well above the use
+	doubting              // one round was slow, but may have straddled a change
+	halving               // a test with half the runs, after a second slow round
+	cutting               // the limit has been cut to what was useful
+	climbing              // it has been raised, to see if the origin does more
+	holding               // it follows the capacity
+	probing               // a test below the capacity, to measure the baselines again
+)
+
+// target is the limit for an origin that can do so many runs at once. The excess keeps
+// it busy, and slows it enough that the slowdown's absence shows a rise in capacity.
+func target(useful float64) float64 { return 1.1*useful + 0.35*math.Sqrt(useful) + 0.5 }
+
+// headroom is the open limit for an origin that carries so many runs.
+func headroom(carried float64) float64 { return 1.6*carried + 2*math.Sqrt(carried) + 8 }
+
+// allowed is the slowdown that a limit of target causes.
+func (r reading) allowed() float64 { return min(target(r.useful())/r.useful(), 2) }
+
+// advance acts on a round.
+func (c *controller) advance(r reading, now time.Duration, waiting bool) {
+	atFloor := r.used < c.least+0.5
+	switch {
+	case r.failing && !atFloor && (r.slowdown > 0 || r.used >= 10): // time-outs hide how slow the origin is
+		r.slowdown = max(r.slowdown, 4)
+		c.cut(r, 0)
+	case r.slowdown == 0:
+	case c.phase <= doubting:
+		c.watch(r, waiting)
+	case atFloor && c.bound && c.phase != probing && r.above(1.6): // no cut is left to try
+		c.undoCut(r)
+	case c.phase == halving:
+		c.endHalving(r)
+	case c.phase == cutting:
+		c.endCut(r, now)
+	case c.phase == climbing:
+		c.endClimb(r, now)
+	case c.phase == probing:
+		c.endProbe(r)
+	default:
+		c.hold(r, now)
+	}
+}
+
+// watch cuts at once if more requests explain a slowdown, and otherwise tests first.
+func (c *controller) watch(r reading, waiting bool) {
+	surge := r.useful() > 1.3*c.carried || r.perSecond > 1.4*c.usual.perSecond
+	switch {
+	case waiting && surge && r.above(1.12):
+		c.cut(r, 0)
+	case !r.above(max(r.allowed(), 1.5)):
+		c.relax(r)
+	case waiting && r.above(max(c.stretch(), 10)): // too slow to leave for a test
+		c.cut(r, r.useful())
+	case c.phase == open:
+		c.phase = doubting
+		c.setLimit(min(c.limit, headroom(c.carried)))
+	case waiting || r.used >= 10: // with fewer, a test would be noisy, and they do no harm
+		c.test(halving, r.used/2)
+	}
+}
+
+// relax learns from an origin that keeps up, and leaves it room.
+func (c *controller) relax(r reading) {
+	c.phase = open
+	if r.below(0.7) {
+		c.rebase(r)
+	} else if r.slowdown < 1.1*(1+2*math.Hypot(r.noise, r.baselineNoise)) {
+		refine(c.round.samples, memory)
+		c.verified = c.verified || !c.bound && r.weight > 100
+	}
+	c.carried = max(r.used/max(r.slowdown, 1), 0.9*c.carried)
+	c.proven = max(c.proven, c.carried)
+	goal := max(headroom(c.carried), 1.5*c.proven)
+	if c.bound {
+		c.setLimit(max(goal, c.limit))
+	} else {
+		c.setLimit(max(goal, 0.7*c.limit))
+		c.usual.learn(r.perSecond)
+	}
+}
+
+func (c *controller) test(p phase, slots float64) {
+	c.phase, c.testSlots = p, min(max(math.Round(slots), c.least), c.limit)
+}
+
+// endHalving draws the line midway between as much work as before, and half as much.
+func (c *controller) endHalving(r reading) {
+	before := c.last
+	if r.useful() > math.Sqrt(r.used/before.used)*before.useful() || r.above(1.5*before.slowdown) {
+		c.cut(r, max(r.useful(), 0.9*before.useful()))
+		return
+	}
+	c.rebase(r)
+	c.phase, c.carried, c.verified = open, before.used, false
+	c.setLimit(headroom(c.carried))
+}
+
+// cut lowers the limit to what r found useful. best is the work to compare the next round's with.
+func (c *controller) cut(r reading, best float64) {
+	c.phase, c.best = cutting, best
+	c.carried, c.proven = r.useful(), r.useful()
+	c.setLimit(min(c.limit, target(r.useful())))
+}
+
+func (c *controller) endCut(r reading, now time.Duration) {
+	switch cured := !r.above(r.allowed()); {
+	case cured && c.verified:
+		c.phase, c.carried = holding, r.useful()
+		c.scheduleProbe(now)
+		c.hold(r, now)
+	case cured:
+		c.carried = r.used / max(r.slowdown, 1)
+		c.probe()
+	case r.useful() < 0.75*c.best && !r.slowerThan(c.last):
+		c.undoCut(r)
+	case r.slowerThan(c.last): // the origin is still changing, so earlier rounds say nothing
+		c.cut(r, r.useful())
+	default:
+		c.cut(r, max(c.best, r.useful()))
+	}
+}
+
+// undoCut takes r's latency for the origin's own, and gives it the slots for its best work at that latency.
+func (c *controller) undoCut(r reading) {
+	c.rebase(r)
+	c.carried, c.verified = max(c.best*r.slowdown, r.used), false
+	c.best = 0
+	c.climb(c.carried, 1.2)
+}
+
+func (c *controller) climb(from, factor float64) {
+	c.phase, c.climbedFrom = climbing, from
+	c.setLimit(max(c.limit, factor*from, math.Round(from)+1))
+}
+
+// endClimb doubles the limit for as long as latency rises by far less than the runs do.
+func (c *controller) endClimb(r reading, now time.Duration) {
+	c.phase = holding
+	c.scheduleProbe(now)
+	before := c.climbedFrom / c.carried // the slowdown
+	switch {
+	case !c.bound:
+		c.hold(r, now)
+	case r.slowdown < before*max(math.Pow(r.used/c.climbedFrom, 0.35), 1.05)*(1+r.baselineNoise/2):
+		if r.weight < 60 || before > 1 || r.below(0.8) { // the baselines were unsure, or wrong
+			refine(c.round.samples, shortMemory)
+		}
+		c.carried = r.used
+		c.climb(r.used, 2)
+	default:
+		c.carried = max(c.carried, r.useful())
+		c.setLimit(target(c.carried))
+	}
+}
+
+// hold keeps the limit near the capacity. It goes on for a while after the demand has fallen, in case that returns.
+func (c *controller) hold(r reading, now time.Duration) {
+	c.best = 0
+	if r.below(0.8) {
+		c.rebase(r)
+		r.slowdown, c.verified = 1, c.verified && !c.bound
+	}
+	switch {
+	case !c.bound:
+		c.usual.learn(r.perSecond)
+		if !r.above(1) {
+			refine(c.round.samples, memory)
+		}
+		if r.above(r.allowed()) || now-c.lastBound > seconds(15+60*c.typical) {
+			c.phase = open
+		}
+	case r.above(r.allowed()):
+		c.cut(r, 0)
+	case r.slowdown < 1+(r.allowed()-1)/3:
+		c.carried = r.used
+		c.climb(r.used, 1.35)
+	default:
+		c.carried += min(0.6, 0.05/r.noise) * (r.useful() - c.carried)
+		c.setLimit(target(c.carried))
+	}
+}
+
+// scheduleProbe picks a multiple of a power of two on the wall clock. Nodes that share
+// an origin then probe together; one alone would measure the others' congestion.
+func (c *controller) scheduleProbe(now time.Duration) {
+	wanted := seconds(max(6, (50+200/max(c.carried, 2))*c.typical))
+	if !c.verified {
+		wanted /= 8
+	}
+	period := time.Duration(1) << bits.Len64(uint64(wanted))
+	c.nextProbe = (now + period/4).Truncate(period) + period
+}
+
+func (c *controller) probe() {
+	if c.verified {
+		c.test(probing, 0.75*c.carried)
+	} else {
+		c.test(probing, 0.55*c.carried)
+	}
+}
+
+// endProbe goes on down while latency falls. Then it climbs once, if the baselines may have been too low.
+func (c *controller) endProbe(r reading) {
+	switch {
+	case r.above(2):
+		c.cut(r, 0)
+	case r.below(0.92) && c.testSlots > c.least:
+		c.rebase(r)
+		c.carried, c.verified = r.used, false
+		c.setLimit(target(r.used))
+		c.probe()
+	case r.above(1.1) || !c.verified:
+		refine(c.round.samples, shortMemory)
+		c.carried, c.verified = min(c.carried*r.slowdown, c.limit), true
+		c.climb(c.carried, 1.35)
+	case r.weight < 100:
+		refine(c.round.samples, memory/2)
+		c.climb(math.Floor(c.limit), 1.3)
+	default:
+		refine(c.round.samples, memory/2)
+		c.phase = holding
+	}
+}
+
+// rebase makes r's latencies the baselines.
+func (c *controller) rebase(r reading) {
+	c.baselines.rebase(c.round.samples, r.slowdown)
+	c.typical, c.latency = r.typical*r.slowdown, r.latency
+}

@@ -1,0 +1,105 @@
+package admit
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+)
+
+func one(perSecond, costMs curve) []load { return []load{{perSecond: perSecond, costMs: costMs}} }
+
+func route(name string) Request  { return Request{Route: Route{Pattern: name}} }
+func client(name string) Request { return Request{Tenant: name} }
+func urgent(name string) Request { return Request{Route: Route{Pattern: name}, Priority: 1} }
+
+// Capacity in requests a second is workers × 1000 / cost. Clients give up after
+// a second, or after ten times the mean cost if that is longer.
+var scenarios = []scenario{
+	{"steady at 70%", 60, 1, pooled, flat(10), one(flat(350), flat(20)), 0.995, 50 * ms},
+	{"bursts of 100", 60, 1, pooled, flat(10), []load{{perSecond: flat(250), costMs: flat(20), burst: 100}}, 0.995, 400 * ms},
+	{"fivefold spike", 60, 1, pooled, flat(10), one(step(250, 2500, 20, 40), flat(20)), 0.95, 400 * ms},
+	{"overloaded from the start", 30, 1, pooled, flat(10), one(flat(2500), flat(20)), 0.95, 400 * ms},
+	{"thrashing", 60, 1, thrashing, flat(10), one(step(250, 1500, 10, 50), flat(20)), 0.93, 400 * ms},
+	{"loses most workers", 60, 1, pooled, step(10, 2, 20, 40), one(flat(350), flat(20)), 0.95, 500 * ms},
+	{"400 slow workers", 60, 1, pooled, flat(400), one(step(560, 2400, 30, 50), flat(500)), 0.95, 1500 * ms},
+	{"slower but not full", 60, 1, pooled, flat(1000), one(flat(350), step(20, 100, 20, 60)), 0.995, 100 * ms},
+	{"shift to a dear route", 60, 1, pooled, flat(40), []load{
+		{Request: route("cheap"), perSecond: flat(500), costMs: flat(2)},
+		{Request: route("dear"), perSecond: step(5, 130, 20, 60), costMs: flat(200)}}, 0.995, 150 * ms},
+	{"five nodes", 60, 5, pooled, flat(20), one(step(500, 3000, 10, 50), flat(20)), 0.95, 400 * ms},
+	{"one tenant floods", 40, 1, pooled, flat(10), []load{
+		{Request: client("flood"), perSecond: step(50, 2000, 10, 40), costMs: flat(20)},
+		{Request: client("small"), perSecond: flat(50), costMs: flat(20), protected: 0.98},
+		{Request: client("medium"), perSecond: flat(100), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
+	{"high priority in a flood", 40, 1, pooled, flat(10), []load{
+		{Request: route("browse"), perSecond: step(100, 2000, 10, 40), costMs: flat(20)},
+		{Request: urgent("pay"), perSecond: flat(200), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
+
+	{"one worker at 60%", 120, 1, pooled, flat(1), one(flat(12), flat(50)), 0.99, 600 * ms},
+	{"one worker in a spike", 60, 1, pooled, flat(1), one(step(50, 400, 15, 45), flat(10)), 0.95, 400 * ms},
+	{"one slow worker", 120, 1, pooled, flat(1), one(step(4, 30, 30, 100), flat(100)), 0.9, 900 * ms},
+	{"two workers from cold", 60, 1, pooled, flat(2), one(flat(160), flat(50)), 0.95, 500 * ms},
+	{"1 ms", 20, 1, pooled, flat(4), one(step(2000, 10000, 8, 16), flat(1)), 0.95, 200 * ms},
+	{"2 s", 180, 1, pooled, flat(50), one(step(15, 80, 60, 150), flat(2000)), 0.95, 6 * time.Second},
+	{"400 workers from cold", 25, 1, pooled, flat(400), one(flat(2000), flat(500)), 0.95, 1500 * ms},
+	{"400 workers, quiet and then busy", 60, 1, pooled, flat(400), one(step(50, 640, 20, 60), flat(500)), 0.98, 1500 * ms},
+	{"200 workers lose half", 70, 1, pooled, step(200, 80, 20, 45), one(flat(700), flat(200)), 0.95, 1500 * ms},
+	{"gains workers", 60, 1, pooled, step(10, 60, 25, 60), one(flat(1200), flat(40)), 0.95, 400 * ms},
+	{"ramp", 90, 1, pooled, flat(10), one(ramp(100, 1200, 90), flat(20)), 0.95, 400 * ms},
+	{"just over capacity", 60, 1, pooled, flat(10), one(flat(550), flat(20)), 0.95, 400 * ms},
+	{"just under capacity", 60, 1, pooled, flat(10), one(flat(460), flat(20)), 0.99, 200 * ms},
+	{"pulses", 60, 1, pooled, flat(10), one(pulse(150, 2000, 2, 6), flat(20)), 0.95, 400 * ms},
+	{"idle between floods", 90, 1, pooled, flat(10), one(pulse(0, 1500, 10, 30), flat(20)), 0.95, 400 * ms},
+	{"five minutes of overload", 300, 1, pooled, flat(8), one(flat(250), flat(80)), 0.95, 400 * ms},
+	{"thrashing from cold", 30, 1, thrashing, flat(10), one(flat(1500), flat(20)), 0.92, 400 * ms},
+	{"thrashing, 100 workers", 70, 1, thrashing, flat(100), one(step(300, 1500, 15, 60), flat(200)), 0.9, 1000 * ms},
+	{"thrashing, 3 workers", 60, 1, thrashing, flat(3), one(step(70, 450, 10, 50), flat(20)), 0.88, 400 * ms},
+	{"thrashing in pulses", 60, 1, thrashing, flat(10), one(pulse(150, 1500, 4, 10), flat(20)), 0.92, 400 * ms},
+	{"thrashing, three nodes", 60, 3, thrashing, flat(30), one(step(400, 2000, 10, 50), flat(40)), 0.9, 400 * ms},
+	{"20 nodes", 60, 20, pooled, flat(20), one(step(500, 2500, 10, 60), flat(20)), 0.95, 400 * ms},
+	{"five nodes for long, from cold", 120, 5, pooled, flat(20), one(flat(1000), flat(50)), 0.95, 500 * ms},
+	{"five nodes, slower but not full", 60, 5, pooled, flat(1000), one(flat(700), step(20, 100, 20, 60)), 0.99, 150 * ms},
+	{"twenty times slower but not full", 60, 1, pooled, flat(1000), one(flat(300), step(10, 200, 20, 45)), 0.99, 300 * ms},
+	{"slow, slower, and not full", 90, 1, pooled, flat(2000), one(flat(200), step(200, 1000, 30, 90)), 0.98, 1000 * ms},
+	{"ever slower but not full", 90, 1, pooled, flat(1000), one(flat(300), ramp(20, 300, 90)), 0.995, 150 * ms},
+	{"slower and full", 60, 1, pooled, flat(10), one(flat(350), step(20, 80, 20, 45)), 0.95, 600 * ms},
+	{"slower, then faster, in a flood", 70, 1, pooled, flat(20), one(flat(2000), step(20, 60, 20, 45)), 0.94, 500 * ms},
+	{"costs with a long tail", 60, 1, pooled, flat(40), []load{{perSecond: flat(500), costMs: flat(30), spread: 1.2}}, 0.97, 100 * ms},
+	{"a route's dependency goes down", 40, 1, pooled, flat(1000), []load{
+		{Request: route("healthy"), perSecond: flat(100), costMs: flat(20)},
+		{Request: route("broken"), perSecond: step(0, 100, 10, 30), costMs: flat(500), fails: true}}, 0.98, 400 * ms},
+	{"a route that never works", 30, 1, pooled, flat(1000), []load{
+		{Request: route("healthy"), perSecond: flat(100), costMs: flat(20)},
+		{Request: route("broken"), perSecond: flat(100), costMs: flat(500), fails: true}}, 0.98, 400 * ms},
+	{"a CPU in a spike", 40, 1, sharing, flat(8), one(step(200, 1200, 10, 30), flat(20)), 0.95, 400 * ms},
+	{"a dear route floods", 60, 1, pooled, flat(20), []load{
+		{Request: route("cheap"), perSecond: flat(500), costMs: flat(2)},
+		{Request: route("dear"), perSecond: step(5, 300, 20, 50), costMs: flat(200)}}, 0.95, 600 * ms},
+	{"a tenant floods with dear requests", 60, 1, pooled, flat(10), []load{
+		{Request: client("dear"), perSecond: step(5, 200, 10, 60), costMs: flat(200)},
+		{Request: client("cheap"), perSecond: flat(400), costMs: flat(5), protected: 0.95}}, 0.93, 600 * ms},
+	{"a tenant floods with cheap requests", 25, 1, pooled, flat(10), []load{
+		{Request: client("cheap"), perSecond: step(100, 3000, 10, 60), costMs: flat(5)},
+		{Request: client("dear"), perSecond: flat(25), costMs: flat(100), protected: 0.98}}, 0.93, 400 * ms},
+}
+
+func (sc scenario) passes(got score) bool {
+	return got.goodput >= sc.minGoodput && got.wait <= sc.maxWait && got.refusal <= sc.maxWait &&
+		!slices.ContainsFunc(sc.loads, func(l load) bool { return got.protected < l.protected })
+}
+
+func (s score) String() string {
+	return fmt.Sprintf("goodput %.3f, p99 wait %v, median refusal %v, protected %.3f", s.goodput, s.wait.Round(ms), s.refusal.Round(ms), s.protected)
+}
+
+func TestScenarios(t *testing.T) {
+	for _, sc := range scenarios {
+		t.Run(sc.name, func(t *testing.T) {
+			got := simulate(sc, 1)
+			if t.Log(got); !sc.passes(got) {
+				t.Errorf("want a goodput of %v, waits of at most %v, and the protected loads answered", sc.minGoodput, sc.maxWait)
+			}
+		})
+	}
+}
