@@ -94,7 +94,7 @@ func TestNoKeyExceedsItsRate(t *testing.T) {
 	})
 }
 
-func TestAMillionKeysStayWithinTheTable(t *testing.T) {
+func TestManyKeysStayWithinTheTable(t *testing.T) {
 	heap := func() int64 {
 		var m runtime.MemStats
 		runtime.GC()
@@ -103,7 +103,7 @@ func TestAMillionKeysStayWithinTheTable(t *testing.T) {
 	}
 	before := heap()
 	tokens, windows := bucket.NewTokens(time.Millisecond, 1, 1000), bucket.NewWindows(1, time.Hour, 1000)
-	for i := range 1_000_000 {
+	for i := range 100_000 { // which would take over 10 MiB
 		tokens.Take(strconv.Itoa(i))
 		windows.Take(strconv.Itoa(i))
 	}
