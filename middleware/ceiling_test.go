@@ -1,0 +1,192 @@
+package middleware_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/testing/kit"
+)
+
+// ceilingsOf returns both ceilings with so many slots, and Adapt with no number.
+func ceilingsOf(slots int) map[string]func(doorstep.Chain) doorstep.Chain {
+	return map[string]func(doorstep.Chain) doorstep.Chain{
+		"Ceiling":   func(c doorstep.Chain) doorstep.Chain { return c.Ceiling(slots) },
+		"Adapt Max": func(c doorstep.Chain) doorstep.Chain { return c.Adapt(doorstep.Adaptive{Max: slots}) },
+		"Adapt":     func(c doorstep.Chain) doorstep.Chain { return c.Adapt(doorstep.Adaptive{}) },
+	}
+}
+
+// A tally counts the work in progress, and keeps its peak.
+type tally struct{ now, peak atomic.Int64 }
+
+func (c *tally) work(d time.Duration) {
+	for n := c.now.Add(1); n > c.peak.Load(); {
+		n = max(n, c.peak.Swap(n))
+	}
+	time.Sleep(d)
+	c.now.Add(-1)
+}
+
+var largePage = make([]byte, 64<<10)
+
+// transfers reads an upload, or writes 8 MiB for /large, which is more than HTTP/2 sends unasked.
+func transfers(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	if r.URL.Path != "/large" {
+		kit.Say(w, "body")
+		return
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	for range 128 {
+		if _, err := w.Write(largePage); err != nil {
+			return
+		}
+	}
+}
+
+// stalls are ways for a client to stop half-way, until ctx ends.
+var stalls = map[string]func(ctx context.Context, w wire){
+	"uploads": func(ctx context.Context, w wire) {
+		body, sender := io.Pipe()
+		context.AfterFunc(ctx, func() { _ = sender.Close() })
+		r, _ := http.NewRequestWithContext(context.WithoutCancel(ctx), http.MethodPut, w.url+"/upload", body)
+		res, err := w.client.Do(r)
+		if err != nil || res.Body.Close() != nil || res.StatusCode != 200 {
+			w.t.Errorf("an upload got %v, error %v", res, err)
+		}
+	},
+	"readers": func(ctx context.Context, w wire) {
+		res, err := w.open(ctx, "/large")
+		if <-ctx.Done(); err != nil || res.Body.Close() != nil || res.StatusCode != 200 {
+			w.t.Errorf("a reader got %v, error %v", res, err)
+		}
+	},
+}
+
+func TestSlowClientsKeepNobodyOut(t *testing.T) {
+	for name, ceiling := range ceilingsOf(20) {
+		for kind, stall := range stalls {
+			t.Run(name+" "+kind, func(t *testing.T) {
+				overPipes(t, func(t *testing.T, door *doorstep.Door, serve func(http.Handler) wire) {
+					w := serve(ceiling(kit.Public(door, kit.Minute)).Handler(http.HandlerFunc(transfers)))
+					w.client.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
+					ctx, cancel := context.WithCancel(t.Context())
+					var wg sync.WaitGroup
+					for range 20 {
+						wg.Go(func() { stall(ctx, w) })
+						kit.Pass(time.Microsecond)
+					}
+					w.want(t.Context(), "/at-once", "body")
+					kit.Pass(time.Second)
+					if used := door.Stats().CeilingUsed; used != 0 {
+						t.Errorf("%d slots are in use", used)
+					}
+					w.want(t.Context(), "/later", "body")
+					cancel()
+					wg.Wait()
+				})
+			})
+		}
+	}
+}
+
+// A trickle gives a byte at each interval.
+type trickle struct {
+	interval time.Duration
+	left     int
+}
+
+func (r *trickle) Read([]byte) (int, error) {
+	if r.left == 0 {
+		return 0, io.EOF
+	}
+	r.left--
+	time.Sleep(r.interval)
+	return 1, nil
+}
+
+func uploadOf(body io.Reader) *http.Request {
+	r := kit.Request("PUT", "/upload")
+	r.Body = io.NopCloser(body)
+	return r
+}
+
+func TestUploadsThatEndTogetherWorkInTurn(t *testing.T) {
+	for _, name := range []string{"Ceiling", "Adapt Max"} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			var database tally
+			h := ceilingsOf(3)[name](door.Chain()).Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				_, _ = io.Copy(io.Discard, r.Body)
+				database.work(time.Second)
+			}))
+			wantCount(t, kit.Herd(30, func(i int) kit.Reply {
+				start := time.Duration(i) * 10 * time.Millisecond
+				time.Sleep(start)
+				return kit.Do(h, uploadOf(&trickle{time.Second - start, 1}))
+			}), 200, 30)
+			if peak := database.peak.Load(); peak != 3 {
+				t.Errorf("%d worked at once", peak)
+			}
+		})
+	}
+}
+
+func TestATrickleOfQuickReadsLendsItsSlot(t *testing.T) {
+	for name, ceiling := range ceilingsOf(1) {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			h := ceiling(door.Chain()).Handler(http.HandlerFunc(transfers))
+			upload := kit.Start(h, uploadOf(&trickle{300 * time.Microsecond, 2000}))
+			for range 10 {
+				kit.Pass(7 * time.Millisecond)
+				if reply := kit.Get(h, "/"); reply.Code != 200 || reply.Took > 5*time.Millisecond {
+					t.Errorf("a read got %d after %v", reply.Code, reply.Took)
+				}
+			}
+			upload.Wait().WantStatus(t, 200)
+		})
+	}
+}
+
+func TestSlowClientsDoNotLowerTheLimit(t *testing.T) {
+	for name, every := range map[string]int{"all": 1, "half": 2, "a few": 15} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			origin := pooled(100)
+			h := door.Chain().Adapt(doorstep.Adaptive{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.Copy(io.Discard, r.Body)
+				origin(w, r)
+			}))
+			wantCount(t, kit.Herd(1200, func(i int) kit.Reply {
+				time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+				if i < 200 || i%every != 0 {
+					return kit.Do(h, uploadOf(http.NoBody))
+				}
+				return kit.Do(h, uploadOf(&trickle{3 * time.Second, 1}))
+			}), 200, 1200)
+			if s := door.Stats(); s.CeilingWaits > 0 {
+				t.Errorf("%+v", s.CeilingStats)
+			}
+		})
+	}
+}
+
+func TestASlotOutlastsAnOuterTimeoutAndNotAPanic(t *testing.T) {
+	for _, name := range []string{"Ceiling", "Adapt Max"} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			chain := ceilingsOf(2)[name](door.Chain())
+			var database tally
+			h := http.TimeoutHandler(chain.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { database.work(time.Second) })), 100*time.Millisecond, "")
+			sendFor(3, stream{h: h, perSecond: 20})
+			kit.Pass(time.Second)
+			kit.Get(chain.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("planned") })), "/")
+			if peak, used := database.peak.Load(), door.Stats().CeilingUsed; peak != 2 || used != 0 {
+				t.Errorf("%d worked at once, and %d slots are still in use", peak, used)
+			}
+		})
+	}
+}
