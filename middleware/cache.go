@@ -198,32 +198,25 @@ func (ru *rules) newRead(x exchange, key []byte, in *classified, settings Flight
 	rd.shared, rd.inUse = ru.keys.Shared(x.r, in.class), x.node.memory.NoteMiss(key)
 	rd.recorded.Transit = &x.node.transit
 	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Route: x.state.Route(), Allows: ru.allows}
-	rd.Selector = selector(rd.shared, x.w)
+	rd.Selector.Request = rd.shared.Header
+	rd.Selector.Outer, rd.alone = ru.lookOutside(x, in.class)
 	if ru.origin.Stores {
 		rd.Fleet = x.node.fleet
 	}
-	rd.alone = ru.whyAlone(x, in.class)
 	return rd
 }
 
-// selector copies the outer header, which is about to get the response's own.
-func selector(shared *http.Request, w http.ResponseWriter) httpcache.Selector {
-	s := httpcache.Selector{Request: shared.Header}
-	if outer := w.Header(); len(outer) > 0 {
-		s.Outer = outer.Clone()
-	}
-	return s
-}
-
-// whyAlone returns why the handler's answer to a request would be for no other, or "".
-func (ru *rules) whyAlone(x exchange, class cachekey.Class) string {
-	switch outer := x.w.Header(); {
+// lookOutside returns a copy of the header that outer middleware has set, and why the
+// handler's answer to the request would be for no other, or "".
+func (ru *rules) lookOutside(x exchange, class cachekey.Class) (outer http.Header, alone string) {
+	outer, held := intercept.Outer(x.w)
+	switch {
 	case class.Ranged:
-		return cachekey.BypassRange
-	case len(outer) > 0 && (ru.keys.SetsCookie(outer) || class.User == "" && ru.keys.ReadsToken(outer, x.r.Header)):
-		return cachekey.BypassOuterCookie
+		alone = cachekey.BypassRange
+	case outer != nil && (ru.keys.SetsCookie(outer) || class.User == "" && ru.keys.MayHaveToken(outer, x.r.Header, held)):
+		alone = cachekey.BypassOuterCookie
 	}
-	return ""
+	return outer, alone
 }
 
 // lookUp is step 2 for a read that had no fresh hit. It looks again, since a hidden header may choose the variant.

@@ -68,10 +68,11 @@ func (d *dryLayer) serve(x exchange) {
 		return
 	}
 	shared := d.keys.Shared(x.r, in.class).Clone(context.Background()) // the handler gets the request itself, and may change it
+	outer, alone := d.lookOutside(x, in.class)
 	rd := x.node.shadow().Begin(dryrun.Read{
 		Settings: &d.origin, Keys: d.keys, Content: in.content, Route: x.state.Route(), Key: string(key), User: in.class.User, Owner: x.state,
-		Request: x.r, Shared: shared, Recipient: d.recipient(shared, in.class, selector(shared, x.w)),
-		Fills: x.r.Method != http.MethodHead && d.whyAlone(x, in.class) == "", Reload: in.class.Reload, MaxFollowers: d.flight.MaxFollowers,
+		Request: x.r, Shared: shared, Recipient: d.recipient(shared, in.class, httpcache.Selector{Request: shared.Header, Outer: outer}),
+		Fills: x.r.Method != http.MethodHead && alone == "", Reload: in.class.Reload, MaxFollowers: d.flight.MaxFollowers,
 	})
 	defer func() { x.state.Predict(rd.End()) }()
 	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }

@@ -216,6 +216,10 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, CacheControl: p.CacheControl,
 		OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic, Settling: node.settling,
 	}}
+	// RFC 9111 keeps a response past a failed write. This keeps it for as long as a late commit could.
+	if keys.VaryDecides {
+		ru.origin.Grace = config.SettleTime
+	}
 	ru.allows = func(e *entry.Entry) bool {
 		return e.ContentSize() <= ru.origin.MaxBody && ru.origin.Allows(&e.Response)
 	}

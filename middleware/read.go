@@ -244,7 +244,7 @@ func (l *leader) explain(a *answer) {
 	}
 	if !l.Refreshing && !l.state.Refused(l.run.Status) {
 		outer := l.Selector.Outer
-		if a.reason == string(httpcache.OuterCookie) {
+		if l.run.Reason() == httpcache.OuterCookie {
 			outer = l.leftWith()
 		}
 		l.node.advisor.Missed(advice.Miss{

@@ -260,3 +260,18 @@ func TestInvalidateOwnSparesOtherUsers(t *testing.T) {
 	}()
 	kit.Public(kit.Door(t, doorstep.Config{}), kit.Minute).InvalidateOwn().Handler(writer(204))
 }
+
+func TestWithoutATTLAFailedWriteTakesEffectWhenTheOriginHasSettled(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		chain := kit.Public(door, doorstep.Policy{})
+		read := chain.Handler(kit.Numbered(0, "Cache-Control: max-age=3600"))
+		fail := chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
+		kit.Get(read, "/")
+		for range 2 { // the second must not prolong it
+			kit.Do(fail, kit.Request("PUT", "/"))
+			kit.Get(read, "/").Want(t, 200, "v1", "Cache-Control: max-age=0")
+			kit.Pass(time.Second)
+		}
+		kit.Get(read, "/").Want(t, 200, "v2")
+	})
+}

@@ -292,3 +292,49 @@ func TestARouteHasItsOwnMaxBody(t *testing.T) {
 		}
 	})
 }
+
+func TestASecretFromOutsideABufferIsNotShared(t *testing.T) {
+	type tokenKey struct{}
+	timeout := func(h http.Handler) http.Handler { return http.TimeoutHandler(h, time.Minute, "") }
+	for between, buffer := range map[string]func(http.Handler) http.Handler{
+		"a time-out": timeout, "two": func(h http.Handler) http.Handler { return timeout(timeout(h)) }, "ETag": doorstep.ETag,
+	} {
+		for where, show := range map[string]func(http.ResponseWriter, string) http.ResponseWriter{
+			"a cookie": func(w http.ResponseWriter, token string) http.ResponseWriter {
+				w.Header().Set("Set-Cookie", "csrf="+token)
+				return w
+			},
+			"a nonce": func(w http.ResponseWriter, token string) http.ResponseWriter {
+				w.Header().Set("Content-Security-Policy", "script-src 'nonce-"+token+"'")
+				return w
+			},
+			"a late cookie": func(w http.ResponseWriter, token string) http.ResponseWriter {
+				w.Header().Set("Vary", "Cookie")
+				return lateCookie{w, token}
+			},
+			"nowhere": func(w http.ResponseWriter, _ string) http.ResponseWriter { return w },
+		} {
+			kit.Bubble(t, where+" outside "+between, func(t *testing.T, door *doorstep.Door) {
+				h := buffer(kit.Public(door, kit.Minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					time.Sleep(time.Second)
+					kit.Say(w, r.Context().Value(tokenKey{}).(string))
+				})))
+				for round := range 2 {
+					kit.Herd(3, func(i int) kit.Reply {
+						token := fmt.Sprint("t0ken", round, i, "0123")
+						reply := kit.Get(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+							h.ServeHTTP(show(w, token), r.WithContext(context.WithValue(r.Context(), tokenKey{}, token)))
+						}), "/")
+						if where != "nowhere" {
+							reply.Want(t, 200, token)
+						}
+						return reply
+					})
+				}
+				if runs := door.Stats().HandlerRuns; where == "nowhere" && runs != 1 {
+					t.Errorf("a page with no secret took %d runs", runs)
+				}
+			})
+		}
+	}
+}

@@ -107,7 +107,7 @@ func (l *sharedLog) validate(res *entry.Response, s stamp) bool {
 	checkpoint.Start(s.number)
 	state := m.Check(&checkpoint, res.Tags)
 	if state == invalidation.Expired {
-		cutoff, _ := m.Expiry(&checkpoint, res.GeneratedAt, res.Tags)
+		cutoff, _ := m.Expiry(&checkpoint, res.GeneratedAt, res.Tags, 0)
 		*res = res.CutOff(cutoff)
 	}
 	if checkpoint.Forgotten() {

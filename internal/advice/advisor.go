@@ -201,6 +201,9 @@ func (a *Advisor) Missed(m Miss) {
 }
 
 func (n *notes) addCookiesLocked(kind string, response http.Header, one tally) {
+	if len(response["Set-Cookie"]) == 0 {
+		n.addLocked(cause{kind: kind}, one)
+	}
 	for _, line := range response["Set-Cookie"] {
 		if c, err := http.ParseSetCookie(line); err == nil {
 			n.addLocked(cause{kind, c.Name}, one)

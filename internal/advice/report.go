@@ -96,6 +96,9 @@ func explain(c cause, t tally) (problem, fix string) {
 	case string(httpcache.SetCookie):
 		return say("The handler sets the cookie %q, so its responses are not stored. Set it on another route."), ""
 	case string(httpcache.OuterCookie):
+		if c.name == "" {
+			return "Session or CSRF middleware may have put a secret into responses. Leave it off this route, or put nothing that buffers between it and the chain.", ""
+		}
 		return say("Outer middleware sets the cookie %q, so responses are not stored. If no page depends on it, ignore it."), say("Policy{IgnoreCookies: []string{%q}}")
 	case string(httpcache.OuterValue):
 		return "Responses hold a nonce from the Content-Security-Policy, so they are not stored. Allow scripts by their hashes.", ""

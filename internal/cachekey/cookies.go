@@ -48,10 +48,10 @@ func (c *Classifier) SetsCookie(response http.Header) bool {
 	})
 }
 
-// ReadsToken reports whether outer middleware says that it has read the request's
-// cookies, and one of them guards against CSRF. Hiding that cookie from the run does
-// not help: the middleware has put its token into the context.
-func (c *Classifier) ReadsToken(response, request http.Header) bool {
+// MayHaveToken reports whether outer middleware says that it has read the request's
+// cookies, and may have put a token into the context. It may if one of them guards
+// against CSRF, hidden or not; or if the response is held back, so that a new session's cookie would go unseen.
+func (c *Classifier) MayHaveToken(response, request http.Header, held bool) bool {
 	if !slices.ContainsFunc(response["Vary"], func(line string) bool { return strings.Contains(strings.ToLower(line), "cookie") }) {
 		return false
 	}
@@ -61,5 +61,5 @@ func (c *Classifier) ReadsToken(response, request http.Header) bool {
 			return true
 		}
 	}
-	return false
+	return held
 }

@@ -34,6 +34,8 @@ type Policy struct {
 	OmitVary bool
 	// OptionalAuth reports that the same URL has public and private responses.
 	OptionalAuth bool
+	// Grace is how long a response stays fresh after a write to it has failed.
+	Grace time.Duration
 	// Settling is [invalidation.Log.Settling] with the node's window.
 	Settling func(began time.Time, tags []invalidation.Tag) invalidation.Cutoff
 }
@@ -91,7 +93,7 @@ func (p *Policy) Build(d Draft, to Recipient) Response {
 			packed = pack(d.Body)
 		}
 	}
-	res := Response{Status: d.Status, Body: d.Body, GeneratedAt: time.Now().Add(-v.Age), Tags: d.Tags}
+	res := Response{Status: d.Status, Body: d.Body, GeneratedAt: time.Now().Add(-v.Age), Tags: d.Tags, Grace: p.Grace}
 	if packed != nil {
 		res.Body = packed
 	} else if cap(res.Body) > len(res.Body)+len(res.Body)/4 {

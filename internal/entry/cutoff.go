@@ -42,7 +42,7 @@ func (r *Response) CanRevalidate() bool { return r.EvictAfter > r.Usable() }
 
 // Expire returns the entry that takes the place of e, which log has found [invalidation.Expired].
 func (e *Entry) Expire(log *invalidation.Log) *Entry {
-	cutoff, seq := log.Expiry(&e.Checkpoint, e.Began, e.Tags)
+	cutoff, seq := log.Expiry(&e.Checkpoint, e.Began, e.Tags, e.Grace)
 	next := New(e.CutOff(cutoff), 0, e.Route)
 	next.Began, next.RequestHashes = e.Began, e.RequestHashes
 	next.Checkpoint.Resume(&e.Checkpoint, seq)

@@ -33,8 +33,9 @@ type Response struct {
 	httpcache.Lifetime
 	// EvictAfter is the age at which it is dropped. With zero it is only handed to followers.
 	EvictAfter time.Duration
-	// CutShort reports that an invalidation has shortened its life on this node.
+	// CutShort reports that an invalidation has shortened its life, and Grace is its policy's. Other nodes get neither.
 	CutShort bool
+	Grace    time.Duration
 
 	// Vary names the request headers that select it, and Variant holds their values.
 	Vary    []string

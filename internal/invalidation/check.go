@@ -100,8 +100,8 @@ func (l *Log) checkGapsLocked(checked uint64, phase time.Duration) (_ State, gap
 }
 
 // Expiry returns the cutoff of an [Expired] response whose run began at the given
-// time, and the number for [Checkpoint.Resume].
-func (l *Log) Expiry(m *Checkpoint, began time.Time, tags []Tag) (c Cutoff, seq uint64) {
+// time, and the number for [Checkpoint.Resume]. An [ErrorsOnly] invalidation takes effect after grace.
+func (l *Log) Expiry(m *Checkpoint, began time.Time, tags []Tag, grace time.Duration) (c Cutoff, seq uint64) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	seen := max(m.checked.Load(), m.expiries)
@@ -109,7 +109,11 @@ func (l *Log) Expiry(m *Checkpoint, began time.Time, tags []Tag) (c Cutoff, seq 
 		if r.number > seen {
 			// An event that the run has missed came after its beginning. But of another
 			// node's run only the end is known, which may be after the event.
-			c = c.and(Cutoff{l.start.Add(min(max(r.firstAfter(seen), began.Sub(l.start)), r.heard)), strength})
+			at := min(max(r.firstAfter(seen), began.Sub(l.start)), r.heard)
+			if strength == ErrorsOnly {
+				at += grace
+			}
+			c = c.and(Cutoff{l.start.Add(at), strength})
 		}
 	}
 	return c, l.head.Load()

@@ -26,7 +26,7 @@ func TestAResponseIsStaleFromTheFirstExpiryThatItMissed(t *testing.T) {
 		want := func(m *invalidation.Checkpoint, at time.Time, strength invalidation.Strength) *invalidation.Checkpoint {
 			t.Helper()
 			state, next := log.Check(m, one), new(invalidation.Checkpoint)
-			c, seq := log.Expiry(m, began, one)
+			c, seq := log.Expiry(m, began, one, 0)
 			next.Resume(m, seq)
 			if state != invalidation.Expired || !c.At.Equal(at) || c.Strength != strength {
 				t.Errorf("got state %d and %v, want an expiry at %v of strength %d", state, c, at, strength)
