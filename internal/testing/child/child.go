@@ -4,20 +4,34 @@ package child
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
 
+// Ports come from below the range that the system hands out, in turn from a random
+// start. So none is taken by a connection, or by another test, while its server is
+// starting or has been killed for a moment.
+const firstPort, ports = 10_000, 20_000
+
+var (
+	portOffset = rand.IntN(ports)
+	portsTried atomic.Int64
+)
+
 // FreeAddr returns a loopback address whose port was free a moment ago.
-func FreeAddr() (*net.TCPAddr, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
+func FreeAddr() (addr *net.TCPAddr, err error) {
+	for range 100 {
+		addr = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: firstPort + (portOffset+int(portsTried.Add(1)))%ports}
+		var l *net.TCPListener
+		if l, err = net.ListenTCP("tcp", addr); err == nil {
+			return addr, l.Close()
+		}
 	}
-	defer l.Close()
-	return l.Addr().(*net.TCPAddr), nil
+	return nil, err
 }
 
 // A Server is a process that listens.

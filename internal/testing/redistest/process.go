@@ -48,7 +48,7 @@ func (p *Process) launch(args ...string) (err error) {
 	if p.server, err = child.Serve(cmd, p.Addr, syscall.SIGKILL); err != nil {
 		return err
 	}
-	for range 1000 { // it may be loading a snapshot
+	for began := time.Now(); time.Since(began) < 30*time.Second; { // it may be loading a snapshot
 		if _, err = p.Do("PING"); err == nil {
 			return nil
 		}
