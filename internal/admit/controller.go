@@ -179,7 +179,7 @@ func (c *controller) finished(e ending, now time.Duration, waiting bool) {
 }
 
 func (c *controller) endRound(now time.Duration, waiting bool) {
-	r := c.round.read(now, c.spread)
+	r := c.round.read(now, c.spread, c.bound)
 	r.perSecond = float64(c.asked) / max((now-c.lastRound).Seconds(), instant)
 	c.typical = max(r.typical, 0.7*c.typical)
 	c.latency = r.latency / max(r.slowdown, 1)

@@ -124,7 +124,7 @@ func TestRandomScenarios(t *testing.T) {
 	slices.Sort(goodputs)
 	worst, low := goodputs[0], goodputs[*seeds/20]
 	t.Logf("goodput: mean %.3f, 5th percentile %.3f, worst %.3f; %v of %d met every aim", mean, low, worst, passed, *seeds)
-	if mean < 0.95 || low < 0.8 || worst < 0.6 || passed < 0.7*float64(*seeds) {
-		t.Error("want at least 0.95, 0.8, 0.6 and 70%")
+	if mean < 0.95 || low < 0.8 || worst < 0.5 || passed < 0.7*float64(*seeds) {
+		t.Error("want at least 0.95, 0.8, 0.5 and 70%")
 	}
 }

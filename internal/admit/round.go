@@ -122,7 +122,7 @@ func (r *round) isFailing(lost int) bool {
 	}
 	troubled := map[*baseline]bool{}
 	for _, s := range r.samples {
-		troubled[s.route] = troubled[s.route] || s.isLate()
+		troubled[s.route] = troubled[s.route] || s.failed
 	}
 	var healthy, took, expected float64
 	for _, s := range r.samples {
@@ -164,9 +164,10 @@ func (r reading) slowerThan(other reading) bool {
 }
 
 // read ends the round. A few samples say little of their own spread, so at least the given one is assumed.
-func (r *round) read(now time.Duration, spread float64) reading {
+// bound says that requests have had to wait. They may then time out early in their runs.
+func (r *round) read(now time.Duration, spread float64, bound bool) reading {
 	var all, used, took, expected, expectedSquares, weight float64
-	lost := r.late
+	lost, failed := r.late, 0
 	for i := range r.samples {
 		s := &r.samples[i]
 		if !s.finished {
@@ -174,6 +175,9 @@ func (r *round) read(now time.Duration, spread float64) reading {
 			if s.took > r.patience() {
 				lost++
 			}
+		}
+		if s.failed {
+			failed++
 		}
 		if s.failed || !s.finished {
 			s.took = max(s.took, s.baseline().mean) // a quick failure is no sign of a quick origin
@@ -186,6 +190,9 @@ func (r *round) read(now time.Duration, spread float64) reading {
 			expectedSquares += s.expected * s.expected
 			weight += s.expected * s.baseline().weight
 		}
+	}
+	if bound && 2*failed > len(r.samples) {
+		lost = max(lost, failed)
 	}
 	n := float64(len(r.samples))
 	result := reading{used: used / n, latency: max(all/n, instant), failing: r.isFailing(lost)}
