@@ -11,6 +11,8 @@ import (
 	"time"
 )
 
+const ms = time.Millisecond
+
 // enter returns a ticket that may start, or nil.
 func enter(ctx context.Context, g *Gate, r Request) *Ticket {
 	t := new(Ticket)

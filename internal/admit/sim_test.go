@@ -1,3 +1,5 @@
+//go:build !race
+
 package admit
 
 import (
@@ -8,7 +10,7 @@ import (
 	"time"
 )
 
-const ms = time.Millisecond
+// The simulations run on one goroutine, so the race detector would only slow them.
 
 // A curve gives a quantity at each second of a scenario.
 type curve func(second float64) float64
