@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [browser]
+
 linters:
   default: standard
   enable:
@@ -51,6 +54,10 @@ linters:
           files: ["$all", "!**/internal/testing/**", "!**/doortest/*.go", "!**/bench/**", "!**/examples/**", "!$test"]
           deny:
             - { pkg: github.com/doorstep/doorstep/internal/testing, desc: test support stays out of the product }
+        tracing:
+          files: ["$all", "!**/tracing/*.go"]
+          deny:
+            - { pkg: go.opentelemetry.io, desc: only tracing links OpenTelemetry }
         redis:
           files: ["$all", "!**/redisstore/*.go", "!**/internal/testing/**", "!**/doortest/*.go", "!**/bench/**", "!**/examples/**", "!$test"]
           deny:
