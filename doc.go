@@ -16,14 +16,15 @@
 //	}
 //	defer door.Close()
 //
-//	origin := door.Chain().Limit(doorstep.Rate{PerSecond: 60, Burst: 180}).Ceiling(20)
-//	catalog := origin.For(doorstep.Public).Cache(doorstep.Policy{TTL: 45 * time.Second})
+//	origin := door.Chain().Adapt(doorstep.Adaptive{})
+//	catalog := origin.For(doorstep.Public).Cache(doorstep.Policy{TTL: 45 * time.Second, Compress: true})
 //	mux.Handle("GET /products/{id}", catalog.Handler(getProduct))
 //	mux.Handle("PUT /products/{id}", origin.Handler(saveProduct)) // invalidates its URL
 //
 // For writes there are [Door.SkipUnchanged], [Door.Lock] and [Door.Quota]. Package
-// redisstore joins nodes into a fleet, metrics exports [Door.Stats] to Prometheus,
-// and doortest tests handlers behind their chain. [Chain.DryRun] tries one without risk.
+// redisstore joins nodes into a fleet, metrics exports [Door.Stats] to Prometheus, tracing
+// adds to OpenTelemetry's spans, admin is a page for operators, and doortest tests handlers
+// behind their chain. [Chain.DryRun] tries one without risk.
 //
 // The settings are aliases of types in package [middleware], where each field is
 // documented: go doc github.com/doorstep/doorstep/middleware.Policy.

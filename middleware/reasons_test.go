@@ -15,10 +15,10 @@ import (
 )
 
 // wantMiss checks that a GET misses for one reason, in all the places that give it.
-func wantMiss(t *testing.T, door *doorstep.Door, h http.Handler, target, reason string, headers ...string) {
+func wantMiss(t *testing.T, door *doorstep.Door, h http.Handler, reason string, headers ...string) {
 	t.Helper()
 	before := door.Stats().MissReasons[reason]
-	r, result := doorstep.Observe(kit.Request("GET", target, headers...))
+	r, result := doorstep.Observe(kit.Request("GET", "/", headers...))
 	reply := kit.Do(h, r)
 	if got := result(); got.Outcome != doorstep.Miss || got.Reason != reason {
 		t.Errorf("got %s, %s; want miss, %s", got.Outcome, got.Reason, reason)
@@ -36,18 +36,18 @@ func TestAMissSaysWhyNothingWasThere(t *testing.T) {
 		policy := kit.Minute
 		policy.AllowReload = true
 		h := kit.Public(door, policy).Handler(kit.Numbered(0, "Vary: User-Agent", "Cache-Groups: \"all\""))
-		wantMiss(t, door, h, "/", "cold")
-		wantMiss(t, door, h, "/", "variant", "User-Agent: other")
-		wantMiss(t, door, h, "/", "reload", "Cache-Control: no-cache")
+		wantMiss(t, door, h, "cold")
+		wantMiss(t, door, h, "variant", "User-Agent: other")
+		wantMiss(t, door, h, "reload", "Cache-Control: no-cache")
 		for _, wait := range []time.Duration{time.Minute, time.Minute + 3*time.Second, time.Hour} {
 			kit.Pass(wait)
-			wantMiss(t, door, h, "/", "expired")
+			wantMiss(t, door, h, "expired")
 		}
 		for _, invalidate := range []func(context.Context, ...string) error{door.Invalidate, door.Expire} {
 			_ = invalidate(t.Context(), "all")
-			wantMiss(t, door, h, "/", "invalidated")
+			wantMiss(t, door, h, "invalidated")
 			kit.Pass(2 * time.Second) // that response lasted only while the origin settled
-			wantMiss(t, door, h, "/", "invalidated")
+			wantMiss(t, door, h, "invalidated")
 		}
 	})
 	synctest.Test(t, func(t *testing.T) {
@@ -88,8 +88,8 @@ func TestAMissSaysWhyItsResponseWasNotStored(t *testing.T) {
 	} {
 		kit.Bubble(t, c.reason, func(t *testing.T, door *doorstep.Door) {
 			h := kit.Public(door, c.policy).Handler(c.handler)
-			wantMiss(t, door, h, "/", c.reason)
-			wantMiss(t, door, h, "/", c.reason)
+			wantMiss(t, door, h, c.reason)
+			wantMiss(t, door, h, c.reason)
 		})
 	}
 }
