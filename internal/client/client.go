@@ -54,6 +54,9 @@ func parse(text string) (_ netip.Addr, ok bool) {
 	if !strings.ContainsAny(text, ".:") { // most other keys, for which the parsers would allocate errors
 		return netip.Addr{}, false
 	}
+	if strings.Contains(text, ",") { // a zone may hold anything, so it would swallow the hops that follow
+		return netip.Addr{}, false
+	}
 	text = strings.TrimSpace(text)
 	if prefix, rest, found := strings.Cut(text, "/"); found {
 		if rest != "64" && rest != "128" && (rest != "32" || strings.Contains(prefix, ":")) {

@@ -41,7 +41,7 @@ func releasedSource(t *testing.T) string {
 		cache = t.TempDir()
 	}
 	dir := filepath.Join(cache, fmt.Sprintf("%s-%.6x", released, sha256.Sum256(append(service, main...))))
-	if _, err := os.Stat(dir); err == nil {
+	if _, err := os.Stat(dir); err == nil { //nolint:gosec // our own directory
 		return dir
 	}
 
@@ -52,7 +52,7 @@ func releasedSource(t *testing.T) string {
 	check(t, err)
 	check(t, os.CopyFS(draft, files))
 	check(t, os.CopyFS(filepath.Join(draft, "internal/testing/deploy"), os.DirFS(".")))
-	if err := os.Rename(draft, dir); !os.IsExist(err) { // another run may have been quicker
+	if err := os.Rename(draft, dir); !os.IsExist(err) { //nolint:gosec // our own directory, which another run may have made first
 		check(t, err)
 	}
 	return dir

@@ -19,7 +19,7 @@ type link struct {
 }
 
 func (l *link) Write(p []byte) (int, error) {
-	if err := l.Conn.SetWriteDeadline(time.Time{}); err != nil { // which fails on a closed pipe
+	if err := l.SetWriteDeadline(time.Time{}); err != nil { // which fails on a closed pipe
 		return 0, err
 	}
 	data, due, done := bytes.Clone(p), time.Now().Add(l.delay()), make(chan struct{})
