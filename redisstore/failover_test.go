@@ -84,7 +84,7 @@ func TestANodeThatLingersOnTheOldMaster(t *testing.T) {
 		if err := doors[0].Invalidate(t.Context(), "t"); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(20 * time.Second)
+		time.Sleep(20*time.Second + time.Millisecond) // just after a poll, and in no tie with one
 		clients[0].at.Store(&newMaster)
 		origin.reaches(env, time.Second, h[:]...)
 	})
