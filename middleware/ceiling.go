@@ -1,9 +1,11 @@
 package middleware
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"time"
@@ -141,8 +143,7 @@ type slot struct {
 
 // run calls handle with a writer and a body that report to the slot, and then frees it.
 func (s *slot) run(x exchange, handle func(exchange)) {
-	s.Writer = intercept.Writer{Client: x.w, BeforeSend: s.beforeSend}
-	x.w = s
+	s.Client, x.w = x.w, s
 	if outer := x.r; outer.Body != nil && outer.Body != http.NoBody {
 		x.r = outer.WithContext(outer.Context())
 		x.r.Body = &upload{outer.Body, &s.ticket}
@@ -154,13 +155,31 @@ func (s *slot) run(x exchange, handle func(exchange)) {
 	failed = max(s.Status, s.Second) >= http.StatusInternalServerError || x.r.Context().Err() != nil
 }
 
-func (s *slot) beforeSend(w *intercept.Writer) {
-	if httpcache.IsStream(w.Status, w.Header()) {
+// respond frees the slot if the response that begins with status is a stream.
+// As the Writer's BeforeSend, it would cost each request an allocation.
+func (s *slot) respond(status int) {
+	if s.Status == 0 && httpcache.IsStream(status, s.Header()) {
 		s.ticket.Done(false)
 	}
 }
 
+func (s *slot) WriteHeader(status int) {
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		s.respond(status)
+	}
+	s.Writer.WriteHeader(status)
+}
+
+func (s *slot) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, rw, err := s.Writer.Hijack()
+	if err == nil {
+		s.ticket.Done(false)
+	}
+	return conn, rw, err
+}
+
 func (s *slot) Write(p []byte) (int, error) {
+	s.respond(http.StatusOK)
 	s.ticket.BeginClientCall()
 	defer s.ticket.EndClientCall()
 	return s.Writer.Write(p)
@@ -169,6 +188,7 @@ func (s *slot) Write(p []byte) (int, error) {
 func (s *slot) Flush() { _ = s.FlushError() }
 
 func (s *slot) FlushError() error {
+	s.respond(http.StatusOK)
 	s.ticket.BeginClientCall()
 	defer s.ticket.EndClientCall()
 	return s.Writer.FlushError()

@@ -91,13 +91,17 @@ func (l *limiter) serve(x exchange) {
 }
 
 func (l *limiter) take(x exchange) bucket.Decision {
-	route := cmp.Or(x.table(), &l.routes).Route(x.pattern)
-	key, priority := l.key(x), priorityOf(x.r, route)
+	route := x.state.Route()
+	if route == nil || x.node == nil {
+		route = l.routes.Route(x.pattern)
+	}
+	name := l.name(x)
+	key, priority := name.key(), priorityOf(x.r, route)
 	if l.equals == nil {
 		return l.tokens.TakeAt(key, priority)
 	}
 	return l.tokens.TakeShared(key, priority, func(burst int) (bucket.Decision, error) {
-		return x.node.fleet.Take(x.r.Context(), l.equals.nameOn(route.Pattern, l.place)+key, l.interval, burst)
+		return x.node.fleet.Take(x.r.Context(), l.equals.nameOn(route.Pattern, l.place)+name.String(), l.interval, burst)
 	})
 }
 
@@ -114,7 +118,21 @@ func priorityOf(r *http.Request, route *counters.Route) bucket.Priority {
 	return bucket.Normal
 }
 
-func (l *limiter) key(x exchange) string {
+// A bucketName tells one limiter's buckets apart.
+type bucketName struct{ method, pattern, tenant string }
+
+// String is the name that other nodes know it by.
+func (n bucketName) String() string { return n.method + " " + n.pattern + "\x00" + n.tenant }
+
+// key is the name in this node's table. The usual one needs no new string.
+func (n bucketName) key() string {
+	if n.tenant == "" && (n.method == http.MethodGet || n.pattern == "") {
+		return n.pattern
+	}
+	return n.String()
+}
+
+func (l *limiter) name(x exchange) bucketName {
 	var method, tenant string
 	if x.pattern != "" {
 		method = knownMethod(x.r.Method)
@@ -125,7 +143,7 @@ func (l *limiter) key(x exchange) string {
 			tenant = address
 		}
 	}
-	return method + " " + x.pattern + "\x00" + bounded(tenant)
+	return bucketName{method, x.pattern, bounded(tenant)}
 }
 
 // warnOfUnknownRouter logs, once, that two paths have shared a bucket for want of a route.

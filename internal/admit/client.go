@@ -1,129 +1,137 @@
 package admit
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
 const (
-	// slowClient is how long a run may spend in calls to its client before its slot is lent.
-	slowClient = 2 * time.Millisecond
+	// lookEvery is how often a gate looks at its runs, while any is in a call to its client.
+	lookEvery = time.Millisecond
+	// slowLooks is how many looks must find a run in such calls before its slot is
+	// lent. They add up, so that a client cannot keep a slot by trickling.
+	slowLooks = 2
 	// lendingWait is how long a newcomer to a full fixed gate waits for that to happen.
-	lendingWait = 10 * slowClient
+	lendingWait = 10 * slowLooks * lookEvery
 	// deadlockWait is how long a returning run waits while no slot comes free. Those
 	// who hold the slots may be waiting for a lock of its own, so it then goes on.
 	deadlockWait = 30 * time.Second
 )
 
-// clientCalls times one run's reads from and writes to its client. Calls that
-// return at once never touch the gate's lock, and never give up the slot.
+// The parts of clientCalls.word.
+const (
+	lentBit = 1 << iota
+	doneBit
+	oneCall // the rest counts the calls in progress
+)
+
+// clientCalls follows one run's reads from and writes to its client. A call that
+// returns at once takes no lock and no timer, and never gives up the slot.
 type clientCalls struct {
-	mu      sync.Mutex // taken before the gate's
-	active  int        // calls in progress
-	since   time.Duration
-	total   time.Duration // in calls, and in waiting for the slot after them
-	blocked time.Duration // in calls, since the slot was last taken
-	timer   *time.Timer
-	armed   bool
-	lent    bool
-	slow    bool // the last call was slow, so the next lends the slot at once
-	closed  bool
+	word atomic.Int32 // its bits change only under the gate's lock
+	slow atomic.Bool  // the last call was slow, so the next lends the slot at once
+
+	// Only the runs that a round measures or a tenant pays for read the clock.
+	timed bool
+	since atomic.Int64 // when the present call began
+	total atomic.Int64 // in calls, and in waiting for the slot after them
+
+	// The gate's lock guards these.
+	looks  int // that found it in a call, since it last took its slot
+	lentAt time.Duration
 }
+
+// holdsSlot reports that a word is of a run that is in a call, and has its slot.
+func holdsSlot(word int32) bool { return word >= oneCall && word&(lentBit|doneBit) == 0 }
 
 // BeginClientCall says that the run is about to read from or write to its client.
 // If that blocks, the slot is lent to others. EndClientCall must follow.
 func (t *Ticket) BeginClientCall() {
-	c := &t.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.active++
-	if c.closed || c.active > 1 {
+	c, g := &t.client, t.gate
+	if c.word.Add(oneCall) != oneCall {
 		return
 	}
-	c.since = t.gate.now()
-	t.gate.atClient.Add(1)
-	switch {
-	case c.slow:
+	if c.timed {
+		c.since.Store(int64(g.now()))
+	}
+	g.addAtClient()
+	if c.slow.Load() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
 		t.lendLocked()
-	case c.timer == nil:
-		c.timer, c.armed = time.AfterFunc(slowClient, t.lendIfBlocked), true
-	case !c.armed:
-		c.armed = true
-		c.timer.Reset(slowClient)
+		g.dispatchLocked()
 	}
 }
 
-// lendIfBlocked adds up short calls, so that a client cannot keep a slot by trickling.
-func (t *Ticket) lendIfBlocked() {
-	c := &t.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.armed = false
-	if c.closed || c.active == 0 || c.lent {
-		return
-	}
-	if left := slowClient - c.blocked - (t.gate.now() - c.since); left > 0 {
-		c.armed = true
-		c.timer.Reset(left)
-		return
-	}
-	t.lendLocked()
+func (g *Gate) addAtClient() {
+	g.atClient.Add(1)
+	g.lookSoon()
 }
 
-// lendLocked needs the lock of t.client.
-func (t *Ticket) lendLocked() {
-	g := t.gate
-	t.client.lent = true
-	g.atClient.Add(-1)
+// lookSoon starts the one timer that all of a gate's runs share, unless it is running.
+func (g *Gate) lookSoon() {
+	if !g.looking.Load() && !g.looking.Swap(true) {
+		time.AfterFunc(lookEvery, g.look)
+	}
+}
+
+// look lends the slots of the runs that are blocked on their clients.
+func (g *Gate) look() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if t.state == working {
-		t.state = lent
-		g.stats.Used--
-		if g.control != nil {
-			g.control.round.lend(t.sample)
+	for i := len(g.working) - 1; i >= 0 && g.atClient.Load() > 0; i-- {
+		if t := g.working[i]; holdsSlot(t.client.word.Load()) {
+			if t.client.looks++; t.client.looks >= slowLooks {
+				t.lendLocked()
+			}
 		}
-		g.dispatchLocked()
+	}
+	g.dispatchLocked()
+	if g.looking.Store(false); g.atClient.Load() > 0 {
+		g.lookSoon()
+	}
+}
+
+// lendLocked does nothing if the call has just returned.
+func (t *Ticket) lendLocked() {
+	c, g := &t.client, t.gate
+	if word := c.word.Load(); t.state != working || !holdsSlot(word) || !c.word.CompareAndSwap(word, word|lentBit) {
+		return
+	}
+	g.atClient.Add(-1)
+	g.vacateLocked(t)
+	t.state, c.lentAt = lent, g.now()
+	if g.control != nil {
+		g.control.round.lend(t.sample)
 	}
 }
 
 // EndClientCall says that the call has returned. If the slot was lent, it waits
 // for one, ahead of all who have not started. A started run is never refused.
 func (t *Ticket) EndClientCall() {
-	if !t.endCall() {
+	c, g := &t.client, t.gate
+	switch c.word.Add(-oneCall) {
+	case 0:
+		g.atClient.Add(-1)
+	case lentBit:
+		t.reclaim()
+	default:
 		return
 	}
-	began := t.gate.now()
-	t.reclaim()
-	t.client.mu.Lock()
-	defer t.client.mu.Unlock()
-	t.client.total += t.gate.now() - began
-}
-
-// endCall reports whether the slot was lent.
-func (t *Ticket) endCall() bool {
-	c := &t.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.active--
-	if c.closed || c.active > 0 {
-		return false
+	if c.timed {
+		c.total.Add(int64(g.now()) - c.since.Load())
 	}
-	took := t.gate.now() - c.since
-	c.total += took
-	c.blocked += took
-	if !c.lent {
-		t.gate.atClient.Add(-1)
-		return false
-	}
-	c.lent, c.blocked, c.slow = false, 0, took >= slowClient/2
-	return true
 }
 
 func (t *Ticket) reclaim() {
-	g := t.gate
+	c, g := &t.client, t.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if word := c.word.And(^lentBit); word&lentBit != 0 && holdsSlot(word&^lentBit) {
+		g.addAtClient() // another goroutine has begun a call meanwhile
+	}
+	c.slow.Store(c.looks > 0 || g.now()-c.lentAt >= lookEvery)
+	c.looks = 0
 	if t.state == lent && t.rehearsal {
 		g.occupyLocked(t)
 	} else if t.state == lent {
@@ -156,19 +164,14 @@ func (g *Gate) stopReturningLocked(t *Ticket) {
 	close(t.back)
 }
 
-// close returns the time that the run spent on its client. Later calls are ignored.
-func (c *clientCalls) close(g *Gate) time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.timer != nil {
-		c.timer.Stop()
+// closeLocked returns the time that a timed run spent on its client. Later calls are ignored.
+func (c *clientCalls) closeLocked(g *Gate) time.Duration {
+	word := c.word.Or(doneBit)
+	if holdsSlot(word) {
+		g.atClient.Add(-1)
 	}
-	if c.active > 0 && !c.closed {
-		c.total += g.now() - c.since
-		if !c.lent {
-			g.atClient.Add(-1)
-		}
+	if c.timed && word >= oneCall {
+		c.total.Add(int64(g.now()) - c.since.Load())
 	}
-	c.closed = true
-	return c.total
+	return time.Duration(c.total.Load())
 }

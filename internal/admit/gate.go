@@ -62,10 +62,12 @@ type Gate struct {
 	control *controller          // nil if the limit is fixed
 	// atClient counts the runs that hold a slot while they read from or write to their client.
 	atClient atomic.Int64
+	looking  atomic.Bool // a timer will look for those that are blocked
 
 	mu        sync.Mutex
 	stats     Stats
 	queue     queue
+	working   []*Ticket // the runs that hold the slots
 	returning []*Ticket // started runs that need a slot again, oldest first
 	handovers uint64    // slots given to returning runs
 }
@@ -91,7 +93,7 @@ func (g *Gate) Stats() Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.stats
-	s.Waiting = len(g.queue.waiters)
+	s.Used, s.Waiting = len(g.working), len(g.queue.waiters)
 	return s
 }
 
@@ -117,6 +119,7 @@ type Ticket struct {
 
 	// The gate's lock guards these.
 	state  state
+	index  int           // in the gate's working runs
 	began  time.Duration // when it got its first slot
 	beside int           // the slots in use then
 	sample sampleID
@@ -132,13 +135,13 @@ func (g *Gate) Ask(t *Ticket, r Request) {
 	defer g.mu.Unlock()
 	if g.control != nil {
 		g.control.asked++
-		if g.stats.Used >= g.stats.Limit {
-			g.control.full(g.now(), g.stats.Used, len(g.queue.waiters))
+		if len(g.working) >= g.stats.Limit {
+			g.control.full(g.now(), len(g.working), len(g.queue.waiters))
 			g.dispatchLocked()
 		}
 	}
 	switch {
-	case g.stats.Used < g.stats.Limit: // so nobody waits
+	case len(g.working) < g.stats.Limit: // so nobody waits
 		t.admitted = true
 		g.startLocked(t, r.Route, idOf(r.Tenant))
 	case g.control != nil:
@@ -149,6 +152,7 @@ func (g *Gate) Ask(t *Ticket, r Request) {
 		g.queue.add(t, Request{}, g.now(), pace{})
 		t.place.patience = lendingWait
 	}
+	t.client.timed = g.control != nil && (t.place != nil || t.sample != sampleID{})
 }
 
 // Wait reports whether the run may start. It blocks while the ticket is queued,
@@ -198,9 +202,9 @@ func (t *Ticket) Refused() bool {
 // at least as long as it did. Later calls do nothing.
 func (t *Ticket) Done(failed bool) {
 	g := t.gate
-	excluded := t.client.close(g)
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	excluded := t.client.closeLocked(g)
 	switch t.state {
 	case refused, lingering, done:
 		return
@@ -216,7 +220,7 @@ func (t *Ticket) Done(failed bool) {
 			t.lingerLocked(failed, excluded)
 			return
 		}
-		g.stats.Used--
+		g.vacateLocked(t)
 	case returning:
 		g.stopReturningLocked(t)
 	case lent:
@@ -231,7 +235,7 @@ func (t *Ticket) lingerLocked(failed bool, excluded time.Duration) {
 	time.AfterFunc(t.began-t.place.since, func() {
 		t.gate.mu.Lock()
 		defer t.gate.mu.Unlock()
-		t.gate.stats.Used--
+		t.gate.vacateLocked(t)
 		t.finishLocked(failed, excluded)
 	})
 }
@@ -246,7 +250,7 @@ func (t *Ticket) finishLocked(failed bool, excluded time.Duration) {
 		if t.place != nil {
 			t.place.charge(took)
 		}
-		g.control.finished(ending{t.sample, took, failed, t.beside, g.stats.Used + 1}, now, len(g.queue.waiters) > 0)
+		g.control.finished(ending{t.sample, took, failed, t.beside, len(g.working) + 1}, now, len(g.queue.waiters) > 0)
 	}
 	g.dispatchLocked()
 }
@@ -254,16 +258,23 @@ func (t *Ticket) finishLocked(failed bool, excluded time.Duration) {
 func (g *Gate) startLocked(t *Ticket, route Route, tenant tenantID) {
 	g.occupyLocked(t)
 	if g.control != nil {
-		t.began, t.beside = g.now(), g.stats.Used
-		t.sample = g.control.started(route, tenant, t.began, g.stats.Used)
+		t.began, t.beside = g.now(), len(g.working)
+		t.sample = g.control.started(route, tenant, t.began, len(g.working))
 		g.stats.Limit = g.control.slots()
 	}
 }
 
 func (g *Gate) occupyLocked(t *Ticket) {
-	t.state = working
-	g.stats.Used++
-	g.stats.Peak = max(g.stats.Peak, g.stats.Used)
+	t.state, t.index = working, len(g.working)
+	g.working = append(g.working, t)
+	g.stats.Peak = max(g.stats.Peak, len(g.working))
+}
+
+func (g *Gate) vacateLocked(t *Ticket) {
+	last := len(g.working) - 1
+	g.working[last].index = t.index
+	g.working[t.index], g.working[last] = g.working[last], nil
+	g.working = g.working[:last]
 }
 
 // dispatchLocked hands out the free slots: to runs that have started, and then to waiters.
@@ -271,7 +282,7 @@ func (g *Gate) dispatchLocked() {
 	if g.control != nil {
 		g.stats.Limit = g.control.slots()
 	}
-	for g.stats.Used < g.stats.Limit {
+	for len(g.working) < g.stats.Limit {
 		switch {
 		case len(g.returning) > 0:
 			g.resumeLocked(g.returning[0])

@@ -117,3 +117,20 @@ func TestInventedNamesTakeBoundedMemory(t *testing.T) {
 		t.Errorf("%d routes, %d tenants' baselines and %d accounts", len(b.routes), len(b.tenants), len(g.queue.tenants))
 	}
 }
+
+func TestARunWhoseWritesReturnAtOnceAllocatesNothing(t *testing.T) {
+	for name, g := range map[string]*Gate{"fixed": Fixed(1), "adaptive": Adaptive(1, 10, 0)} {
+		var tickets [1001]Ticket
+		unused := tickets[:]
+		if allocs := testing.AllocsPerRun(len(tickets)-1, func() {
+			ticket := &unused[0]
+			unused = unused[1:]
+			g.Ask(ticket, Request{})
+			ticket.BeginClientCall()
+			ticket.EndClientCall()
+			ticket.Done(false)
+		}); allocs > 0 {
+			t.Errorf("%s: %v allocations", name, allocs)
+		}
+	}
+}
