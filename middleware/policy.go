@@ -227,7 +227,7 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 }
 
 func (ru *rules) recipient(shared *http.Request, class cachekey.Class, s httpcache.Selector) entry.Recipient {
-	keys, credentials := ru.keys.Vary(shared.Header)
+	keys, credentials := ru.keys.Vary(shared.Header, class)
 	return entry.Recipient{Selector: s, Private: class.Private, Head: shared.Method == http.MethodHead, Keys: keys, Credentials: credentials}
 }
 

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,8 +52,12 @@ func encode(res *entry.Response, at stamp) string {
 	e.texts(res.Vary)
 	e.text(res.Variant)
 	e.count(res.Status)
-	e.count(len(res.Fields))
-	for _, f := range res.Fields {
+	fields := slices.Clip(res.Fields)
+	if res.ETag != "" {
+		fields = append(fields, entry.Field{Name: "Etag", Values: []string{res.ETag}})
+	}
+	e.count(len(fields))
+	for _, f := range fields {
 		e.text(f.Name)
 		e.texts(f.Values)
 	}

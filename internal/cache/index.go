@@ -16,7 +16,7 @@ import (
 const (
 	clockStep = time.Second
 	// slotOverhead covers a slot and otter's own bookkeeping for it.
-	slotOverhead = 256
+	slotOverhead = 208
 )
 
 // A slot is all that is known about one key. It is replaced, never changed.
@@ -56,6 +56,7 @@ func newIndex(maxBytes int64) *index {
 	x.slots = otter.Must(&otter.Options[uint64, *slot]{
 		MaximumWeight: uint64(maxBytes),
 		Clock:         x.clock,
+		Executor:      func(upkeep func()) { upkeep() }, // waking a goroutine for it costs more than it does
 		Weigher:       func(_ uint64, s *slot) uint32 { return s.size() },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[uint64, *slot]) time.Duration {
 			return e.Value.timeLeft() + 2*clockStep // or a lagging clock would drop it early

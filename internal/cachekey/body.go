@@ -42,14 +42,21 @@ func ReadBody(r *http.Request, isRead bool, fits func(size int) bool) (*http.Req
 }
 
 func readWhile(r *http.Request, fits func(size int) bool) (_ *http.Request, read []byte, whole bool) {
-	read = make([]byte, 0, min(max(r.ContentLength, 0)+1, 4<<10))
+	// A length that a client only announces must cost little.
+	read = make([]byte, 0, min(max(r.ContentLength, 0)+1, 32<<10))
 	if r.Body == nil {
 		return r, read, true
 	}
 	var err error
 	for err == nil && fits(len(read)) {
 		var n int
-		read = slices.Grow(read, 1)
+		if len(read) == cap(read) {
+			more := int64(3*len(read) + 512)
+			if left := r.ContentLength + 1 - int64(len(read)); left > 0 {
+				more = min(more, left)
+			}
+			read = slices.Grow(read, int(more))
+		}
 		n, err = r.Body.Read(read[len(read):cap(read)])
 		read = read[:len(read)+n]
 	}

@@ -66,7 +66,7 @@ const digestSize = 16
 // keyFormat changes with the layout of a key, and with any rule that the lists do not show.
 const keyFormat = 2
 
-var listDigest = sha256.Sum256(fmt.Append(nil, keyFormat, hopHeaders, hiddenHeaders, credentialHeaders, targetHeaders, ignoredCookies))
+var listDigest = sha256.Sum256(fmt.Append(nil, keyFormat, hopHeaders, hiddenHeaders, credentialHeaders, usualHeaders, targetHeaders, ignoredCookies))
 
 // New returns a Classifier.
 func New(s Settings) *Classifier {
@@ -110,6 +110,8 @@ type Class struct {
 	// Reload reports that it asks for a new response, and may.
 	Reload bool
 	httpcache.Codings
+
+	unusual bool // its key names a header
 }
 
 // Classify appends to buf the key of the responses that r may be given. depth is the
@@ -119,9 +121,11 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, body Body, depth int)
 	if body.Unread && !httpcache.IsSafe(r.Method) {
 		return nil, Class{Bypass: BypassMethod}
 	}
-	var room [16]field
-	fields, has := c.scan(room[:0], r.Header)
-	class = Class{Private: c.Audience == PerUser || c.Audience == Everyone || body.Content != nil}
+	var found headers
+	var room [4]field
+	others := c.scan(&found, room[:0], r.Header)
+	has := found.kinds
+	class = Class{Private: c.Audience == PerUser || c.Audience == Everyone || body.Content != nil, unusual: len(others) > 0}
 	switch {
 	case c.Audience == Everyone:
 	case c.Audience != Public:
@@ -136,7 +140,7 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, body Body, depth int)
 		fallthrough
 	default:
 		class.Bypass = ""
-		if c.identifiesCaller(r, has) {
+		if c.identifiesCaller(r, &found) {
 			class.Bypass, class.Private = BypassCredentials, true
 		}
 	}
@@ -159,43 +163,18 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, body Body, depth int)
 	class.Ranged = has&ranged != 0 && r.Method != http.MethodPost
 	class.Reload = has&control != 0 && c.AllowReload && httpcache.WantsReload(r.Header)
 	if has&acceptEncoding != 0 {
-		class.Codings = httpcache.ParseCodings(r.Header["Accept-Encoding"])
+		class.Codings = httpcache.ParseCodings(found.codings)
 	}
-	if key = c.appendKey(buf, r, &class, fields, has, body, depth); len(key) > c.MaxKey {
+	key = appendFields(found.appendPlaced(c.appendKey(buf, r, &class, has, body, depth)), others)
+	if len(key) > c.MaxKey {
 		return nil, Class{Bypass: BypassKeyLimit, Private: class.Private}
 	}
 	return key, class
 }
 
-// A field is a request header that goes into the key.
-type field struct {
-	name   string
-	values []string
-}
-
-// scan is the one pass over a request's header. It appends the fields for the key.
-func (c *Classifier) scan(fields []field, h http.Header) (_ []field, has kind) {
-	wanted := pinned | keyed
-	if c.VaryDecides {
-		wanted = pinned
-	}
-	var watched uint64
-	for name, values := range h {
-		r := c.kinds.of(name)
-		has, watched = has|r.kind, watched|r.watch
-		if r.kind&wanted != 0 {
-			fields = append(fields, field{name, values})
-		}
-	}
-	if watched&^c.seen.Load() != 0 {
-		c.seen.Or(watched)
-	}
-	return fields, has
-}
-
-func (c *Classifier) identifiesCaller(r *http.Request, has kind) bool {
-	return has&credential != 0 || r.URL.User != nil || r.TLS != nil && len(r.TLS.PeerCertificates) > 0 ||
-		has&cookie != 0 && c.hasIdentifyingCookie(r.Header["Cookie"])
+func (c *Classifier) identifiesCaller(r *http.Request, found *headers) bool {
+	return found.kinds&credential != 0 || r.URL.User != nil || r.TLS != nil && len(r.TLS.PeerCertificates) > 0 ||
+		c.hasIdentifyingCookie(found.cookies)
 }
 
 // Vary returns the names by which caches further on must tell responses apart, as
@@ -203,7 +182,7 @@ func (c *Classifier) identifiesCaller(r *http.Request, has kind) bool {
 //
 // A response to a request that lacked a header must name it too, or such a cache would
 // give that response to everyone. So the usual headers are named once any client has sent them.
-func (c *Classifier) Vary(h http.Header) (keys, credentials []string) {
+func (c *Classifier) Vary(h http.Header, class Class) (keys, credentials []string) {
 	const usual = 6
 	keys = append(make([]string, 0, usual), c.KeyHeaders...)
 	credentials = append([]string{"Authorization", "Cookie"}, c.CredentialHeaders...)
@@ -217,9 +196,11 @@ func (c *Classifier) Vary(h http.Header) (keys, credentials []string) {
 			keys = append(keys, name)
 		}
 	}
-	for name := range h {
-		if r := c.kinds.of(name); r == (rule{kind: keyed}) && !c.VaryDecides && httpcache.IsToken(name) {
-			keys = append(keys, name)
+	if class.unusual && !c.VaryDecides {
+		for name := range h {
+			if c.kinds.of(name) == (rule{kind: keyed}) && httpcache.IsToken(name) {
+				keys = append(keys, name)
+			}
 		}
 	}
 	slices.Sort(keys)

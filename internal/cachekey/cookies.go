@@ -11,7 +11,9 @@ import (
 func cookies(lines []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, line := range lines {
-			for pair := range strings.SplitSeq(line, ";") {
+			for line != "" {
+				var pair string
+				pair, line = cutByte(line, ';')
 				if pair = strings.TrimSpace(pair); pair != "" && !yield(pair) {
 					return
 				}

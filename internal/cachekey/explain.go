@@ -8,9 +8,10 @@ import (
 
 // Keyed returns the names of the headers in h that are part of its request's key.
 func (c *Classifier) Keyed(h http.Header) (names []string) {
-	fields, _ := c.scan(nil, h)
-	for _, f := range fields {
-		names = append(names, f.name)
+	for name := range h {
+		if c.kinds.of(name).kind&c.inKey() != 0 {
+			names = append(names, name)
+		}
 	}
 	return names
 }

@@ -13,7 +13,7 @@ import (
 
 // appendKey writes a byte that says which parts follow, and gives every part a
 // length, so that no two requests that differ have keys that read alike.
-func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, fields []field, has kind, body Body, depth int) []byte {
+func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, has kind, body Body, depth int) []byte {
 	u := r.URL
 	rewritten := isRewritten(r)
 	unusual := len(u.RawPath)|len(u.Scheme)|len(u.Host)|len(u.Opaque) != 0
@@ -41,7 +41,7 @@ func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, fields
 		key = append(appendText(key, r.Method), sum[:]...)
 		key = appendLines(appendLines(key, r.Header["Content-Type"]), r.Header["Content-Encoding"])
 	}
-	return appendFields(key, fields)
+	return key
 }
 
 const privateFlag = 128
@@ -74,7 +74,8 @@ func appendFields(key []byte, fields []field) []byte {
 		}
 		return strings.Compare(a.name, b.name)
 	})
-	key = binary.AppendUvarint(key, uint64(len(fields)))
+	const usualSize = 64
+	key = binary.AppendUvarint(slices.Grow(key, usualSize*len(fields)), uint64(len(fields)))
 	for _, f := range fields {
 		key = appendLines(appendText(key, f.name), f.values)
 	}

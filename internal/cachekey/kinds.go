@@ -32,6 +32,8 @@ const (
 // A rule is what the table knows of one header name.
 type rule struct {
 	kind kind
+	// place, unless zero, is its number among the usual and the target headers. A key holds that, and not its name.
+	place uint8
 	// watch is its bit in Classifier.seen, or zero.
 	watch uint64
 }
@@ -64,7 +66,7 @@ func newKindTable(s *Settings) *kindTable {
 	t.add(ranged, "Range")
 	t.add(upgrade, "Upgrade")
 	t.add(control, "Cache-Control", "Pragma")
-	t.add(keyed, "Accept", "Accept-Language", "Origin")
+	t.add(keyed, usualHeaders...)
 	t.add(hidden, s.IgnoreHeaders...)
 	t.add(cookie, "Cookie")
 	t.add(credential, "Authorization")
@@ -76,11 +78,16 @@ func newKindTable(s *Settings) *kindTable {
 		}
 		t.byName[name] = rule{kind: r.kind | pinned}
 	}
-	for _, name := range slices.Concat([]string{"Accept", "Accept-Language", "Origin"}, credentialHeaders) {
+	for _, name := range slices.Concat(usualHeaders, credentialHeaders) {
 		if r := t.byName[name]; r.kind == credential || r.kind == keyed && !s.VaryDecides {
-			t.byName[name] = rule{r.kind, 1 << len(t.watched)}
+			t.byName[name] = rule{kind: r.kind, watch: 1 << len(t.watched)}
 			t.watched = append(t.watched, name)
 		}
+	}
+	for i, name := range slices.Concat(usualHeaders, targetHeaders) {
+		r := t.byName[name]
+		r.place = uint8(i + 1)
+		t.byName[name] = r
 	}
 	return t
 }

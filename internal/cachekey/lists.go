@@ -45,6 +45,9 @@ var (
 		X-Forwarded-User X-Forwarded-Email X-Forwarded-Access-Token X-Auth-Request-User X-Auth-Request-Email
 		X-Amzn-Oidc-Identity X-Amzn-Oidc-Data X-Amzn-Oidc-Accesstoken X-Goog-Iap-Jwt-Assertion Cf-Access-Jwt-Assertion`)
 
+	// usualHeaders are keyed as unknown ones are, but most requests have them.
+	usualHeaders = strings.Fields(`Accept Accept-Language Origin`)
+
 	// targetHeaders are how a proxy says what was really asked for. They are in every key, or
 	// a handler that heeds one, and does not say so in Vary, could be made to poison an entry.
 	targetHeaders = strings.Fields(`

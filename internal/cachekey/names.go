@@ -35,8 +35,16 @@ func (s *nameSet) has(name string) bool {
 
 // nameOf returns the name in a name=value pair.
 func nameOf(pair string) string {
-	name, _, _ := strings.Cut(pair, "=")
+	name, _ := cutByte(pair, '=')
 	return strings.TrimSpace(name)
+}
+
+// cutByte is [strings.Cut] for one byte, and small enough to be inlined.
+func cutByte(s string, sep byte) (before, after string) {
+	if i := strings.IndexByte(s, sep); i >= 0 {
+		return s[:i], s[i+1:]
+	}
+	return s, ""
 }
 
 // appendWithout appends query without the parameters whose names are in the set.

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,8 +16,6 @@ import (
 const (
 	// revalidationPeriod is how long an unusable entry is kept for the sake of its validator.
 	revalidationPeriod = 5 * time.Minute
-	// autoLength is the largest body for which net/http adds Content-Length itself.
-	autoLength = 2048
 )
 
 // A Policy is what a route's settings say about its responses.
@@ -38,6 +35,8 @@ type Policy struct {
 	Grace time.Duration
 	// Settling is [invalidation.Log.Settling] with the node's window.
 	Settling func(began time.Time, tags []invalidation.Tag) invalidation.Cutoff
+
+	lists fieldLists
 }
 
 // A Draft is a handler's whole response, on its way to becoming an entry.
@@ -125,6 +124,7 @@ func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 			fields = append(fields, Field{name, lines})
 		}
 	}
+	slices.SortFunc(fields, func(a, b Field) int { return strings.Compare(a.Name, b.Name) })
 	res.Own = len(fields)
 	added := make([]string, 0, 8)
 	add := func(name, value string) {
@@ -140,11 +140,8 @@ func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 		add("Content-Encoding", "gzip")
 		d.Verdict.Vary = append(d.Verdict.Vary, "Accept-Encoding")
 	}
-	if (packed || len(res.Body) > autoLength) && lacks("Content-Length") {
-		add("Content-Length", strconv.Itoa(len(res.Body)))
-	}
 	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 && !to.Head {
-		add("Etag", etag.Make(d.Body))
+		res.ETag = etag.Make(d.Body)
 	}
 	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from
 		add("Date", res.GeneratedAt.UTC().Format(http.TimeFormat))
@@ -156,34 +153,7 @@ func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 	if vary != "" {
 		add("Vary", vary)
 	}
-	res.Fields = compact(fields)
-}
-
-// compact returns a copy of fields in three allocations that have no room to spare. A value that
-// is part of a larger string, as r.URL.Path is of the request line, would keep all of that alive.
-func compact(fields []Field) []Field {
-	lines, size := 0, 0
-	for _, f := range fields {
-		lines, size = lines+len(f.Values), size+len(f.Name)
-		for _, v := range f.Values {
-			size += len(v)
-		}
-	}
-	var text strings.Builder
-	text.Grow(size)
-	move := func(s string) string {
-		text.WriteString(s)
-		return text.String()[text.Len()-len(s):]
-	}
-	copies, values := make([]Field, len(fields)), make([]string, lines)
-	for i, f := range fields {
-		n := len(f.Values)
-		copies[i], values = Field{move(f.Name), values[:n:n]}, values[n:]
-		for j, v := range f.Values {
-			copies[i].Values[j] = move(v)
-		}
-	}
-	return copies
+	res.Fields, res.sharesFields = p.lists.intern(fields)
 }
 
 // storable reports whether a response that is shared or wanted is also to be kept.

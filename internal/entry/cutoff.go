@@ -29,7 +29,7 @@ func (r Response) CutOff(c invalidation.Cutoff) Response {
 	}
 	r.EvictAfter = min(r.EvictAfter, r.Usable())
 
-	r.Fields = slices.Clone(r.Fields)
+	r.Fields, r.sharesFields = slices.Clone(r.Fields), false
 	for i, f := range r.Fields {
 		r.Fields[i].Values = httpcache.Curtail(f.Name, f.Values)
 	}

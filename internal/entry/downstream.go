@@ -53,7 +53,7 @@ func (p *Policy) defaultControl(l httpcache.Lifetime, private, tagged bool) stri
 // handler wrote it. The handler may not have tagged it yet, so it counts as tagged.
 func (p *Policy) Label(h, own http.Header, v httpcache.Verdict, to Recipient) {
 	control, vary := p.downstream(own, v, to, true)
-	if values := []string{control}; control != "" && fitsOuter(h, "Cache-Control", values, false) {
+	if values := []string{control}; control != "" && fitsOuter(h, "Cache-Control", values) {
 		h["Cache-Control"] = values
 	}
 	if vary != "" {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -14,19 +15,15 @@ import (
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
-// A Field is one response header.
-type Field struct {
-	Name   string
-	Values []string
-}
-
 // A Response is the part of an entry that means the same on every node.
 type Response struct {
 	Status int
 	// Fields holds first the handler's headers, and from index Own those that we added.
 	Fields []Field
 	Own    int
-	Body   []byte
+	// ETag, unless empty, is one more header that we added.
+	ETag string
+	Body []byte
 
 	// GeneratedAt is when its age was zero.
 	GeneratedAt time.Time
@@ -34,8 +31,9 @@ type Response struct {
 	// EvictAfter is the age at which it is dropped. With zero it is only handed to followers.
 	EvictAfter time.Duration
 	// CutShort reports that an invalidation has shortened its life, and Grace is its policy's. Other nodes get neither.
-	CutShort bool
-	Grace    time.Duration
+	CutShort     bool
+	sharesFields bool // Fields is its policy's, and takes no memory of its own
+	Grace        time.Duration
 
 	// Vary names the request headers that select it, and Variant holds their values.
 	Vary    []string
@@ -57,8 +55,9 @@ type Entry struct {
 	RequestHashes map[string]uint64
 
 	etag, encodedTag string // of the plain form, and of the body as it is stored
-	etagAt           int    // its place in Fields, or -1
-	lines            int    // header values in all Fields
+	length           string // of the body, unless Fields or net/http give that
+	etagAt           int32  // its place in Fields, or -1
+	lines            int32  // header values in all Fields
 	encoded          bool   // the body has a Content-Encoding
 	packed           bool   // and that is our own gzip, which we undo for clients that need it
 	hasCacheStatus   bool
@@ -67,25 +66,34 @@ type Entry struct {
 	lastAge       atomic.Pointer[formattedAge]
 }
 
+// autoLength is the largest body for which net/http adds Content-Length itself.
+const autoLength = 2048
+
 // New returns an entry for res, which reflects the invalidations up to seq.
 func New(res Response, seq uint64, route *counters.Route) *Entry {
-	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, etagAt: -1}
+	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, etag: res.ETag, etagAt: -1}
 	e.Checkpoint.Start(seq)
+	hasLength := false
 	for i, f := range res.Fields {
-		e.lines += len(f.Values)
+		e.lines += int32(len(f.Values))
 		switch {
+		case f.Name == "Content-Length":
+			hasLength = true
 		case len(f.Values) == 0:
 		case f.Name == "Etag":
-			e.etag, e.etagAt = f.Values[0], i
+			e.etag, e.etagAt = f.Values[0], int32(i)
 		case f.Name == "Content-Encoding":
 			e.encoded, e.packed = true, i >= res.Own
 		case f.Name == "Cache-Status":
 			e.hasCacheStatus = true
 		}
 	}
+	if (e.packed || len(res.Body) > autoLength) && !hasLength {
+		e.length = strconv.Itoa(len(res.Body))
+	}
 	// A tag that we made of the stored bytes is theirs alone already.
 	e.encodedTag = e.etag
-	if e.packed || e.encoded && e.etagAt < res.Own {
+	if e.packed || e.encoded && 0 <= e.etagAt && int(e.etagAt) < res.Own {
 		e.encodedTag = withSuffix(e.etag, res.Body)
 	}
 	return e
@@ -149,7 +157,7 @@ func (r *Response) Header() http.Header {
 
 // Sizes of the structures around an entry's bytes, allocator rounding included.
 const (
-	entryOverhead = 384
+	entryOverhead = 384 + 64 // and its tags and length as text
 	fieldOverhead = 44
 	valueOverhead = 20
 )
@@ -157,11 +165,8 @@ const (
 // Size returns the bytes of memory that e takes.
 func (e *Entry) Size() int {
 	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags) + fieldOverhead*len(e.RequestHashes)
-	for _, f := range e.Fields {
-		n += fieldOverhead + len(f.Name)
-		for _, v := range f.Values {
-			n += valueOverhead + len(v)
-		}
+	if !e.sharesFields {
+		n += sizeOf(e.Fields) + len(e.encodedTag)
 	}
 	for _, name := range e.Vary {
 		n += valueOverhead + len(name)

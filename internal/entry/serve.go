@@ -130,9 +130,9 @@ func (e *Entry) modified() []string {
 
 // setHeader copies the values, so that nothing done to h can reach the entry.
 func (e *Entry) setHeader(h http.Header, d Delivery, tag string, unpack, encodedOutside bool) {
-	values := make([]string, e.lines+2)
-	values[0], values[1] = d.CacheStatus, e.ageText(d.Age)
-	status, age, values := values[0:1:1], values[1:2:2], values[2:]
+	values := make([]string, e.lines+4)
+	values[0], values[1], values[2], values[3] = d.CacheStatus, e.ageText(d.Age), tag, e.length
+	status, age, etag, length, values := values[0:1:1], values[1:2:2], values[2:3:3], values[3:4:4], values[4:]
 	alone := len(h) == 0
 	private := d.Private || !alone && len(h["Set-Cookie"]) > 0
 	for i := range e.Fields {
@@ -141,18 +141,25 @@ func (e *Entry) setHeader(h http.Header, d Delivery, tag string, unpack, encoded
 		own := values[:n:n]
 		values = values[n:]
 		switch added := i >= e.Own; {
-		case i == e.etagAt:
+		case i == int(e.etagAt):
 			own[0] = tag
 		case unpack && added && f.Name == "Content-Encoding":
 			continue
-		case unpack && added && f.Name == "Content-Length":
-			own[0] = strconv.Itoa(plainSize(e.Body))
 		}
 		if alone {
 			h[f.Name] = own
-		} else if i < e.Own || fitsOuter(h, f.Name, own, encodedOutside) {
+		} else if i < e.Own || fitsOuter(h, f.Name, own) {
 			httpcache.Merge(h, f.Name, own)
 		}
+	}
+	if e.ETag != "" {
+		h["Etag"] = etag
+	}
+	if unpack {
+		length[0] = strconv.Itoa(plainSize(e.Body))
+	}
+	if e.length != "" && !encodedOutside {
+		h["Content-Length"] = length
 	}
 	switch {
 	case d.CacheStatus == "":
@@ -171,13 +178,11 @@ func (e *Entry) setHeader(h http.Header, d Delivery, tag string, unpack, encoded
 
 // fitsOuter adapts a header that we added to what outer middleware has set in
 // h, and reports whether it still applies.
-func fitsOuter(h http.Header, name string, values []string, encodedOutside bool) bool {
+func fitsOuter(h http.Header, name string, values []string) bool {
 	switch name {
 	case "Content-Type": // only sniffed
 		_, set := h[name]
 		return !set
-	case "Content-Length":
-		return !encodedOutside
 	case "Cache-Control":
 		if len(h["Set-Cookie"]) > 0 && len(values) > 0 {
 			values[0] = httpcache.PrivateControl
