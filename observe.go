@@ -38,7 +38,7 @@ const (
 	Hit      Outcome = middleware.Hit      // a fresh stored response; "memory" or "redis"
 	Stale    Outcome = middleware.Stale    // an expired one; "stale-while-revalidate" or "stale-if-error"
 	Miss     Outcome = middleware.Miss     // it ran the handler; why, such as "cold", "invalidated" or "set-cookie"
-	Follower Outcome = middleware.Follower // it waited for another request's handler run
+	Follower Outcome = middleware.Follower // it waited for another request's handler run; "gave-up" if in vain
 	Bypass   Outcome = middleware.Bypass   // it ran the handler without the cache; why, such as "credentials"
 	Skipped  Outcome = middleware.Skipped  // a write that would have changed nothing
 	Refused  Outcome = middleware.Refused  // it was turned away; the layer, such as "bucket"

@@ -75,7 +75,8 @@ func hitRate(before, after doorstep.Counts) float64 {
 	}
 	return doorstep.Counts{
 		Requests: after.Requests - before.Requests, MemoryHits: after.MemoryHits - before.MemoryHits,
-		RedisHits: after.RedisHits - before.RedisHits, Stale: after.Stale - before.Stale, Followers: after.Followers - before.Followers,
+		RedisHits: after.RedisHits - before.RedisHits, Stale: after.Stale - before.Stale,
+		Followers: after.Followers - before.Followers, GaveUp: after.GaveUp - before.GaveUp,
 	}.HitRate()
 }
 

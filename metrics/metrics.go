@@ -126,7 +126,10 @@ func collectRoute(ch chan<- prometheus.Metric, route string, c doorstep.Counts) 
 	ended(c.MemoryHits, doorstep.Hit, "memory")
 	ended(c.RedisHits, doorstep.Hit, "redis")
 	ended(c.Stale, doorstep.Stale, "")
-	ended(c.Followers, doorstep.Follower, "")
+	ended(c.Followers-c.GaveUp, doorstep.Follower, "")
+	if c.GaveUp > 0 {
+		ended(c.GaveUp, doorstep.Follower, "gave-up")
+	}
 	ended(c.Skipped, doorstep.Skipped, "")
 	ended(c.MissReasons["cold"], doorstep.Miss, "cold") // so that there is a series before the first miss
 	for reason, n := range c.MissReasons {

@@ -26,9 +26,9 @@ func TestAdviceNamesWhatCostsMostHits(t *testing.T) {
 		request          func(i int) *http.Request
 	}{
 		{"cookie", "theme", `IgnoreCookies: []string{"theme"}`, page, func(i int) *http.Request {
-			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: _ga=1; theme=", secret, "; ", secret, "; once", i, "=1"))
+			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: _ga=1; theme=", secret, "; ", secret, "; ", secret, "==; once", i, "=1"))
 		}},
-		{"cookie", "JSESSIONID", "PerUser", page, func(int) *http.Request { return kit.Request("GET", "/p/1", "Cookie: JSESSIONID="+secret) }},
+		{"session-cookie", "JSESSIONID", "PerUser", page, func(int) *http.Request { return kit.Request("GET", "/p/1", "Cookie: JSESSIONID="+secret) }},
 		{"credentials", "Authorization", "PerUser", page, func(int) *http.Request {
 			return kit.Request("GET", "/p/1", "Authorization: "+secret, "Cookie: theme=1")
 		}},
@@ -128,4 +128,19 @@ func TestAdviceFindsAFaultThatBeginsLate(t *testing.T) {
 			t.Errorf("got %+v, want the cookie for nearly all recent requests", advice)
 		}
 	})
+}
+
+func TestNoAdviceToIgnoreASessionsCookie(t *testing.T) {
+	door := kit.Door(t, doorstep.Config{SessionCookies: []string{"acct"}})
+	h := kit.Public(door, kit.Minute).Handler(kit.Numbered(0))
+	for range 20 {
+		kit.Get(h, "/", "Cookie: acct=1")
+		kit.Get(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Set-Cookie", "_gorilla_csrf=1")
+			h.ServeHTTP(w, r)
+		}), "/")
+	}
+	if advice := door.Advice(); len(advice) != 2 || strings.Contains(fmt.Sprint(advice), "IgnoreCookies") {
+		t.Errorf("got %+v, want both cookies named, and neither ignored", advice)
+	}
 }

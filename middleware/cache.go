@@ -261,7 +261,9 @@ func (rd *read) miss(found cache.Found, j joiner) answer {
 
 // refresh starts a run to replace a stale answer's entry, if one is due, and returns the
 // answer to give. The run is steps 4 to 7 in the background, with a writer that discards.
-// Where the handler must not outlive its request, this request waits for it instead.
+//
+// This request waits for it instead where the handler must not outlive its request, and
+// under session middleware, which shows only in a client's header that it has given out a secret.
 func (rd *read) refresh(stale answer, perRequest bool) answer {
 	refresher, e := rd.node.refresher, stale.found.Entry
 	if !refresher.Begin(stale.found) {
@@ -273,7 +275,7 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 		refresher.End(e)
 		return stale
 	}
-	if perRequest || !route.HandlerMayOutlive() {
+	if perRequest || rd.class.User == "" && httpcache.VariesOnCookie(rd.Selector.Outer) || !route.HandlerMayOutlive() {
 		defer refresher.End(e)
 		defer member.Leave()
 		rd.Refreshing, rd.forward = true, "stale"
@@ -282,7 +284,7 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 
 	// All that the run needs of the request is copied now, while it is still ours.
 	task := *rd
-	ctx, done := rd.state.Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
+	ctx, done := request.Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
 	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.policy.RefreshTimeout)
 	task.shared = rd.shared.Clone(ctx)
@@ -315,7 +317,7 @@ func (rd *read) awaitOverdue(stale answer, began bool) answer {
 
 // endRefresh takes the place of the server's recoverer. It must be deferred.
 func (rd *read) endRefresh(done func(failed bool)) {
-	done(rd.failed)
+	done(rd.inVain)
 	rd.recorded.Release()
 	if rd.state.Result().HandlerRan {
 		rd.Route.Runs.Add(1)

@@ -121,7 +121,7 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 
 // follow returns what a follower makes of the answer that its flight ended with.
 func (rd *read) follow(a answer) answer {
-	rd.state.Follow(a.leader)
+	request.Follow(rd.r.Context(), a.leader)
 	// The leader's Redis call failed. Followers skip Redis, so that no request pays the time-out twice.
 	if a.redisFailed {
 		fleet.BudgetOf(rd.r.Context()).MarkRedisFailed()
@@ -149,7 +149,8 @@ func (rd *read) canUse(a answer, joined time.Time) bool {
 		(a.seq >= rd.arrived || !rd.node.log.Check(&e.Checkpoint, e.Tags).Outdated())
 }
 
-// An answer is what the steps hand on, and what a leader hands its followers.
+// An answer is what the steps hand on, and what a leader hands its followers. One
+// without an outcome tells each follower to run the handler for itself.
 type answer struct {
 	outcome Outcome
 	reason  string
@@ -197,7 +198,7 @@ func (rd *read) gaveUp() answer {
 	if errors.Is(rd.r.Context().Err(), context.DeadlineExceeded) {
 		refusal.Status = http.StatusGatewayTimeout
 	}
-	return answer{outcome: Follower, refusal: &refusal, failed: true}
+	return answer{outcome: Follower, reason: counters.GaveUp, refusal: &refusal, failed: true}
 }
 
 // followers are those who wait for a run, besides its own client. [flight.Member] describes the methods.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
@@ -50,8 +51,8 @@ type dryLayer struct {
 }
 
 func (d *dryLayer) serve(x exchange) {
-	if x.state.Result().Reason == "uncached" { // and not what a live chain outside has found
-		x.state.SetOutcome(Bypass, "dry-run")
+	if x.state.Result().Reason == counters.Uncached { // and not what a live chain outside has found
+		x.state.SetOutcome(Bypass, counters.DryRun)
 	}
 	if d.rules == nil {
 		d.passOn(x)

@@ -140,6 +140,7 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	defer copyBack(x.r, r)
 	switch {
 	case x.inner == nil:
+		request.HandlerStart(r.Context())
 		x.state.StartHandler()
 		defer x.state.EndHandler()
 		if escaped := intercept.Serve(x.next, w, r); escaped {

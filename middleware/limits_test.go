@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"flag"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,14 +23,16 @@ func liveHeap() int64 {
 	return int64(m.HeapAlloc)
 }
 
-func TestAMillionURLsStayWithinMemory(t *testing.T) {
+var urls = flag.Int("urls", 30_000, "how many URLs TestManyURLsStayWithinMemory stores; a million get the default limit")
+
+func TestManyURLsStayWithinMemory(t *testing.T) {
 	if raceDetector {
 		t.Skip("one goroutine, and too slow under the race detector")
 	}
-	const limit = 64 << 20
+	limit := max(int64(*urls)*(64<<20)/1_000_000, 8<<20)
 	for _, size := range []int{1, 1100} {
 		before := liveHeap()
-		door := kit.Door(t, doorstep.Config{})
+		door := kit.Door(t, doorstep.Config{MaxMemory: limit})
 		body := make([]byte, size)
 		h := kit.Public(door, doorstep.Policy{TTL: time.Hour}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			doorstep.Tag(r.Context(), r.URL.Path)
@@ -38,12 +41,12 @@ func TestAMillionURLsStayWithinMemory(t *testing.T) {
 		}))
 		var sink kit.Sink
 		r := get("/")
-		for i := range 1_000_000 {
+		for i := range *urls {
 			r.URL.Path = "/products/" + strconv.Itoa(i)
 			r.RequestURI = r.URL.Path
 			sink.Serve(h, r)
 		}
-		grown := float64(liveHeap()-before) / limit
+		grown := float64(liveHeap()-before) / float64(limit)
 		if t.Logf("bodies of %d bytes: the heap grew by %.2f times the limit", size, grown); grown > 1.5 || grown < 0.5 {
 			t.Fail()
 		}

@@ -1,10 +1,13 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
+	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
@@ -20,7 +23,7 @@ const (
 	// Miss ran the handler, for itself and any followers. The reason is why its response
 	// was not stored, such as "set-cookie". If it was, it is why none was there, such as "cold".
 	Miss = counters.Miss
-	// Follower waited for another request's handler run.
+	// Follower waited for another request's handler run. The reason is "gave-up" if it ended before that did.
 	Follower = counters.Follower
 	// Bypass ran the handler without the cache. The reason says why.
 	Bypass = counters.Bypass
@@ -56,8 +59,39 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 	}
 }
 
+// reason returns why the run's response was not stored or, if it was, why the request missed.
+func (l *leader) reason(status int, stored bool) string {
+	switch why := cmp.Or(l.run.Reason(), l.origin.WhyUnstored(status, l.run.Verdict)); {
+	case why != "":
+		return string(why)
+	case !stored && status >= http.StatusInternalServerError:
+		return string(httpcache.Status)
+	case !stored: // an invalidation or a later run has overtaken it
+		return counters.Invalidated
+	}
+	return l.cause
+}
+
+// explain gives a miss its reason, and tells the advisor.
+func (l *leader) explain(a *answer) {
+	if a.outcome == Miss {
+		a.reason = l.reason(l.run.Status, a.stored)
+		l.state.SetOutcome(Miss, a.reason)
+	}
+	if !l.Refreshing && !l.state.Refused(l.run.Status) {
+		outer := l.Selector.Outer
+		if l.run.Reason() == httpcache.OuterCookie {
+			outer = l.leftWith()
+		}
+		l.node.advisor.Missed(advice.Miss{
+			Route: l.Route, Reason: a.reason, Keys: l.keys, Shared: l.shared, Content: l.content, User: l.class.User,
+			Outer: outer, Response: &l.run.Draft, Size: l.run.Size,
+		})
+	}
+}
+
 // Hooks are called at points on a request's way, for a tracer: HandlerStart, Lead,
-// Follow and Refresh. Package tracing shows their use.
+// Follow and Refresh. Package tracing is built on the last three.
 type Hooks = request.Hooks
 
 // WithHooks returns a context whose requests call hooks, and those of ctx for which hooks has nil.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/flight"
-	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
@@ -36,7 +35,7 @@ type read struct {
 	arrived  uint64     // the latest invalidation that the answer must reflect
 	forward  string     // why it missed, in Cache-Status's terms
 	cause    string     // the same in ours
-	failed   bool       // its latest run left no response to go by
+	inVain   bool       // its latest run failed, or was refused
 }
 
 func (rd *read) hasStale() bool { return rd.Find().CanServeOnError() }
@@ -61,8 +60,9 @@ func (rd *read) runAlone() answer {
 func (rd *read) lead(ctx context.Context, others followers, search fleet.Search) answer {
 	l := &leader{read: rd, others: others, fill: rd.Begin()}
 	defer l.end()
-	if search.Hold > 0 {
-		l.ref = rd.state.Lead(ctx)
+	inFlight := others != nobody{}
+	if inFlight {
+		l.ref = request.Lead(ctx)
 	}
 
 	// Step 4, Recheck.
@@ -77,9 +77,9 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 		return a
 	}
 	switch {
-	case search.Hold > 0 && ctx.Err() != nil:
+	case inFlight && ctx.Err() != nil:
 		others.Leave()
-		l.returned, rd.failed = true, true
+		l.returned, rd.inVain = true, true
 		return rd.gaveUp()
 	case l.fill.HitForPass:
 		others.Finish(answer{})
@@ -89,11 +89,11 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 	a := l.fetch(ctx)
 
 	// Step 7, Publish.
-	if l.run.Usable {
+	if l.run.Usable && (l.run.Kind != origin.Failed || !l.hasStale()) { // an error that is replaced is not shared either
 		a = l.prepare(a)
 	}
 	a.stored = l.publish(a.found.Entry)
-	l.returned, rd.failed = true, l.run.Kind > origin.NotShareable
+	l.returned, rd.inVain = true, l.run.Kind != origin.Shareable && l.run.Kind != origin.NotShareable
 	l.explain(&a)
 	return a
 }
@@ -146,15 +146,15 @@ func (l *leader) fetch(ctx context.Context) answer {
 func (l *leader) prepare(a answer) answer {
 	e := entry.New(l.origin.Build(l.run.Draft, l.recipient()), l.run.Seq, l.Route)
 	e.Began, a.found.Entry = l.run.Began, e
-	if l.run.Kind != origin.Failed && !l.run.Started && !l.state.Background() {
-		a.stored = l.fill.WouldStore(e)
+	if !l.run.Started && !l.state.Background() {
+		a.stored = l.fill.WouldStore(e) && !isBareError(e)
 		a.reason = l.reason(l.run.Status, a.stored)
 		a.started, a.rest = true, l.start(a)
 	}
 	switch sent := l.leftWith(); {
 	case l.keys.SetsCookie(sent):
 		l.run.Forbid(httpcache.OuterCookie)
-	case l.run.HasNonce(sent):
+	case l.run.HoldsLateValue(sent):
 		l.run.Forbid(httpcache.OuterValue)
 	default:
 		return a
@@ -198,7 +198,7 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 			l.fill.MarkHitForPass(l.run.Began)
 		}
 		l.others.Finish(eachRuns)
-	case origin.Inconclusive: // but for those who can have a stale answer
+	case origin.Inconclusive: // a follower takes a stale answer if it can, and otherwise runs the handler
 		l.fill.End()
 		eachRuns.failed = true
 		l.others.Finish(eachRuns)
@@ -223,49 +223,18 @@ func isBareError(e *entry.Entry) bool {
 	return len(e.Body) == 0 && (e.Status == http.StatusInternalServerError || e.Status == http.StatusGatewayTimeout)
 }
 
-// reason returns why the run's response was not stored or, if it was, why the request missed.
-func (l *leader) reason(status int, stored bool) string {
-	switch why := cmp.Or(l.run.Reason(), l.origin.WhyUnstored(status, l.run.Verdict)); {
-	case why != "":
-		return string(why)
-	case !stored && status >= http.StatusInternalServerError:
-		return string(httpcache.Status)
-	case !stored: // an invalidation or a later run has overtaken it
-		return counters.Invalidated
-	}
-	return l.cause
-}
-
-// explain gives a miss its reason, and tells the advisor.
-func (l *leader) explain(a *answer) {
-	if a.outcome == Miss {
-		a.reason = l.reason(l.run.Status, a.stored)
-		l.state.SetOutcome(Miss, a.reason)
-	}
-	if !l.Refreshing && !l.state.Refused(l.run.Status) {
-		outer := l.Selector.Outer
-		if l.run.Reason() == httpcache.OuterCookie {
-			outer = l.leftWith()
-		}
-		l.node.advisor.Missed(advice.Miss{
-			Route: l.Route, Reason: a.reason, Keys: l.keys, Shared: l.shared, Content: l.content, User: l.class.User,
-			Outer: outer, Response: &l.run.Draft, Size: l.run.Size,
-		})
-	}
-}
-
 // end is the one place that frees the lease and the flight, however the run ended.
 func (l *leader) end() {
 	l.fill.End()
 	if !l.returned {
 		l.others.Fail(failedRun()) // which does nothing if the flight has ended
 		l.run.Wait()
-		l.failed = true
+		l.inVain = true
 		if l.alone == "" {
 			l.state.SetOutcome(Miss, string(httpcache.Panicked))
 		}
 	}
-	if l.failed && l.Refreshing {
+	if l.inVain && l.Refreshing {
 		l.Route.FailedRefreshes.Add(1)
 	}
 }
@@ -273,8 +242,8 @@ func (l *leader) end() {
 // HasStale implements [origin.Caller].
 func (l *leader) HasStale() bool { return l.hasStale() }
 
-// Release implements [origin.Caller].
-func (l *leader) Release() { l.publish(nil) }
+// ReleaseFollowers implements [origin.Caller].
+func (l *leader) ReleaseFollowers() { l.publish(nil) }
 
 // MayBeStream implements [origin.Caller].
 func (l *leader) MayBeStream() { l.others.MayBeStream() }

@@ -193,3 +193,14 @@ func TestASuspendedRouteSharesNothing(t *testing.T) {
 		kit.Get(mux, "/p/2").Want(t, 200, "v7")
 	})
 }
+
+func TestFollowersThatGiveUpAreNoHits(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := http.TimeoutHandler(kit.Public(door, kit.Minute).Handler(kit.Numbered(time.Minute)), time.Second, "")
+		kit.Herd(10, func(int) kit.Reply { return kit.Get(h, "/") })
+		kit.Pass(time.Hour)
+		if s := door.Stats(); s.GaveUp != 9 || s.HitRate() != 0 {
+			t.Errorf("%d gave up, and the hit rate is %v; want 9 and 0", s.GaveUp, s.HitRate())
+		}
+	})
+}

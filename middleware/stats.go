@@ -45,6 +45,8 @@ type Counts struct {
 	Requests uint64
 
 	MemoryHits, RedisHits, Stale, Misses, Followers, Skipped uint64
+	// GaveUp counts the Followers whose time ran out, or whose client left, before they had an answer.
+	GaveUp uint64
 	// MissReasons and Bypasses are by reason, and Refusals by layer.
 	MissReasons, Bypasses, Refusals map[string]uint64
 
@@ -68,9 +70,9 @@ type Counts struct {
 func (c Counts) LoadMultiple() float64 { return float64(c.Requests) / float64(max(c.HandlerRuns, 1)) }
 
 // HitRate returns the share of the requests that were answered without a handler run of their own:
-// hits, stale answers and followers.
+// hits, stale answers, and followers that did not give up.
 func (c Counts) HitRate() float64 {
-	return float64(c.MemoryHits+c.RedisHits+c.Stale+c.Followers) / float64(max(c.Requests, 1))
+	return float64(c.MemoryHits+c.RedisHits+c.Stale+c.Followers-c.GaveUp) / float64(max(c.Requests, 1))
 }
 
 // RunTimes is a histogram of the times of handler runs that have ended.
@@ -168,6 +170,9 @@ func (c *Counts) add(r *counters.Route) {
 			c.MissReasons[label.Reason] += n
 		case Follower:
 			c.Followers += n
+			if label.Reason == counters.GaveUp {
+				c.GaveUp += n
+			}
 		case Skipped:
 			c.Skipped += n
 		case Bypass:

@@ -46,7 +46,11 @@ func TestSpans(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.Handle("GET /a/{id}", kit.Public(door, doorstep.Policy{TTL: time.Minute, StaleWhileRevalidate: time.Hour}).Handler(origin))
 		mux.Handle("GET /plain", kit.Numbered(0))
-		h := otelhttp.NewHandler(tracing.Handler(mux), "shop", otelhttp.WithTracerProvider(provider))
+		h := otelhttp.NewHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r, result := doorstep.Observe(r) // as an access log does
+			defer result()
+			tracing.Handler(mux).ServeHTTP(w, r)
+		}), "shop", otelhttp.WithTracerProvider(provider))
 
 		leader, follower := kit.StartGet(h, "/a/1"), kit.StartGet(h, "/a/1")
 		leader.Wait()

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -58,21 +59,23 @@ type cause struct{ kind, name string }
 
 // The kinds of cause, besides the reasons of misses and bypasses.
 const (
-	cookie       = "cookie"
-	header       = "header"
-	parameter    = "parameter"
-	uniqueHeader = "unique-header"
+	cookie        = "cookie"
+	sessionCookie = "session-cookie"
+	header        = "header"
+	parameter     = "parameter"
+	uniqueHeader  = "unique-header"
 )
 
 type tally struct {
 	cost    int // the requests that the samples stand for
 	samples int
-	against int // samples which show that it is no mere waste
-	size    int // the largest body
+	against int  // samples which show that it is no mere waste
+	size    int  // the largest body
+	secret  bool // its cookie must not be ignored
 }
 
 func (t tally) plus(u tally) tally {
-	return tally{t.cost + u.cost, t.samples + u.samples, t.against + u.against, max(t.size, u.size)}
+	return tally{t.cost + u.cost, t.samples + u.samples, t.against + u.against, max(t.size, u.size), t.secret || u.secret}
 }
 
 // sample calls note for some requests, under the route's lock, with what one such request counts for.
@@ -153,9 +156,20 @@ func (a *Advisor) Bypassed(route *counters.Route, reason string, keys *cachekey.
 			names, reason = cookies, cookie
 		}
 		for _, name := range names[:min(len(names), maxCauses)] {
-			n.addLocked(cause{reason, name}, one)
+			c := cause{reason, name}
+			if reason == cookie && isSession(keys, name) {
+				c.kind = sessionCookie
+			}
+			n.addLocked(c, one)
 		}
 	})
+}
+
+var sessionLike = regexp.MustCompile(`(?i)sess|sid|auth|token|jwt|login|user|remember|nonce|[cx]srf|antiforgery|^__host-|^__secure-`)
+
+// isSession reports whether ignoring a cookie could give one caller another's response.
+func isSession(keys *cachekey.Classifier, name string) bool {
+	return len(keys.SessionCookies) > 0 && keys.Identifies(name) || len(name) > maxName || sessionLike.MatchString(name)
 }
 
 // A Miss is a request that had a key, and has run the handler.
@@ -184,9 +198,9 @@ func (a *Advisor) Missed(m Miss) {
 		case counters.Invalidated:
 			n.addLocked(cause{m.Reason, a.writers.latest(m.Response.Tags)}, one)
 		case string(httpcache.SetCookie):
-			n.addCookiesLocked(m.Reason, m.Response.Header, one)
+			n.addCookiesLocked(&m, m.Response.Header, one)
 		case string(httpcache.OuterCookie):
-			n.addCookiesLocked(m.Reason, m.Outer, one)
+			n.addCookiesLocked(&m, m.Outer, one)
 		default:
 			one.size = m.Size
 			n.addLocked(cause{kind: m.Reason}, one)
@@ -200,13 +214,14 @@ func (a *Advisor) Missed(m Miss) {
 	}
 }
 
-func (n *notes) addCookiesLocked(kind string, response http.Header, one tally) {
+func (n *notes) addCookiesLocked(m *Miss, response http.Header, one tally) {
 	if len(response["Set-Cookie"]) == 0 {
-		n.addLocked(cause{kind: kind}, one)
+		n.addLocked(cause{kind: m.Reason}, one)
 	}
 	for _, line := range response["Set-Cookie"] {
 		if c, err := http.ParseSetCookie(line); err == nil {
-			n.addLocked(cause{kind, c.Name}, one)
+			one.secret = isSession(m.Keys, c.Name)
+			n.addLocked(cause{m.Reason, c.Name}, one)
 		}
 	}
 }

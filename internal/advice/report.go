@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math/bits"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,7 +16,7 @@ import (
 // Advice names one thing that costs a route hits.
 type Advice struct {
 	Route string
-	// Cause is the reason of a miss or a bypass, or "cookie", "header", "parameter" or "unique-header".
+	// Cause is the reason of a miss or a bypass, or "cookie", "session-cookie", "header", "parameter" or "unique-header".
 	Cause string
 	// Name is that of the cookie, the header, the parameter or the writing route, if there is one.
 	Name string
@@ -59,18 +58,15 @@ func (n *notes) advice() (list []Advice) {
 	return list[:min(len(list), maxPerRoute)]
 }
 
-var sessionLike = regexp.MustCompile(`(?i)sess|sid|auth|token|jwt|login|user|remember|[cx]srf`)
-
 const perUser = "chain.For(doorstep.PerUser(userID).OrPublic())"
 
 // explain returns no problem for a cause about which there is nothing to say.
 func explain(c cause, t tally) (problem, fix string) {
 	say := func(format string) string { return fmt.Sprintf(format, c.name) }
 	switch c.kind {
+	case sessionCookie:
+		return say("The cookie %q makes requests private, and looks like a session's. Cache for each user."), perUser
 	case cookie:
-		if sessionLike.MatchString(c.name) {
-			return say("The cookie %q makes requests private, and looks like a session's. Cache for each user."), perUser
-		}
 		return say("The cookie %q makes requests private. If no response depends on it, ignore it."), say("Policy{IgnoreCookies: []string{%q}}")
 	case cachekey.BypassCredentials:
 		return say("The header %q makes requests private. Cache for each user, or for Everyone if all get one answer."), perUser
@@ -96,6 +92,9 @@ func explain(c cause, t tally) (problem, fix string) {
 	case string(httpcache.SetCookie):
 		return say("The handler sets the cookie %q, so its responses are not stored. Set it on another route."), ""
 	case string(httpcache.OuterCookie):
+		if t.secret {
+			return say("Outer middleware sets the cookie %q, whose secret may be in responses. If this route needs none, leave that middleware off it."), ""
+		}
 		if c.name == "" {
 			return "Session or CSRF middleware may have put a secret into responses. Leave it off this route, or put nothing that buffers between it and the chain.", ""
 		}

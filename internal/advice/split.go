@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
@@ -60,7 +61,7 @@ func sketchOf(m *Miss) (p sketch, causes []cause) {
 		}
 	}
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
-		if name, value, named := strings.Cut(pair, "="); named {
+		if name, value, _ := strings.Cut(pair, "="); cachekey.HasName(pair) {
 			add(cause{parameter, name}, value)
 		} else if pair != "" { // a value without a name
 			add(cause{kind: parameter}, pair)

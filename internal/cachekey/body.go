@@ -12,8 +12,8 @@ import (
 type Body struct {
 	// Content is not nil for a POST or a QUERY that is a read. It is the whole body.
 	Content []byte
-	// Refused reports such a read whose body cannot go into a key.
-	Refused bool
+	// Unfit reports such a read whose body cannot go into a key.
+	Unfit bool
 	// Unread reports any other request that has a body, or is no GET or HEAD.
 	Unread bool
 }
@@ -36,7 +36,7 @@ func ReadBody(r *http.Request, isRead bool, fits func(size int) bool) (*http.Req
 	// Outer middleware may have consumed the body, and left the handler only what it parsed.
 	consumed := len(content) == 0 && (len(r.PostForm) > 0 || r.MultipartForm != nil) || int64(len(content)) < r.ContentLength
 	if !whole || consumed || len(r.Trailer) > 0 {
-		return r, Body{Refused: true}
+		return r, Body{Unfit: true}
 	}
 	return r, Body{Content: content}
 }

@@ -145,9 +145,9 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, body Body, depth int)
 		}
 	}
 	switch {
-	case r.Method != http.MethodGet && r.Method != http.MethodHead && body.Content == nil && !body.Refused:
+	case r.Method != http.MethodGet && r.Method != http.MethodHead && body.Content == nil && !body.Unfit:
 		class.Bypass = BypassMethod
-	case body.Unread || body.Refused:
+	case body.Unread || body.Unfit:
 		class.Bypass = BypassBody
 	case has&precondition != 0:
 		class.Bypass = BypassPrecondition

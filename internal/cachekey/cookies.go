@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // cookies yields the name=value pairs in the lines of a Cookie header.
@@ -54,7 +56,7 @@ func (c *Classifier) SetsCookie(response http.Header) bool {
 // cookies, and may have put a token into the context. It may if one of them guards
 // against CSRF, hidden or not; or if the response is held back, so that a new session's cookie would go unseen.
 func (c *Classifier) MayHaveToken(response, request http.Header, held bool) bool {
-	if !slices.ContainsFunc(response["Vary"], func(line string) bool { return strings.Contains(strings.ToLower(line), "cookie") }) {
+	if !httpcache.VariesOnCookie(response) {
 		return false
 	}
 	for pair := range cookies(request["Cookie"]) {

@@ -24,11 +24,16 @@ func (c *Classifier) Credentials(h http.Header) (headers, cookieNames []string) 
 		}
 	}
 	for pair := range cookies(h["Cookie"]) {
-		// Text without "=" is a value that has no name.
-		if name := nameOf(pair); c.Identifies(name) && strings.Contains(pair, "=") {
+		if name := nameOf(pair); c.Identifies(name) && HasName(pair) {
 			cookieNames = append(cookieNames, name)
 		}
 	}
 	slices.Sort(cookieNames)
 	return headers, slices.Compact(cookieNames)
+}
+
+// HasName reports whether a cookie or a parameter is a name and a value, and not a value alone, such as one in base64.
+func HasName(pair string) bool {
+	_, value := cutByte(pair, '=')
+	return strings.Trim(value, "=") != ""
 }

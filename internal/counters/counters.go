@@ -42,6 +42,7 @@ const (
 	Uncached        = "uncached" // a bypass through a chain without a cache
 	DryRun          = "dry-run"
 	Suspended       = "suspended"
+	GaveUp          = "gave-up"
 )
 
 // Why a request found nothing to be served. Where its response was not stored either, a miss has that reason instead.

@@ -134,6 +134,16 @@ func (s *Simulation) Write(p []byte) (int, error) {
 
 func (s *Simulation) tooLarge() bool { return s.size > s.Settings.MaxBody }
 
+// content returns the body as an entry would give it: under Compress, without the handler's own gzip.
+func (s *Simulation) content() []byte {
+	if s.Settings.Compress && httpcache.IsGzip(s.own.Get("Content-Encoding")) {
+		if plain, err := entry.Unpack(s.body, s.Settings.MaxBody); err == nil {
+			return plain
+		}
+	}
+	return s.body
+}
+
 // End returns how the read would have ended: Hit, Follower, Refused or Miss.
 func (s *Simulation) End() counters.Outcome {
 	leads := s.predicted == counters.Miss
@@ -157,7 +167,7 @@ func (s *Simulation) End() counters.Outcome {
 func (s *Simulation) conclude() *entry.Entry {
 	s.sample.status, s.sample.location = s.Status, hashLocation(s.own["Location"])
 	if !s.tooLarge() {
-		s.sample.body = hashBody(s.body)
+		s.sample.body = hashBody(s.content())
 	}
 	shadow, sample, header := s.shadow, s.sample, s.Recipient.Selector // a pending check must not hold on to the body
 	check := func(e *entry.Entry, age time.Duration) {
@@ -178,14 +188,17 @@ func (s *Simulation) conclude() *entry.Entry {
 	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body, Began: s.began}
 	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Settings.Defaults, s.began, time.Now())
 	why := s.Settings.Complete(&d, &s.run, s.Shared, s.Recipient.Outer)
+	outer := s.Recipient.Outer
 	if s.tooLarge() {
 		why = httpcache.TooLarge
+	} else if len(s.own["Set-Cookie"]) == 0 && s.Keys.SetsCookie(s.Header()) { // as the header left
+		why, outer = httpcache.OuterCookie, s.Header()
 	}
 	if s.predicted == counters.Miss {
 		query := cache.Query{Memory: shadow.Memory, Key: s.Key}
 		shadow.Advisor.Missed(advice.Miss{
 			Route: s.Route, Reason: cmp.Or(string(why), string(s.Settings.WhyUnstored(d.Status, d.Verdict)), query.WhyMissed(s.found)),
-			Keys: s.Keys, Shared: s.Shared, Content: s.Content, User: s.User, Outer: s.Recipient.Outer, Response: &d, Size: s.size,
+			Keys: s.Keys, Shared: s.Shared, Content: s.Content, User: s.User, Outer: outer, Response: &d, Size: s.size,
 		})
 	}
 	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}

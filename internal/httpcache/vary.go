@@ -27,6 +27,16 @@ func varyNames(h http.Header) (names []string, ok bool) {
 	return slices.Compact(names), true
 }
 
+// VariesOnCookie reports whether a response header's Vary names Cookie, as that of session middleware does.
+func VariesOnCookie(h http.Header) bool {
+	for name := range members(h["Vary"]) {
+		if strings.EqualFold(name, "Cookie") {
+			return true
+		}
+	}
+	return false
+}
+
 // A Selector is all that chooses among the responses under one key.
 type Selector struct {
 	Request http.Header

@@ -61,13 +61,27 @@ func (s *Settings) read(d *entry.Draft) (t text, err error) {
 	return t, err
 }
 
-// HasNonce reports whether the response holds a nonce from the header that left with it.
-func (run *Run) HasNonce(sent http.Header) bool {
-	if len(sent["Content-Security-Policy"])+len(sent["Content-Security-Policy-Report-Only"]) == 0 {
+// HoldsLateValue reports whether the response holds a nonce from the header that left with
+// it, or the value of a header that outer middleware added only as that left.
+func (run *Run) HoldsLateValue(sent http.Header) bool {
+	var late http.Header
+	for name, values := range sent {
+		if run.Header[name] == nil && run.Outer[name] == nil && !isOurs(name) && !saysNothingOfCaller(name) {
+			if late == nil {
+				late = http.Header{}
+			}
+			late[name] = values
+		}
+	}
+	if len(late)+len(sent["Content-Security-Policy"])+len(sent["Content-Security-Policy-Report-Only"]) == 0 {
 		return false
 	}
 	t, _ := run.Settings.read(&run.Draft)
-	return t.hasNonce(sent)
+	return t.hasNonce(sent) || !t.opaque && len(t.echoed(late)) > 0
+}
+
+func isOurs(name string) bool {
+	return name == "Age" || name == "Etag" || name == "Content-Length" || name == "Content-Range" || name == "Accept-Ranges"
 }
 
 // Settling reports whether the run for r came too soon after an invalidation of the tags that it has so far.

@@ -43,9 +43,9 @@ type Settings struct {
 type Caller interface {
 	// HasStale reports whether an error would be replaced, so that it must not start to leave.
 	HasStale() bool
-	// Release is called as soon as the response is known to be of no use to followers,
+	// ReleaseFollowers is called as soon as the response is known to be of no use to followers,
 	// and before anything can block on the client. The Result has its Kind by then.
-	Release()
+	ReleaseFollowers()
 	// MayBeStream is called while a response keeps being flushed.
 	MayBeStream()
 	// SendHeader writes the header of a response that leaves as it was recorded, and
@@ -188,7 +188,7 @@ func (run *Run) Forbid(why httpcache.Reason) {
 			run.Kind = Inconclusive
 		}
 		run.reason.Store(&why)
-		run.Caller.Release()
+		run.Caller.ReleaseFollowers()
 	}
 }
 
@@ -267,7 +267,7 @@ func (o *owner) Escaped(why flight.Escape) {
 	}[why]
 	o.Status = max(o.Status, http.StatusSwitchingProtocols)
 	if o.Kind == Failed {
-		o.Caller.Release()
+		o.Caller.ReleaseFollowers()
 	}
 	(*Run)(o).Forbid(reason)
 }

@@ -13,8 +13,12 @@ import (
 // It shows them in that response's header, and hands them to the handler through the
 // context, which no key can cover. So a body is searched for what that header holds.
 
-// minPiece is the shortest part of a header's value that is searched for alone.
-const minPiece = 8
+const (
+	// minPiece is the shortest part of a header's value that is searched for alone.
+	minPiece = 8
+	// maxSearches bounds the work for one header, whose value a client may choose. One that needs more counts as found.
+	maxSearches = 32
+)
 
 // A text is a response as a client would read it.
 type text struct {
@@ -60,25 +64,31 @@ func (t text) hasNonce(outer http.Header) bool {
 // then fits only requests to which outer middleware gives the same values: all of them
 // for a version number, and none for a request ID.
 func (t text) echoed(outer http.Header) (names []string) {
-	body := text{body: t.body}
 	for name, lines := range outer {
-		if saysNothingOfCaller(name) {
-			continue
-		}
-		for _, line := range lines {
-			found := len(line) > 0 && body.containsWord(line)
-			for _, piece := range pieces(line) {
-				random := len(piece) >= 2*minPiece || len(piece) >= minPiece && strings.ContainsAny(piece, "0123456789")
-				found = found || random && (t.opaque || t.contains(piece))
-			}
-			if found {
-				names = append(names, httpcache.OuterPrefix+name)
-				break
-			}
+		if !saysNothingOfCaller(name) && t.holds(lines) {
+			names = append(names, httpcache.OuterPrefix+name)
 		}
 	}
 	slices.Sort(names)
 	return names
+}
+
+func (t text) holds(lines []string) bool {
+	searches := 0
+	for _, line := range lines {
+		if searches++; searches > maxSearches || line != "" && t.containsWord(line) {
+			return true
+		}
+		for _, piece := range pieces(line) {
+			if random := len(piece) >= 2*minPiece || len(piece) >= minPiece && strings.ContainsAny(piece, "0123456789"); !random {
+				continue
+			}
+			if searches++; searches > maxSearches || t.opaque || t.contains(piece) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // containsWord reports whether the body holds s with no letter or digit on either side.

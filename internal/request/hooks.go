@@ -35,24 +35,31 @@ func WithHooks(ctx context.Context, hooks Hooks) context.Context {
 	return &s
 }
 
+// HandlerStart calls the hook of that name.
+func HandlerStart(ctx context.Context) {
+	if s := scopeWithin(ctx); s.hooks != nil && s.hooks.HandlerStart != nil && !s.state.background {
+		s.hooks.HandlerStart()
+	}
+}
+
 // Lead calls the hook of that name.
-func (s *State) Lead(ctx context.Context) (leader string) {
-	if h := s.scope.hooks; h != nil && h.Lead != nil {
+func Lead(ctx context.Context) (leader string) {
+	if h := scopeWithin(ctx).hooks; h != nil && h.Lead != nil {
 		return h.Lead(ctx)
 	}
 	return ""
 }
 
 // Follow calls the hook of that name, if the leader has given a reference.
-func (s *State) Follow(leader string) {
-	if h := s.scope.hooks; h != nil && h.Follow != nil && leader != "" {
+func Follow(ctx context.Context, leader string) {
+	if h := scopeWithin(ctx).hooks; leader != "" && h != nil && h.Follow != nil {
 		h.Follow(leader)
 	}
 }
 
 // Refresh calls the hook of that name.
-func (s *State) Refresh(ctx context.Context, route string) (_ context.Context, done func(failed bool)) {
-	if h := s.scope.hooks; h != nil && h.Refresh != nil {
+func Refresh(ctx context.Context, route string) (_ context.Context, done func(failed bool)) {
+	if h := scopeWithin(ctx).hooks; h != nil && h.Refresh != nil {
 		return h.Refresh(ctx, route)
 	}
 	return ctx, func(bool) {}

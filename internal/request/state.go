@@ -121,7 +121,6 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 	// A State that has ended begins again for a retry, but not for a request that outlived its time-out.
 	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
 	if outermost {
-		s.skipper = skipperState{}
 		s.begun, s.method, s.target, s.path = true, r.Method, r.RequestURI, r.URL.Path
 		s.table, s.notModified, s.readOnly, s.predicted, s.writer, s.skipper = nil, false, false, "", "", skipperState{}
 		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
@@ -160,9 +159,6 @@ func (s *State) routeLocked() *counters.Route {
 
 // StartHandler records that the innermost layer is calling the handler. EndHandler must follow.
 func (s *State) StartHandler() {
-	if hooks := s.scope.hooks; hooks != nil && hooks.HandlerStart != nil && !s.background {
-		hooks.HandlerStart()
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.result.HandlerRan = true
