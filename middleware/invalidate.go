@@ -96,8 +96,10 @@ func (n *Node) invalidate(ctx context.Context, events []invalidation.Event) erro
 		return nil
 	}
 	var method, route string
-	if state, _ := request.Find(ctx); state != nil && state.Route() != nil {
-		method, route = knownMethod(state.Method()), state.Route().Pattern
+	if state, _ := request.Find(ctx); state != nil {
+		if counted := state.Route(); counted != nil {
+			method, route = knownMethod(state.Method()), counted.Pattern
+		}
 	}
 	n.advisor.Invalidated(events, method, route)
 	if n.fleet != nil {
@@ -143,50 +145,75 @@ const (
 	verdictGrace = time.Second
 )
 
+// A write is an unsafe request in progress. It has room for its usual tags and
+// events, so that it takes one allocation.
+type write struct {
+	intercept.Writer
+	x          exchange
+	ctx        context.Context         // the request's, as it came
+	beforeSend func(*intercept.Writer) // may be nil
+	change     invalidation.Write
+	target     string
+
+	status   int         // the response's, or what a time-out further out has made of none
+	done     bool        // the handler had returned by the time of the invalidation
+	answered atomic.Bool // the timer of watchDeadline reads it
+
+	tags   [2]invalidation.Tag
+	events [2]invalidation.Event
+}
+
 // write runs an unsafe request, and invalidates what it may have changed: before
 // its response leaves, and again at the end if the handler went on after that.
 func (x exchange) write(hold int, beforeSend func(*intercept.Writer)) {
-	ctx := x.r.Context()
-	change, target := x.node.urls.Write(x.r), x.writtenURL() // now, since a handler may rewrite the URL
-	invalidate := func(change invalidation.Write, status int) {
-		if x.state.Refused(status) || x.state.ReadOnly() {
-			return
-		}
-		// The store logs an outage once, and the write stands either way.
-		_ = x.node.invalidate(context.WithoutCancel(ctx), change.Events(status, x.state.Writer()))
-		if status/100 != 4 {
-			x.reportWrite(target)
-		}
+	w := &write{x: x, ctx: x.r.Context(), beforeSend: beforeSend}
+	w.Client, w.Hold, w.BeforeSend = x.w, hold, w.answer
+	w.change, w.target = x.node.urls.Write(w.tags[:0], x.r), x.writtenURL() // now, since a handler may rewrite the URL
+	if deadline, ok := w.ctx.Deadline(); ok {
+		defer w.watchDeadline(deadline).Stop()
 	}
-	// A time-out handler further out answers at the deadline, and leaves this one running.
-	var answered atomic.Bool
-	if deadline, ok := ctx.Deadline(); ok {
-		change := change
-		defer time.AfterFunc(time.Until(deadline)+verdictGrace, func() {
-			if !answered.Load() {
-				invalidate(change, http.StatusGatewayTimeout)
-			}
-		}).Stop()
-	}
-
-	// Where the handler gives no status, a recoverer or a time-out further out will.
-	status, done := 0, false
-	w := &intercept.Writer{Client: x.w, Hold: hold, BeforeSend: func(w *intercept.Writer) {
-		if beforeSend != nil {
-			beforeSend(w)
-		}
-		answered.Store(true)
-		change, status, done = change.Announce(x.r, w.Header()), cmp.Or(status, w.Status), w.Finished
-		invalidate(change, status)
-	}}
-	defer func() {
-		if !done {
-			invalidate(change, cmp.Or(w.Status, http.StatusInternalServerError))
-		}
-	}()
-	x.call(w, x.r)
-	if w.Status == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		status = http.StatusGatewayTimeout
+	defer w.end()
+	x.call(&w.Writer, x.r)
+	if w.Status == 0 && errors.Is(w.ctx.Err(), context.DeadlineExceeded) {
+		w.status = http.StatusGatewayTimeout
 	}
 	w.Finish()
+}
+
+// watchDeadline is for a time-out handler further out, which answers at the deadline and leaves this one running.
+func (w *write) watchDeadline(deadline time.Time) *time.Timer {
+	change := w.change
+	return time.AfterFunc(time.Until(deadline)+verdictGrace, func() {
+		if !w.answered.Load() {
+			w.invalidate(nil, change, http.StatusGatewayTimeout)
+		}
+	})
+}
+
+func (w *write) answer(*intercept.Writer) {
+	if w.beforeSend != nil {
+		w.beforeSend(&w.Writer)
+	}
+	w.answered.Store(true)
+	w.change, w.status, w.done = w.change.Announce(w.x.r, w.Header()), cmp.Or(w.status, w.Status), w.Finished
+	w.invalidate(w.events[:0], w.change, w.status)
+}
+
+// end also runs during a panic, for which a recoverer further out will give the status.
+func (w *write) end() {
+	if !w.done {
+		w.invalidate(w.events[:0], w.change, cmp.Or(w.Status, http.StatusInternalServerError))
+	}
+}
+
+func (w *write) invalidate(room []invalidation.Event, change invalidation.Write, status int) {
+	x := &w.x
+	if x.state.Refused(status) || x.state.ReadOnly() {
+		return
+	}
+	// The store logs an outage once, and the write stands either way.
+	_ = x.node.invalidate(w.ctx, change.AppendEvents(room, status, x.state.Writer()))
+	if status/100 != 4 {
+		x.reportWrite(w.target)
+	}
 }

@@ -185,7 +185,7 @@ func (x exchange) reportWrite(target string) {
 		return
 	}
 	if outcome := x.state.Result().Outcome; outcome != Skipped && outcome != Refused {
-		x.node.guard.Written(context.WithoutCancel(x.r.Context()), writeTo(target, x.state.ReportWrite()))
+		x.node.guard.Written(x.r.Context(), writeTo(target, x.state.ReportWrite()))
 	}
 }
 

@@ -35,7 +35,8 @@ type Host struct {
 // than its time-out, and all are safe for concurrent use.
 type Conn interface {
 	// Invalidate has applied the events to the Host when it returns. After an
-	// error it keeps trying to deliver them to the fleet.
+	// error it keeps trying to deliver them to the fleet. It ignores ctx's
+	// cancellation, and does not keep the slice.
 	Invalidate(ctx context.Context, events []invalidation.Event) error
 	// Flush returns nil once the fleet has all the invalidations and releases from
 	// before the call. It keeps trying until ctx ends.
@@ -69,7 +70,7 @@ type Conn interface {
 	WatchWrites(keep time.Duration)
 	// WatchesWrites reports whether any node has done so, as of the latest Invalidate at least.
 	WatchesWrites() bool
-	// Written records a write. After a failure it keeps trying.
+	// Written records a write, even if ctx has ended. After a failure it keeps trying.
 	Written(ctx context.Context, w Write)
 
 	// BreakerOpen reports whether calls are failing without being tried.

@@ -3,10 +3,8 @@ package intercept
 
 import (
 	"bufio"
-	"maps"
 	"net"
 	"net/http"
-	"strings"
 )
 
 // A Writer is a ResponseWriter in front of a client's. Unlike a recorder it
@@ -20,15 +18,15 @@ type Writer struct {
 	// that holds any must be ended with Finish.
 	Hold int
 
-	Status   int // the first final status; 101 after a hijack
-	Second   int // a different one that followed, which means that the handler failed half-way
-	Held     []byte
-	Finished bool // the handler has returned
+	Status   int    // the first final status; 101 after a hijack
+	Second   int    // a different one that followed, which means that the handler failed half-way
+	Held     []byte // not to be kept past BeforeSend
+	Finished bool   // the handler has returned
 	DropBody bool
 
-	header   http.Header // as it stood when a held status was written
-	implicit bool        // the status came with a Write, and is handed on so: httptest sniffs only then
-	sent     bool        // BeforeSend has been called
+	hold     *hold // from a held status until it is sent
+	implicit bool  // the status came with a Write, and is handed on so: httptest sniffs only then
+	sent     bool  // BeforeSend has been called
 }
 
 func (w *Writer) announce() {
@@ -62,7 +60,8 @@ func (w *Writer) WriteHeader(status int) {
 		if w.Hold == 0 || status == http.StatusSwitchingProtocols || len(w.Header()["Trailer"]) > 0 {
 			_ = w.send() // nothing is held, so nothing can fail
 		} else {
-			w.header = w.Header().Clone()
+			w.hold = newHold(w.Header())
+			w.Held = w.hold.body
 		}
 	}
 }
@@ -89,9 +88,8 @@ func (w *Writer) send() (err error) {
 	if w.sent {
 		return nil
 	}
-	if w.header != nil { // what the handler has set since then came too late, unless it is a trailer
-		maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return !strings.HasPrefix(name, http.TrailerPrefix) })
-		maps.Copy(w.Header(), w.header)
+	if w.hold != nil {
+		w.hold.restore(w.Header())
 	}
 	w.announce()
 	if !w.implicit || w.Status != http.StatusOK || w.Second != 0 {
@@ -100,7 +98,10 @@ func (w *Writer) send() (err error) {
 	if len(w.Held) > 0 && !w.DropBody {
 		_, err = w.Client.Write(w.Held)
 	}
-	w.Held = nil
+	if w.hold != nil {
+		w.hold.free(w.Held)
+	}
+	w.hold, w.Held = nil, nil
 	if w.Second != 0 {
 		w.Client.WriteHeader(w.Second)
 	}

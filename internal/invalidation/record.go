@@ -106,13 +106,16 @@ func (l *Log) rememberLocked(e Event, number uint64, when Span) {
 		l.all[e.Strength] = l.all[e.Strength].with(number, since, heard)
 		return
 	}
-	r := l.recordLocked(e.Tag, e.Strength).with(number, since, heard)
-	if l.recent.get(e.Tag, e.Strength).number == 0 {
+	r := l.recent.get(e.Tag, e.Strength)
+	if r.number == 0 {
+		if e.Strength != Hard { // which keeps nothing of the one before
+			r = l.older.get(e.Tag, e.Strength)
+		}
 		l.unswept++
 		if l.recent.size() >= Capacity {
 			l.floor = max(l.floor, l.rotated)
 			l.older, l.recent, l.rotated = l.recent, generation{}, number
 		}
 	}
-	l.recent.put(e, r)
+	l.recent.put(e, r.with(number, since, heard))
 }

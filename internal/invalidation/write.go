@@ -55,9 +55,9 @@ func (s *URLs) AppendWritten(tags []Tag, u *url.URL) []Tag {
 // A Write is what an unsafe request may have changed.
 type Write struct{ urls, groups []Tag }
 
-// Write returns the URLs of r.
-func (s *URLs) Write(r *http.Request) Write {
-	urls := s.AppendWritten(nil, r.URL)
+// Write returns the URLs of r. It appends their tags to room, which is empty.
+func (s *URLs) Write(room []Tag, r *http.Request) Write {
+	urls := s.AppendWritten(room, r.URL)
 	if received := cachekey.ReceivedURL(r); received != nil {
 		urls = s.AppendWritten(urls, received)
 	}
@@ -67,8 +67,8 @@ func (s *URLs) Write(r *http.Request) Write {
 // Announce returns w with what the header of the response to r says has changed.
 func (w Write) Announce(r *http.Request, h http.Header) Write {
 	for _, name := range [...]string{"Location", "Content-Location"} {
-		if ref := h.Get(name); ref != "" {
-			if u, err := r.URL.Parse(ref); err == nil && (u.Host == "" || strings.EqualFold(u.Host, r.Host)) {
+		if refs := h[name]; len(refs) > 0 && refs[0] != "" {
+			if u, err := r.URL.Parse(refs[0]); err == nil && (u.Host == "" || strings.EqualFold(u.Host, r.Host)) {
 				w.urls = append(slices.Clip(w.urls), URL(u.Path, u.RawQuery))
 			}
 		}
@@ -80,17 +80,19 @@ func (w Write) Announce(r *http.Request, h http.Header) Write {
 	return w
 }
 
-// Events returns the invalidations of a write that ended with the given status.
+// AppendEvents appends the invalidations of a write that ended with the given status.
 // Unless user is "", its URLs are outdated for that user alone.
-func (w Write) Events(status int, user string) []Event {
+func (w Write) AppendEvents(events []Event, status int, user string) []Event {
 	strength := Hard
 	switch {
 	case status >= http.StatusInternalServerError: // it may have been committed all the same
 		strength = ErrorsOnly
 	case status >= http.StatusBadRequest: // only the handler's own word counts, or any client could purge
-		return Events(Hard, w.groups...)
+		w.urls = nil
 	}
-	events := Events(strength, w.groups...)
+	for _, tag := range w.groups {
+		events = append(events, Event{Tag: tag, Strength: strength})
+	}
 	for _, tag := range w.urls {
 		e := Event{Tag: tag, Strength: strength}
 		if user != "" {
