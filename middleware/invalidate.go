@@ -201,6 +201,9 @@ func (w *write) answer(*intercept.Writer) {
 
 // end also runs during a panic, for which a recoverer further out will give the status.
 func (w *write) end() {
+	if !w.answered.Load() {
+		w.change = w.change.Announce(w.x.r, w.Header())
+	}
 	if !w.done {
 		w.invalidate(w.events[:0], w.change, cmp.Or(w.Status, http.StatusInternalServerError))
 	}

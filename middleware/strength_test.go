@@ -275,3 +275,22 @@ func TestWithoutATTLAFailedWriteTakesEffectWhenTheOriginHasSettled(t *testing.T)
 		kit.Get(read, "/").Want(t, 200, "v2")
 	})
 }
+
+func TestAWriteThatPanicsExpiresWhatItHadAnnounced(t *testing.T) {
+	for _, header := range []string{`Cache-Group-Invalidation: "t"`, "Location: /", "Content-Location: /"} {
+		for _, status := range []int{0, 201} {
+			kit.Bubble(t, fmt.Sprint(header, status), func(t *testing.T, door *doorstep.Door) {
+				chain := kit.Public(door, kit.Minute)
+				read := chain.Handler(kit.Numbered(0, `Cache-Groups: "t"`))
+				kit.Get(read, "/")
+				kit.Do(chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					if kit.Add(w.Header(), header); status != 0 {
+						w.WriteHeader(status)
+					}
+					panic("after the commit")
+				})), kit.Request("POST", "/other"))
+				kit.Get(read, "/").Want(t, 200, "v2")
+			})
+		}
+	}
+}
