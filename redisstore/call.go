@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
@@ -122,14 +124,17 @@ func (c *conn) deliver(k *call) error {
 // attempt runs a script for the log's loop, as the breaker's probe.
 func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...string) (reply []string, err error) {
 	began, noted := time.Now(), c.unshared.unreported()
-	err = c.breaker.probe(func() error {
-		reply, err = c.bounded(ctx, s, keys, args)
+	failure := c.breaker.probe(func() error {
+		if reply, err = c.bounded(ctx, s, keys, args); redis.HasErrorPrefix(err, "TRYAGAIN") {
+			return nil // the log's slot is moving, and the others work
+		}
 		return err
 	})
-	if err == nil {
-		c.unshared.report(noted)
-		c.noteRoundTrip(time.Since(began))
+	if failure != nil {
+		return nil, failure
 	}
+	c.unshared.report(noted)
+	c.noteRoundTrip(time.Since(began))
 	return reply, err
 }
 

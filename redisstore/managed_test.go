@@ -121,6 +121,43 @@ func TestAHandshakeThatOutlastsTheTimeOut(t *testing.T) {
 	joinOn(t, client, "shop", 0).ready(env)
 }
 
+// migrate begins to move a key's slot to another master, and returns what calls that off.
+func migrate(t *testing.T, admin *redis.ClusterClient, key string) (settle func()) {
+	slot := admin.ClusterKeySlot(t.Context(), key).Val()
+	from, _ := admin.MasterForKey(t.Context(), key)
+	to := from
+	for i := 0; to == from; i++ {
+		to, _ = admin.MasterForKey(t.Context(), fmt.Sprint(i))
+	}
+	command(t, to, "CLUSTER", "SETSLOT", slot, "IMPORTING", command(t, from, "CLUSTER", "MYID"))
+	command(t, from, "CLUSTER", "SETSLOT", slot, "MIGRATING", command(t, to, "CLUSTER", "MYID"))
+	return func() { command(t, from, "CLUSTER", "SETSLOT", slot, "STABLE") }
+}
+
+func TestTheLogsSlotAnswersTryAgain(t *testing.T) {
+	t.Parallel()
+	env := redistest.Cluster(t)
+	n, origin := join(t, env, "shop").ready(env), newSource()
+	read := cached(join(t, env, "shop").ready(env).Door).Handler(origin)
+	origin.reaches(env, 0, read)
+
+	settle := migrate(t, env.Client().(*redis.ClusterClient), "shop:1:log")
+	origin.version.Add(1)
+	for range 8 {
+		if err := n.Invalidate(t.Context(), "t"); err == nil || !strings.Contains(err.Error(), "TRYAGAIN") {
+			t.Fatalf("got error %v", err)
+		}
+	}
+	n.lockAll(t, 20)
+	kit.Get(cached(n.Door).Handler(origin), "/cold")
+	n.awaitLog(env, "reason=behind")
+	if n.logged("breaker is open") > 0 {
+		t.Errorf("the log is:\n%s", &n.log)
+	}
+	settle()
+	origin.reaches(env, time.Second, read)
+}
+
 func TestASlotThatAnswersTryAgain(t *testing.T) {
 	t.Parallel()
 	env := redistest.Cluster(t)
@@ -134,15 +171,8 @@ func TestASlotThatAnswersTryAgain(t *testing.T) {
 	if err := lock(func() { key = keys(t, admin, "*:l:*")[0] }); err != nil {
 		t.Fatal(err)
 	}
-	slot := admin.ClusterKeySlot(t.Context(), key).Val()
-	from, _ := admin.MasterForKey(t.Context(), key)
-	to := from
-	for i := 0; to == from; i++ {
-		to, _ = admin.MasterForKey(t.Context(), fmt.Sprint(i))
-	}
-	command(t, from, "SET", strings.Replace(key, ":l:", ":f:", 1), "1")
-	command(t, to, "CLUSTER", "SETSLOT", slot, "IMPORTING", command(t, from, "CLUSTER", "MYID"))
-	command(t, from, "CLUSTER", "SETSLOT", slot, "MIGRATING", command(t, to, "CLUSTER", "MYID"))
+	command(t, admin, "SET", strings.Replace(key, ":l:", ":f:", 1), "1")
+	settle := migrate(t, admin, key)
 	for range 20 {
 		if err := lock(func() {}); err == nil || !strings.Contains(err.Error(), "TRYAGAIN") {
 			t.Fatalf("got error %v", err)
@@ -151,7 +181,7 @@ func TestASlotThatAnswersTryAgain(t *testing.T) {
 	n.lockAll(t, 20)
 	n.wantHealthy(t)
 
-	command(t, from, "CLUSTER", "SETSLOT", slot, "STABLE")
+	settle()
 	if err := lock(func() {}); err != nil {
 		t.Error(err)
 	}
