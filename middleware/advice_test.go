@@ -28,7 +28,16 @@ func TestAdviceNamesWhatCostsMostHits(t *testing.T) {
 		{"cookie", "theme", `IgnoreCookies: []string{"theme"}`, page, func(i int) *http.Request {
 			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: _ga=1; theme=", secret, "; ", secret, "; ", secret, "==; once", i, "=1"))
 		}},
-		{"session-cookie", "JSESSIONID", "PerUser", page, func(int) *http.Request { return kit.Request("GET", "/p/1", "Cookie: JSESSIONID="+secret) }},
+		{"cookie", "JSESSIONID", "PerUser", page, func(int) *http.Request { return kit.Request("GET", "/p/1", "Cookie: JSESSIONID="+secret) }},
+		{"cookie", "who", "PerUser", func(w http.ResponseWriter, r *http.Request) { kit.Say(w, r.Header.Get("Cookie")) }, func(i int) *http.Request {
+			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: who=", secret, i%9))
+		}},
+		{"invalidated", "POST /p/{id}", "Expire", func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Cache-Groups", `"likes"`)
+			w.Header().Set("Cache-Group-Invalidation", `"likes"`)
+			page(w, r)
+		}, func(i int) *http.Request { return kit.Request([]string{"GET", "POST"}[i%2], fmt.Sprint("/p/", i%2)) }},
+		{"invalidated", "POST /p/{id}", "ReadOnly", page, func(i int) *http.Request { return kit.Request([]string{"GET", "POST"}[i%2], "/p/1") }},
 		{"credentials", "Authorization", "PerUser", page, func(int) *http.Request {
 			return kit.Request("GET", "/p/1", "Authorization: "+secret, "Cookie: theme=1")
 		}},
@@ -41,7 +50,7 @@ func TestAdviceNamesWhatCostsMostHits(t *testing.T) {
 		{"parameter", "gclid", `IgnoreQuery: []string{"gclid"}`, page, func(i int) *http.Request {
 			return kit.Request("GET", fmt.Sprint("/p/1?q=", i%5, "&gclid=", secret, i))
 		}},
-		{"invalidated", "PUT /p/{id}", "Expire", page, func(i int) *http.Request { return kit.Request([]string{"GET", "PUT"}[i%2], "/p/"+secret) }},
+		{"invalidated", "PUT /p/{id}", "SkipUnchanged", page, func(i int) *http.Request { return kit.Request([]string{"GET", "PUT"}[i%2], "/p/"+secret) }},
 		{"body-limit", "", "MaxBody: 1 << 12", func(w http.ResponseWriter, _ *http.Request) {
 			for range 30 {
 				kit.Say(w, strings.Repeat("x", 100))
@@ -140,7 +149,7 @@ func TestNoAdviceToIgnoreASessionsCookie(t *testing.T) {
 			h.ServeHTTP(w, r)
 		}), "/")
 	}
-	if advice := door.Advice(); len(advice) != 2 || strings.Contains(fmt.Sprint(advice), "IgnoreCookies") {
+	if advice := door.Advice(); len(advice) != 2 || strings.Contains(advice[0].Fix+advice[1].Fix, "IgnoreCookies") {
 		t.Errorf("got %+v, want both cookies named, and neither ignored", advice)
 	}
 }

@@ -152,14 +152,16 @@ func (c *cacheLayer) respondToHit(w http.ResponseWriter, in *classified, found c
 // bypass hands on, as it came, a request that has no key or whose route is suspended. It reports whether it did.
 func (ru *rules) bypass(x exchange, in *classified) bool {
 	reason, private := in.class.Bypass, in.class.Private
-	switch route := x.state.Route(); {
-	case reason != "":
-		x.node.advisor.Bypassed(route, reason, ru.keys, x.r.Header)
-	case route.Suspended.Load():
+	if reason == "" {
+		if !x.state.Route().Suspended.Load() {
+			return false
+		}
 		reason = counters.Suspended
 		in.around.ForbidSharing(httpcache.Suspended)
-	default:
-		return false
+	}
+	if w := ru.adviseOnBypass(x, reason); w != nil {
+		x.w = w
+		defer w.end()
 	}
 	x.state.SetOutcome(Bypass, reason)
 	label := func(w *intercept.Writer) {

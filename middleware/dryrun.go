@@ -64,7 +64,10 @@ func (d *dryLayer) serve(x exchange) {
 	defer copyBack(x.r, in.r)
 	x.r = in.r
 	if in.class.Bypass != "" {
-		x.node.advisor.Bypassed(x.state.Route(), in.class.Bypass, d.keys, x.r.Header)
+		if w := d.adviseOnBypass(x, in.class.Bypass); w != nil {
+			x.w = w
+			defer w.end()
+		}
 		d.passOn(x)
 		return
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
@@ -87,6 +88,30 @@ func (l *leader) explain(a *answer) {
 			Route: l.Route, Reason: a.reason, Keys: l.keys, Shared: l.shared, Content: l.content, User: l.class.User,
 			Outer: outer, Response: &l.run.Draft, Size: l.run.Size,
 		})
+	}
+}
+
+// adviseOnBypass tells the advisor of a bypass. If that wants to see the response, it returns the writer to use.
+func (ru *rules) adviseOnBypass(x exchange, reason string) *witnessed {
+	if witness := x.node.advisor.Bypassed(x.state.Route(), reason, ru.keys, x.r); witness != nil {
+		return &witnessed{intercept.Writer{Client: x.w}, witness}
+	}
+	return nil
+}
+
+type witnessed struct {
+	intercept.Writer
+	witness *advice.Witness
+}
+
+func (w *witnessed) Write(p []byte) (int, error) {
+	w.witness.Add(p)
+	return w.Writer.Write(p)
+}
+
+func (w *witnessed) end() {
+	if w.Status/100 == 2 && w.Status != http.StatusPartialContent {
+		w.witness.End(w.Status)
 	}
 }
 

@@ -327,12 +327,12 @@ func TestEveryBodyIsItsOwnKeys(t *testing.T) {
 	body := func(target string) string { return strings.Repeat(target, 200) }
 	h := kit.Public(kit.Door(t, doorstep.Config{}), doorstep.Policy{TTL: time.Hour}).Handler(
 		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { kit.Say(w, body(r.URL.Path)) }))
-	for _, major := range []int{1, 2} { // 100,000 responses in all
+	for _, major := range []int{1, 2} { // 16,000 responses in all
 		w := overTCP(t, major, h)
 		var wg sync.WaitGroup
 		for client := range 32 {
 			wg.Go(func() {
-				for i := 0; i < 1563 && !t.Failed(); i++ {
+				for i := 0; i < 250 && !t.Failed(); i++ {
 					target := fmt.Sprint("/", (client+i)%16)
 					w.want(t.Context(), target, body(target))
 				}

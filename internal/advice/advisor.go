@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -45,7 +44,7 @@ type notes struct {
 
 	mu                sync.Mutex // guards the fields below
 	current, previous window
-	recent            recent
+	misses, bypasses  recent
 }
 
 type window struct {
@@ -59,11 +58,10 @@ type cause struct{ kind, name string }
 
 // The kinds of cause, besides the reasons of misses and bypasses.
 const (
-	cookie        = "cookie"
-	sessionCookie = "session-cookie"
-	header        = "header"
-	parameter     = "parameter"
-	uniqueHeader  = "unique-header"
+	cookie       = "cookie"
+	header       = "header"
+	parameter    = "parameter"
+	uniqueHeader = "unique-header"
 )
 
 type tally struct {
@@ -71,11 +69,11 @@ type tally struct {
 	samples int
 	against int  // samples which show that it is no mere waste
 	size    int  // the largest body
-	secret  bool // its cookie must not be ignored
+	risky   bool // the easy fix could give wrong answers
 }
 
 func (t tally) plus(u tally) tally {
-	return tally{t.cost + u.cost, t.samples + u.samples, t.against + u.against, max(t.size, u.size), t.secret || u.secret}
+	return tally{t.cost + u.cost, t.samples + u.samples, t.against + u.against, max(t.size, u.size), t.risky || u.risky}
 }
 
 // sample calls note for some requests, under the route's lock, with what one such request counts for.
@@ -141,37 +139,6 @@ func (n *notes) shareLocked(t tally) float64 {
 	return min(float64(t.cost)/float64(max(n.route.Total()-before, 1)), 1)
 }
 
-// Bypassed notes a request that went past the cache.
-func (a *Advisor) Bypassed(route *counters.Route, reason string, keys *cachekey.Classifier, h http.Header) {
-	if reason != cachekey.BypassCredentials && reason != cachekey.BypassNoUser {
-		return
-	}
-	a.sample(route, func(n *notes, one tally) {
-		if reason == cachekey.BypassNoUser {
-			n.addLocked(cause{kind: reason}, one)
-			return
-		}
-		names, cookies := keys.Credentials(h)
-		if len(names) == 0 { // or ignoring a cookie would not help
-			names, reason = cookies, cookie
-		}
-		for _, name := range names[:min(len(names), maxCauses)] {
-			c := cause{reason, name}
-			if reason == cookie && isSession(keys, name) {
-				c.kind = sessionCookie
-			}
-			n.addLocked(c, one)
-		}
-	})
-}
-
-var sessionLike = regexp.MustCompile(`(?i)sess|sid|auth|token|jwt|login|user|remember|nonce|[cx]srf|antiforgery|^__host-|^__secure-`)
-
-// isSession reports whether ignoring a cookie could give one caller another's response.
-func isSession(keys *cachekey.Classifier, name string) bool {
-	return len(keys.SessionCookies) > 0 && keys.Identifies(name) || len(name) > maxName || sessionLike.MatchString(name)
-}
-
 // A Miss is a request that had a key, and has run the handler.
 type Miss struct {
 	Route  *counters.Route
@@ -196,7 +163,9 @@ func (a *Advisor) Missed(m Miss) {
 		case counters.Cold, counters.Variant:
 			unique = n.compareLocked(&m, one)
 		case counters.Invalidated:
-			n.addLocked(cause{m.Reason, a.writers.latest(m.Response.Tags)}, one)
+			var writer string
+			writer, one.risky = a.writers.latest(m.Response.Tags)
+			n.addLocked(cause{m.Reason, writer}, one)
 		case string(httpcache.SetCookie):
 			n.addCookiesLocked(&m, m.Response.Header, one)
 		case string(httpcache.OuterCookie):
@@ -220,7 +189,7 @@ func (n *notes) addCookiesLocked(m *Miss, response http.Header, one tally) {
 	}
 	for _, line := range response["Set-Cookie"] {
 		if c, err := http.ParseSetCookie(line); err == nil {
-			one.secret = isSession(m.Keys, c.Name)
+			one.risky = isSession(m.Keys, c.Name)
 			n.addLocked(cause{m.Reason, c.Name}, one)
 		}
 	}

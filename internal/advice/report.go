@@ -16,7 +16,7 @@ import (
 // Advice names one thing that costs a route hits.
 type Advice struct {
 	Route string
-	// Cause is the reason of a miss or a bypass, or "cookie", "session-cookie", "header", "parameter" or "unique-header".
+	// Cause is the reason of a miss or a bypass, or "cookie", "header", "parameter" or "unique-header".
 	Cause string
 	// Name is that of the cookie, the header, the parameter or the writing route, if there is one.
 	Name string
@@ -64,9 +64,10 @@ const perUser = "chain.For(doorstep.PerUser(userID).OrPublic())"
 func explain(c cause, t tally) (problem, fix string) {
 	say := func(format string) string { return fmt.Sprintf(format, c.name) }
 	switch c.kind {
-	case sessionCookie:
-		return say("The cookie %q makes requests private, and looks like a session's. Cache for each user."), perUser
 	case cookie:
+		if t.risky {
+			return say("The cookie %q makes requests private, and responses may depend on it. Cache for each user; IgnoreCookies could leak."), perUser
+		}
 		return say("The cookie %q makes requests private. If no response depends on it, ignore it."), say("Policy{IgnoreCookies: []string{%q}}")
 	case cachekey.BypassCredentials:
 		return say("The header %q makes requests private. Cache for each user, or for Everyone if all get one answer."), perUser
@@ -80,7 +81,7 @@ func explain(c cause, t tally) (problem, fix string) {
 		}
 		return say("The parameter %q splits entries whose bodies are equal. If no response depends on it, ignore it."), say("Policy{IgnoreQuery: []string{%q}}")
 	case counters.Invalidated:
-		return explainWrite(c.name)
+		return explainWrite(c.name, t.risky)
 	case counters.Expired:
 		return "Requests wait for entries that have expired. If older answers will do, raise the TTL or serve them during a refresh.", "Policy{StaleWhileRevalidate: time.Minute}"
 	case counters.Evicted:
@@ -92,7 +93,7 @@ func explain(c cause, t tally) (problem, fix string) {
 	case string(httpcache.SetCookie):
 		return say("The handler sets the cookie %q, so its responses are not stored. Set it on another route."), ""
 	case string(httpcache.OuterCookie):
-		if t.secret {
+		if t.risky {
 			return say("Outer middleware sets the cookie %q, whose secret may be in responses. If this route needs none, leave that middleware off it."), ""
 		}
 		if c.name == "" {
@@ -125,13 +126,15 @@ func explainHeader(c cause) (problem, fix string) {
 	return fmt.Sprintf("The header %q splits entries whose bodies are equal. If no response depends on it, ignore it.", name), "Policy" + strings.TrimPrefix(fix, "Config")
 }
 
-func explainWrite(route string) (problem, fix string) {
-	const narrow = "Use narrower tags, or Expire with a stale window."
+func explainWrite(route string, writes bool) (problem, fix string) {
+	const narrow, expire = " Use narrower tags, or expire entries so that their stale windows apply.", "door.Expire(ctx, tag)"
 	switch {
 	case route == "":
-		return "Entries keep being invalidated, by another node or outside any request. " + narrow, "door.Expire(ctx, tag)"
+		return "Another node, or code outside any request, keeps invalidating entries." + narrow, expire
+	case writes:
+		return route + " keeps invalidating entries." + narrow, expire
 	case strings.HasPrefix(route, "POST "):
-		return fmt.Sprintf("%s keeps invalidating entries. If it only reads, say so. Otherwise: %s", route, narrow), "chain.ReadOnly()"
+		return route + " keeps invalidating its URL. Only if it never changes anything, make it a read.", "chain.ReadOnly()"
 	}
-	return fmt.Sprintf("%s keeps invalidating entries. If it often changes nothing, put SkipUnchanged outside its chain. Otherwise: %s", route, narrow), "door.Expire(ctx, tag)"
+	return route + " keeps invalidating its URL. If it often changes nothing, skip those writes.", "door.SkipUnchanged(doorstep.Unchanged{…})"
 }

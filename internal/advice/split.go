@@ -25,7 +25,7 @@ var seed = maphash.MakeSeed()
 // A part is one header or parameter in a key, as hashes.
 type part struct{ name, value uint64 }
 
-// A sketch is what is remembered of a miss.
+// A sketch is what is remembered of a request and its response.
 type sketch struct {
 	target, response uint64
 	parts            []part
@@ -34,6 +34,24 @@ type sketch struct {
 type recent struct {
 	sketches [32]sketch
 	next     int
+}
+
+func (r *recent) add(p sketch) {
+	r.sketches[r.next] = p
+	r.next = (r.next + 1) % len(r.sketches)
+}
+
+// nearest returns the sketch of the same target that differs least from p, or nil.
+func (r *recent) nearest(p sketch) (nearest *sketch) {
+	least := 0
+	for i := range r.sketches {
+		if q := &r.sketches[i]; q.target == p.target {
+			if d := p.distance(*q); nearest == nil || d < least {
+				nearest, least = q, d
+			}
+		}
+	}
+	return nearest
 }
 
 // sketchOf returns m's sketch, and what each of its parts is.
@@ -93,19 +111,14 @@ func (p sketch) lacking(q sketch) (n int) {
 // compareLocked adds a cold miss to the recent ones. It returns the headers that keep the route from hitting at all.
 func (n *notes) compareLocked(m *Miss, one tally) (unique []string) {
 	p, causes := sketchOf(m)
-	var nearest *sketch
-	for i := range n.recent.sketches {
-		if q := &n.recent.sketches[i]; q.target == p.target && (nearest == nil || p.distance(*q) < p.distance(*nearest)) {
-			nearest = q
-		}
-	}
+	nearest := n.misses.nearest(p)
 	var differing []cause
 	for i, c := range causes {
 		has := func(q sketch) bool { return slices.Contains(q.parts, p.parts[i]) }
 		if nearest != nil && !has(*nearest) {
 			differing = append(differing, c)
 		}
-		if c.kind == header && n.noteValueLocked(c.name, slices.ContainsFunc(n.recent.sketches[:], has), one) {
+		if c.kind == header && n.noteValueLocked(c.name, slices.ContainsFunc(n.misses.sketches[:], has), one) {
 			unique = append(unique, c.name)
 		}
 	}
@@ -124,8 +137,7 @@ func (n *notes) compareLocked(m *Miss, one tally) (unique []string) {
 			}
 		}
 	}
-	n.recent.sketches[n.recent.next] = p
-	n.recent.next = (n.recent.next + 1) % len(n.recent.sketches)
+	n.misses.add(p)
 	return unique
 }
 

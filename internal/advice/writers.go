@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
@@ -39,8 +40,9 @@ func (a *Advisor) Invalidated(events []invalidation.Event, method, route string)
 	}
 }
 
-// latest returns the route that last invalidated one of the tags, or "" if it was none of this node's.
-func (w *writers) latest(tags []invalidation.Tag) string {
+// latest returns the route that last invalidated one of the tags, or "" if it was none of this
+// node's. meant reports a tag other than a URL's, which only a handler that writes would name.
+func (w *writers) latest(tags []invalidation.Tag) (route string, meant bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var last write
@@ -49,8 +51,9 @@ func (w *writers) latest(tags []invalidation.Tag) string {
 			last = *cell
 		}
 	}
+	meant = !last.tag.IsURL()
 	if last.method == "" || strings.Contains(last.route, " ") { // a ServeMux's pattern may have the method
-		return last.route
+		return last.route, meant
 	}
-	return last.method + " " + cmp.Or(last.route, "(unmatched)")
+	return last.method + " " + cmp.Or(last.route, counters.Unmatched), meant
 }

@@ -16,8 +16,11 @@ func (c *Classifier) Keyed(h http.Header) (names []string) {
 	return names
 }
 
-// Credentials returns the names of the headers and of the cookies in h that identify a caller.
-func (c *Classifier) Credentials(h http.Header) (headers, cookieNames []string) {
+// A Cookie is one of a request's.
+type Cookie struct{ Name, Value string }
+
+// Credentials returns the names of the headers in h that identify a caller, and the cookies that do.
+func (c *Classifier) Credentials(h http.Header) (headers []string, identifying []Cookie) {
 	for name := range h {
 		if c.kinds.of(name).kind&credential != 0 {
 			headers = append(headers, http.CanonicalHeaderKey(name))
@@ -25,11 +28,12 @@ func (c *Classifier) Credentials(h http.Header) (headers, cookieNames []string) 
 	}
 	for pair := range cookies(h["Cookie"]) {
 		if name := nameOf(pair); c.Identifies(name) && HasName(pair) {
-			cookieNames = append(cookieNames, name)
+			_, value := cutByte(pair, '=')
+			identifying = append(identifying, Cookie{name, value})
 		}
 	}
-	slices.Sort(cookieNames)
-	return headers, slices.Compact(cookieNames)
+	slices.SortFunc(identifying, func(a, b Cookie) int { return strings.Compare(a.Name, b.Name) })
+	return headers, slices.CompactFunc(identifying, func(a, b Cookie) bool { return a.Name == b.Name })
 }
 
 // HasName reports whether a cookie or a parameter is a name and a value, and not a value alone, such as one in base64.

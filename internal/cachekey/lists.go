@@ -64,6 +64,7 @@ var (
 		_hjid _hjSession_* _hjSessionUser_* _hjFirstSeen _hjAbsoluteSessionInProgress _hjIncludedIn* _hjTLDTest
 		_pk_id* _pk_ses.* _pk_ses_* _pk_ref* ajs_anonymous_id ajs_user_id ajs_group_id amplitude_id* AMP_MKTG_*
 		*_mixpanel *_posthog hubspotutk __hstc __hssc __hssrc s_cc s_fid s_sq s_vi AMCV_* AMCVS_*
+		OptanonConsent OptanonAlertBoxClosed __stripe_mid __stripe_sid intercom-id-* intercom-device-id-*
 
 		__cf_bm __cflb __cfruid _cfuvid cf_clearance ak_bmsc bm_sv bm_sz _abck incap_ses_* visid_incap_* nlbi_*
 

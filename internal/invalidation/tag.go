@@ -45,6 +45,9 @@ func URL(path, query string) Tag {
 // IsNamed reports whether t came from [Named].
 func (t Tag) IsNamed() bool { return t&1 == 1 }
 
+// IsURL reports whether t came from [URL].
+func (t Tag) IsURL() bool { return t&3 == 2 }
+
 // IsBasic reports whether t is [All], a name or a URL, which every version of a node knows.
 func (t Tag) IsBasic() bool { return t == All || t&3 != 0 }
 
