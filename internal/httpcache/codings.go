@@ -4,7 +4,8 @@ import "strings"
 
 // Codings is what an Accept-Encoding header allows.
 type Codings struct {
-	// Gzip reports that gzip is acceptable, and Compressed that any compression is.
+	// Gzip reports that gzip is acceptable, and Compressed that some compression is named.
+	// A weight of zero does not count against that, since chi compresses all the same.
 	Gzip, Compressed bool
 }
 
@@ -25,7 +26,7 @@ func ParseCodings(lines []string) (c Codings) {
 		case name == "*":
 			wildcard = accepted
 		}
-		c.Compressed = c.Compressed || accepted && !strings.EqualFold(name, "identity")
+		c.Compressed = c.Compressed || !strings.EqualFold(name, "identity") && (accepted || name != "*")
 	}
 	c.Gzip = (c.Gzip || wildcard) && !refused
 	return c
