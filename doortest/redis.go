@@ -29,17 +29,20 @@ func NewRedis(t testing.TB) *Redis {
 // NewDoor returns a node of the fleet, which is closed with the test. It sets config.Shared.
 func (r *Redis) NewDoor(config doorstep.Config) *doorstep.Door {
 	r.t.Helper()
-	config.Shared = lossless{redisstore.New(r.server.Client(), "doortest")}
+	config.Shared = lossless{redisstore.New(r.server.Client(), "doortest"), r.server}
 	door := NewDoor(r.t, config)
 	Pass(0)
 	return door
 }
 
 // lossless spares a node its polls, which would make Pass(time.Hour) take seconds.
-type lossless struct{ *redisstore.Store }
+type lossless struct {
+	*redisstore.Store
+	server *fakeredis.Server
+}
 
 func (s lossless) Connect(host fleet.Host) (fleet.Conn, error) {
-	host.Lossless = true
+	host.Lossless = s.server.Reachable
 	return s.Store.Connect(host)
 }
 

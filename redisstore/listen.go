@@ -26,6 +26,7 @@ func (c *conn) listen() {
 			c.subscribe()
 			c.log.wake() // Redis may be gone
 		}
+		c.awaitMending()
 		if !sleep(c.life, resubscribeDelay) {
 			return
 		}

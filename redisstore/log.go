@@ -123,6 +123,7 @@ func (l *sharedLog) run() {
 	for {
 		pause, wakeup := c.idle(pollInterval), l.wakeup
 		if err != nil {
+			c.awaitMending()
 			pause, wakeup = retryInterval, nil
 		}
 		select {
@@ -147,7 +148,7 @@ func (l *sharedLog) round(call caller) (err error) {
 		behind, err = l.exchange(call, members)
 	}
 	if err != nil {
-		if l.conn.host.Lossless && l.inStep() {
+		if l.conn.host.Lossless != nil && l.inStep() {
 			l.heard = began // it would have been woken for anything earlier
 		}
 		l.lost.Store(new(l.heard))

@@ -144,10 +144,20 @@ func (c *conn) Close() error {
 
 // idle returns how long to wait between checks that guard against a lost message or a frozen server.
 func (c *conn) idle(usual time.Duration) time.Duration {
-	if c.host.Lossless {
+	if c.host.Lossless != nil {
 		return logLifetime / 4
 	}
 	return usual
+}
+
+// awaitMending spares an open breaker its retries, if the store says when it is back.
+func (c *conn) awaitMending() {
+	if c.host.Lossless != nil && c.BreakerOpen() {
+		select {
+		case <-c.host.Lossless():
+		case <-c.life.Done():
+		}
+	}
 }
 
 // onFailure has the breaker's probe look at Redis now.

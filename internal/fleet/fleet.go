@@ -21,9 +21,10 @@ var ErrUnavailable = errors.New("doorstep: the shared store is unavailable")
 // A Host is what a [Conn] needs of its node.
 type Host struct {
 	Logger *slog.Logger
-	// Lossless is for a store in memory, which neither loses a message nor freezes.
-	// An idle node then leaves it alone, and a test's clock can jump far ahead.
-	Lossless bool
+	// Lossless is set for a store in memory, which neither loses a message nor freezes.
+	// It returns a channel that is closed once the store can be reached. An idle or
+	// cut-off node then leaves the store alone, and a test's clock can jump far ahead.
+	Lossless func() (reachable <-chan struct{})
 	// Log is the node's own.
 	Log *invalidation.Log
 	// InUse yields the node's fresh entries in use, the most read first, each with its

@@ -31,6 +31,7 @@ type Server struct {
 	mu      sync.Mutex // guards the fields below
 	conns   []net.Conn
 	cut     bool
+	mended  chan struct{} // closed unless cut
 	killed  bool
 	muted   bool
 	thawed  chan struct{} // non-nil while frozen
@@ -39,7 +40,8 @@ type Server struct {
 
 // New returns a Server that ends with the test, which must be in a bubble.
 func New(tb testing.TB) *Server {
-	s := &Server{tb: tb, mini: miniredis.NewMiniRedis()}
+	s := &Server{tb: tb, mini: miniredis.NewMiniRedis(), mended: make(chan struct{})}
+	close(s.mended)
 	s.mini.ClockTTL(true)
 	if _, err := s.dial(context.Background(), "", ""); err != nil { // which starts it
 		tb.Fatal(err)
@@ -116,12 +118,21 @@ func (s *Server) Freeze() {
 func (s *Server) Cut() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cut = true
+	if !s.cut {
+		s.cut, s.mended = true, make(chan struct{})
+	}
 	for _, conn := range s.conns {
 		_ = conn.Close()
 	}
 	s.conns = nil
 	s.thaw()
+}
+
+// Reachable returns a channel that is closed once the server is not cut off.
+func (s *Server) Reachable() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.mended
 }
 
 // Kill is Cut, but Mend will restart from the last Save, or empty.
@@ -154,6 +165,9 @@ func (s *Server) Mend() {
 	defer s.mu.Unlock()
 	if killed {
 		s.restart++
+	}
+	if s.cut {
+		close(s.mended)
 	}
 	s.cut, s.killed = false, false
 	s.thaw()
