@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -9,9 +10,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
+	"github.com/doorstep/doorstep/redisstore"
 )
 
 func sendEvent(h http.Handler, method, target, body string) kit.Reply {
@@ -200,4 +204,27 @@ func TestAFleetWithoutASkipperRecordsNoWrites(t *testing.T) {
 			t.Errorf("Redis has %v, want only the log", keys)
 		}
 	})
+}
+
+// The other node records no write until it has heard of the Skipper.
+func TestAFingerprintWaitsForTheFleetToKnowOfItsSkipper(t *testing.T) {
+	for delay, want := range map[time.Duration]string{50 * time.Millisecond: "200 204 200", 200 * time.Millisecond: "200 200 200"} {
+		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+			client, other := env.Client(), join(t, env).Chain().Handler(writer(204))
+			client.AddHook(redistest.OnScript(func(_ context.Context, cmd redis.Cmder) error {
+				if cmd.Name() == "evalsha" && cmd.Args()[3] == "shop:1:log" {
+					time.Sleep(delay)
+				}
+				return nil
+			}))
+			door := kit.Door(t, doorstep.Config{Shared: redisstore.New(client, "shop")})
+			kit.Pass(120 * time.Millisecond)
+			put := door.SkipUnchanged(devices).Handler(saves)
+			first, repeat := sendEvent(put, "PUT", "/d", event("a")).Code, sendEvent(put, "PUT", "/d", event("a")).Code
+			sendEvent(other, "DELETE", "/d", "")
+			if got := fmt.Sprint(first, repeat, sendEvent(put, "PUT", "/d", event("a")).Code); got != want {
+				t.Errorf("with exchanges of %v: got %s, want %s", delay, got, want)
+			}
+		})
+	}
 }

@@ -38,6 +38,9 @@ func (c *conn) Acquire(ctx context.Context, claim fleet.Claim) (fleet.Grant, err
 		return fleet.Grant{}, err
 	}
 	if reply[0] == "granted" {
+		if reply[1] != "" && claim.Write.URL != "" && !c.watchIsKnown() {
+			return fleet.Grant{}, nil
+		}
 		return fleet.Grant{Receipt: reply[1]}, nil
 	}
 	return fleet.Grant{Busy: reply[0] == "busy", Unchanged: reply[0] == "unchanged"}, nil

@@ -162,11 +162,11 @@ func (l *sharedLog) round(call caller) (err error) {
 }
 
 func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ error) {
-	c, at := l.conn, l.stamp()
+	c, at, watch := l.conn, l.stamp(), l.conn.watch.own.Load()
 	args := []string{
 		hex(at.epoch), strconv.FormatUint(at.number, 10), hex(rand.Uint64() | 1), c.channel(),
 		strconv.Itoa(invalidation.Capacity), strconv.Itoa(page), millis(logLifetime), l.mirror.Load().last,
-		strconv.FormatInt(time.Duration(c.watch.own.Load()).Milliseconds(), 10),
+		strconv.FormatInt(time.Duration(watch).Milliseconds(), 10),
 	}
 	for _, m := range members {
 		args = append(args, m.String())
@@ -182,6 +182,7 @@ func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ erro
 	if news.epoch != at.epoch {
 		l.outbox.resend(news.age)
 	}
+	c.watch.told.Store(watch)
 	c.watch.heard(news.watch)
 	l.outbox.sent(members)
 	l.apply(news)

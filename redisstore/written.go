@@ -27,6 +27,7 @@ var (
 // too, so the log's exchange carries it. In a fleet with none, writes cost nothing.
 type watch struct {
 	own   atomic.Int64              // the longest that this node's Skippers need, as a Duration
+	told  atomic.Int64              // own, as the latest exchange that succeeded carried it
 	until atomic.Pointer[time.Time] // the same for the fleet, or nil until Redis has said; the log's goroutine sets it
 }
 
@@ -54,6 +55,18 @@ func (c *conn) WatchWrites(keep time.Duration) {
 		c.watch.own.CompareAndSwap(own, need)
 		c.log.wake()
 	}
+}
+
+// watchIsKnown reports whether the fleet has heard of this node's Skippers, and gives
+// that one time-out. Until then other nodes may record no writes, so no fingerprint is safe.
+func (c *conn) watchIsKnown() bool {
+	known := func() bool { return c.watch.told.Load() >= c.watch.own.Load() }
+	if !known() {
+		next := c.log.outbox.add(nil)
+		c.log.wake()
+		_, _ = waitFor(next.done, c.timeout) // a round that fails or goes on may have told it too
+	}
+	return known()
 }
 
 // WatchesWrites takes a fleet that this node has never reached for one that does.
