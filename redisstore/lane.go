@@ -31,14 +31,19 @@ const (
 	// A call in a queue counts as its arguments and callOverhead.
 	maxQueuedBytes = 64 << 20
 	callOverhead   = 4 << 10
+	// A batch of largeBatch calls that outlasts the time-out shows a Redis that
+	// cannot keep up, where a small one may only have met a new connection.
+	largeBatch = 64
+	// yieldPeriod is how long what misses ask for is then kept to one trip a lane.
+	yieldPeriod = 3 * time.Second
 )
 
 // A lane carries one class of calls to one server. A call that finds it idle
 // goes at once. Calls that arrive meanwhile go together, as the next pipeline,
 // so that a surge needs no more connections than a trickle.
 type lane struct {
-	conn     *conn
-	maxTrips int
+	conn  *conn
+	class class
 
 	mu          sync.Mutex // guards the fields below
 	queue       []*call
@@ -47,6 +52,7 @@ type lane struct {
 	trips       int
 	departed    time.Time // when the latest trip began
 	timerSet    bool
+	overrun     time.Time // when a trip last showed that Redis cannot keep up
 }
 
 type laneKey struct {
@@ -66,7 +72,7 @@ func (c *conn) laneOf(k *call) *lane {
 	c.lanesMu.Lock()
 	defer c.lanesMu.Unlock()
 	if c.lanes[key] == nil {
-		c.lanes[key] = &lane{conn: c, maxTrips: maxTrips[key.class]}
+		c.lanes[key] = &lane{conn: c, class: key.class}
 	}
 	return c.lanes[key]
 }
@@ -93,7 +99,7 @@ func (l *lane) submit(k *call) {
 // For a slow one they overlap, evenly spaced, or a call would spend much of its
 // time-out waiting for the trip before its own.
 func (l *lane) dispatchLocked() {
-	if len(l.queue) == 0 || l.trips == l.maxTrips {
+	if len(l.queue) == 0 || l.trips >= l.maxTripsLocked() {
 		return
 	}
 	if wait := l.conn.timeout/6 - time.Since(l.departed); l.trips > 0 && wait > 0 {
@@ -108,6 +114,15 @@ func (l *lane) dispatchLocked() {
 		l.departed = time.Now()
 		go l.carry(batch)
 	}
+}
+
+// maxTripsLocked has misses leave room for the rest on a Redis that cannot keep
+// up. Overlap hides distance, but would only add to its load.
+func (l *lane) maxTripsLocked() int {
+	if l.class >= classLookup && time.Since(l.overrun) < yieldPeriod {
+		return 1
+	}
+	return maxTrips[l.class]
 }
 
 func (l *lane) onTimer() {
@@ -133,22 +148,26 @@ func (l *lane) takeLocked() (batch []*call) {
 }
 
 func (l *lane) carry(batch []*call) {
-	replyBytes := 0
-	if l.conn.send(batch, l.makeRoom) {
+	replyBytes, began := 0, time.Now()
+	end := func() { l.endTrip(len(batch) >= largeBatch && time.Since(began) > l.conn.timeout) }
+	if l.conn.send(batch, end) {
 		for _, k := range batch {
 			replyBytes += totalLength(k.reply)
 		}
 		l.mu.Lock()
 		l.replyBytes = replyBytes / len(batch)
 		l.mu.Unlock()
-		l.makeRoom()
+		end()
 	}
 }
 
-func (l *lane) makeRoom() {
+func (l *lane) endTrip(overrun bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.trips--
+	if overrun {
+		l.overrun = time.Now()
+	}
 	l.dispatchLocked()
 }
 

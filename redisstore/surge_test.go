@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"net/http"
 	"strings"
@@ -304,6 +305,37 @@ func TestAFloodLeavesPagesInUseTheirLeases(t *testing.T) {
 		kit.Pass(time.Second)
 		if runs := everyNode("/later"); runs != 1 {
 			t.Errorf("after the flood a cold page ran %d times", runs)
+		}
+	})
+}
+
+//go:embed lua/seek.lua
+var seekSource string
+
+func TestMissesYieldToARedisThatCannotKeepUp(t *testing.T) {
+	t.Parallel()
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		var running, most atomic.Int64
+		lookUp := redis.NewScript(seekSource).Hash()
+		client, began := env.Client(), time.Now()
+		client.AddHook(redistest.OnScript(func(_ context.Context, cmd redis.Cmder) error {
+			if cmd.Name() == "evalsha" && cmd.Args()[1] == lookUp {
+				if now := running.Add(1); time.Since(began) > 1500*time.Millisecond {
+					most.Store(max(most.Load(), now))
+				}
+				time.Sleep(3 * time.Millisecond)
+				running.Add(-1)
+			}
+			return nil
+		}))
+		h := cached(joinOn(t, client, "shop", 0).ready(env).Door).Handler(kit.Numbered(0, "Cache-Control: no-store"))
+		kit.Herd(1000, func(i int) kit.Reply {
+			time.Sleep(time.Duration(i/100) * 200 * time.Millisecond)
+			return kit.Get(h, fmt.Sprint("/", i))
+		})
+		kit.Pass(2 * time.Second)
+		if most.Load() != 1 {
+			t.Errorf("%d round trips of look-ups at once", most.Load())
 		}
 	})
 }
