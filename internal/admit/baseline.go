@@ -11,6 +11,8 @@ const (
 	maxBaselines = 1000
 	// memory is the most samples that a baseline is the mean of.
 	memory = 400
+	// wellKnown is how many samples make a baseline trustworthy.
+	wellKnown = 50
 	// shortMemory is what its past counts for once it has been found wrong.
 	shortMemory = 16
 )
@@ -100,6 +102,24 @@ func meet(samples []sample, slowdown float64) {
 			if !s.failed && b != nil && (!b.known() || !s.compared && b == s.route || !s.own && b == s.tenant) {
 				b.learn(s.took / slowdown)
 			}
+		}
+	}
+}
+
+// vouch goes on learning young baselines, if the runs that have well-known ones were not slowed.
+func vouch(samples []sample) {
+	var n, took, expected float64
+	for _, s := range samples {
+		if s.baseline().weight >= wellKnown && (s.own || s.tenant == nil) {
+			n, took, expected = n+1, took+s.took, expected+s.expected
+		}
+	}
+	if n < 2*fewSamples || took > 1.15*expected {
+		return
+	}
+	for _, s := range samples {
+		if b := s.baseline(); s.compared && !s.failed && b.weight < wellKnown {
+			b.learn(s.took)
 		}
 	}
 }

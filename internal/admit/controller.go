@@ -1,11 +1,14 @@
 package admit
 
 import (
+	"cmp"
 	"time"
 )
 
 const (
 	initialLimit = 100
+	// harmlessBacklog is how much work an open limit may let into the origin at once.
+	harmlessBacklog = 300 * time.Millisecond
 	// roundGap is a pause between rounds, so that on a quick origin most runs are in none.
 	roundGap = 10 * time.Millisecond
 )
@@ -25,12 +28,14 @@ type controller struct {
 	asked     int           // requests since then
 
 	// What the rounds have shown of the origin while it is not congested:
-	latency float64 // the mean, in seconds; 0 until it is known
-	typical float64 // as in a reading
-	spread  float64 // as in a reading
-	carried float64 // the useful runs; the capacity, once that is found
-	proven  float64 // the most that it has carried since the last cut
-	usual   demand
+	latency  float64 // the mean, in seconds; 0 until it is known
+	typical  float64 // as in a reading
+	spread   float64 // as in a reading
+	carried  float64 // the useful runs; the capacity, once that is found
+	proven   float64 // the most that it has carried since the last cut
+	calmUse  float64 // the runs at work, when they were last not slowed
+	quickest float64 // the least that typical has been
+	usual    demand
 
 	bound      bool          // a request has found no slot during this round
 	lastBound  time.Duration // when one last did
@@ -38,7 +43,11 @@ type controller struct {
 
 	best        float64 // the most useful runs seen before the present cut; 0 if unknown
 	climbedFrom float64 // the runs at work before the present climb
+	fellFrom    reading // the round at which the limit last began to fall
+	vainClimbs  int     // in a row
+	rest        int     // the rounds that must call for a climb before the next is tried
 	verified    bool    // the baselines are known to hold no congestion
+	drifting    bool    // the last regular probe found the origin slower than its baselines
 	nextProbe   time.Duration
 }
 
@@ -92,10 +101,11 @@ func (c *controller) pace() pace {
 	if c.phase != open {
 		slots = min(slots, max(c.carried, 1))
 	}
-	return pace{
-		latency: max(seconds(c.typical), 1), slots: slots, gap: max(seconds(c.latency/slots), 1),
-		unsure: c.phase == doubting || c.phase == halving,
+	typical, unsure := c.typical, c.phase == doubting || c.phase == halving
+	if unsure { // the origin may be slower for good
+		typical *= min(max(c.last.slowdown, 1), 2)
 	}
+	return pace{latency: max(seconds(typical), 1), slots: slots, gap: max(seconds(c.latency/slots), 1), unsure: unsure}
 }
 
 // stretch is how many times slower the origin may become before any request has to wait.
@@ -120,7 +130,7 @@ func (c *controller) full(now time.Duration, used, waiting int) {
 func (c *controller) started(route Route, tenant tenantID, now time.Duration, used int) sampleID {
 	c.usual.take(1, now)
 	c.lastActive = now
-	if c.phase == holding && now >= c.nextProbe {
+	if now >= c.nextProbe && c.mayProbe() {
 		grace := c.pace().grace()
 		due := now-c.lastBound < grace && now-c.nextProbe < grace
 		c.scheduleProbe(now)
@@ -133,14 +143,23 @@ func (c *controller) started(route Route, tenant tenantID, now time.Duration, us
 	if c.round.full || now < c.lastRound+roundGap && c.latency > 0 {
 		return sampleID{}
 	}
-	return c.round.add(c.baselines.of(route, tenant), now, used, c.typical, c.plan())
+	return c.round.add(c.baselines.of(route, tenant), now, used, c.typical, c.plan(used))
+}
+
+// mayProbe reports that the limit is near the capacity. A small cut or climb then gives
+// way to a probe, since a node that missed one would spoil it for the others.
+func (c *controller) mayProbe() bool {
+	moving := c.phase == cutting || c.phase == climbing
+	return c.phase == holding || moving && !c.last.above(floorSlowdown) && (c.verified || c.limit < c.least+1)
 }
 
 // plan gives short rounds where the limit must move soon, and long ones where they set a baseline.
-func (c *controller) plan() plan {
+func (c *controller) plan(used int) plan {
 	switch {
 	case c.latency == 0:
 		return plan{samples: 16, few: fewSamples, latencies: 2}
+	case c.phase == open && float64(used) > headroom(c.carried):
+		return plan{samples: 20, few: fewSamples, latencies: 1}
 	case c.phase == open && c.bound:
 		return plan{samples: 32, few: fewSamples, latencies: 2}
 	case c.phase == open:
@@ -173,20 +192,23 @@ func (c *controller) finished(e ending, now time.Duration, waiting bool) {
 		return
 	}
 	if c.round.dropLent() {
-		c.endRound(now, waiting)
+		c.endRound(now, e.usedAtEnd, waiting)
 	}
 	c.round.reset()
 }
 
-func (c *controller) endRound(now time.Duration, waiting bool) {
+func (c *controller) endRound(now time.Duration, used int, waiting bool) {
 	r := c.round.read(now, c.spread, c.bound)
+	r.usedAtEnd = float64(used)
 	r.perSecond = float64(c.asked) / max((now-c.lastRound).Seconds(), instant)
 	c.typical = max(r.typical, 0.7*c.typical)
 	c.latency = r.latency / max(r.slowdown, 1)
 	if r.slowdown > 0 {
+		c.quickest = min(cmp.Or(c.quickest, c.typical), c.typical)
 		c.spread += (r.spread - c.spread) / 8
 	}
 	c.advance(r, now, waiting)
+	vouch(c.round.samples)
 	meet(c.round.samples, min(max(r.slowdown, 1), 1.3))
 	c.baselines.prune()
 	c.last, c.lastRound, c.asked, c.bound = r, now, 0, waiting

@@ -134,3 +134,28 @@ func TestARunWhoseWritesReturnAtOnceAllocatesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestLatencyThatRisesWithoutMoreRunsLeavesTheLimitAlone(t *testing.T) {
+	for clients, least := range map[int]int{1: initialLimit, 3: initialLimit / 2} {
+		var now time.Duration
+		g, rng := Adaptive(1, 1000, 0), rand.New(rand.NewPCG(1, 2))
+		g.now = func() time.Duration { return now }
+		for noise := 1; now < 5*time.Minute; {
+			if rng.IntN(300) == 0 {
+				noise = 1 + rng.IntN(3)
+			}
+			route := rng.IntN(5)
+			var tickets []*Ticket
+			for range clients {
+				tickets = append(tickets, enter(t.Context(), g, Request{Route: Route{Pattern: strconv.Itoa(route)}}))
+			}
+			now += time.Duration(noise*(300+2000*route)+rng.IntN(200)) * time.Microsecond
+			for _, ticket := range tickets {
+				ticket.Done(false)
+			}
+		}
+		if s := g.Stats(); s.Limit < least {
+			t.Errorf("%d clients: %+v", clients, s)
+		}
+	}
+}

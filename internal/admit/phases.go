@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"time"
@@ -29,6 +30,9 @@ const (
 	probing               // a test below the capacity, to measure the baselines again
 )
 
+// floorSlowdown is more than nodes cause each other while each keeps a slot or two too many.
+const floorSlowdown = 2.5
+
 // target is the limit for an origin that can do so many runs at once. The excess keeps
 // it busy, and slows it enough that the slowdown's absence shows a rise in capacity.
 func target(useful float64) float64 { return 1.1*useful + 0.35*math.Sqrt(useful) + 0.5 }
@@ -47,12 +51,15 @@ func (c *controller) advance(r reading, now time.Duration, waiting bool) {
 		r.slowdown = max(r.slowdown, 4)
 		c.cut(r, 0)
 	case r.slowdown == 0:
+		c.carried = cmp.Or(c.carried, r.used)
 	case c.phase <= doubting:
 		c.watch(r, waiting)
-	case atFloor && c.bound && c.phase != probing && r.above(1.6): // no cut is left to try
+	case atFloor && c.bound && c.phase != probing && r.above(floorSlowdown): // no cut is left to try
 		c.undoCut(r)
 	case c.phase == halving:
 		c.endHalving(r)
+	case c.followFall(r):
+		c.stopFall(r)
 	case c.phase == cutting:
 		c.endCut(r, now)
 	case c.phase == climbing:
@@ -72,11 +79,18 @@ func (c *controller) watch(r reading, waiting bool) {
 		c.cut(r, 0)
 	case !r.above(max(r.allowed(), 1.5)):
 		c.relax(r)
+	case !c.bound && max(r.used, r.usedAtEnd) < 1.25*max(c.carried, c.calmUse, 1): // no more runs than before, so they are not the cause
+		c.rebase(r)
+		c.phase, c.verified = open, false
 	case waiting && r.above(max(c.stretch(), 10)): // too slow to leave for a test
 		c.cut(r, r.useful())
 	case c.phase == open:
+		room := headroom(c.carried)
+		if !surge { // an origin that is only slower needs the slots that it has
+			room = max(room, min(r.usedAtEnd, c.stretch()*c.carried+8))
+		}
 		c.phase = doubting
-		c.setLimit(min(c.limit, headroom(c.carried)))
+		c.setLimit(min(c.limit, room))
 	case waiting || r.used >= 10: // with fewer, a test would be noisy, and they do no harm
 		c.test(halving, r.used/2)
 	}
@@ -89,15 +103,19 @@ func (c *controller) relax(r reading) {
 		c.rebase(r)
 	} else if r.slowdown < 1.1*(1+2*math.Hypot(r.noise, r.baselineNoise)) {
 		refine(c.round.samples, memory)
+		c.calmUse = r.used
 		c.verified = c.verified || !c.bound && r.weight > 100
 	}
 	c.carried = max(r.used/max(r.slowdown, 1), 0.9*c.carried)
 	c.proven = max(c.proven, c.carried)
-	goal := max(headroom(c.carried), 1.5*c.proven)
-	if c.bound {
-		c.setLimit(max(goal, c.limit))
-	} else {
-		c.setLimit(max(goal, 0.7*c.limit))
+	// Unused slots are given up only as far as the origin would be slow to clear them
+	// in a flood. Runs that never overlap say nothing of that.
+	kept := c.limit
+	if !c.bound && r.used > 1 {
+		kept = max(0.7*c.limit, min(initialLimit, harmlessBacklog.Seconds()*max(c.carried, 1)/c.latency))
+	}
+	c.setLimit(max(headroom(c.carried), 1.5*c.proven, kept))
+	if !c.bound {
 		c.usual.learn(r.perSecond)
 	}
 }
@@ -114,7 +132,8 @@ func (c *controller) endHalving(r reading) {
 		return
 	}
 	c.rebase(r)
-	c.phase, c.carried, c.verified = open, before.used, false
+	c.phase, c.verified = open, false
+	c.carried = min(max(c.usual.perSecond*r.latency, before.used), 2*before.used) // the limit may have held it back
 	c.setLimit(headroom(c.carried))
 }
 
@@ -151,6 +170,36 @@ func (c *controller) undoCut(r reading) {
 	c.climb(c.carried, 1.2)
 }
 
+// followFall reports that small cuts have added up to a fifth of the work, and have not lowered
+// latency. Baselines that are a little too low would lead on down to the least limit in that way.
+func (c *controller) followFall(r reading) (inVain bool) {
+	from := c.fellFrom
+	switch {
+	case c.phase != holding && c.phase != cutting || !c.bound || !r.above(1):
+		c.fellFrom = reading{}
+	case from.used < 4 || from.used < 16 && !c.drifting, // few slots move that much by chance, as nodes trade them
+		r.used >= from.used, r.slowdown > 1.4*from.slowdown, r.slowdown < 0.8*from.slowdown:
+		c.fellFrom = r
+	default:
+		small := c.drifting || !r.above(1.15*r.allowed()) // endCut judges a large cut
+		return small && r.used < 0.8*from.used && r.useful() < 0.8*from.useful()
+	}
+	return false
+}
+
+// stopFall takes such cuts back. Other nodes may have taken up what this one left, so
+// it raises the baselines only if a probe, which they all share, has found them too low.
+func (c *controller) stopFall(r reading) {
+	from := c.fellFrom
+	if c.drifting {
+		c.best, c.fellFrom = from.useful(), reading{}
+		c.undoCut(r)
+		return
+	}
+	c.phase, c.carried = holding, from.used/from.allowed()
+	c.setLimit(from.used + 0.5)
+}
+
 func (c *controller) climb(from, factor float64) {
 	c.phase, c.climbedFrom = climbing, from
 	c.setLimit(max(c.limit, factor*from, math.Round(from)+1))
@@ -168,9 +217,11 @@ func (c *controller) endClimb(r reading, now time.Duration) {
 		if r.weight < 60 || before > 1 || r.below(0.8) { // the baselines were unsure, or wrong
 			refine(c.round.samples, shortMemory)
 		}
-		c.carried = r.used
+		c.carried, c.vainClimbs = r.used, 0
 		c.climb(r.used, 2)
-	default:
+	default: // each vain climb costs an origin that thrashes, so they become rarer
+		c.rest = min(c.vainClimbs, 3)
+		c.vainClimbs++
 		c.carried = max(c.carried, r.useful())
 		c.setLimit(target(c.carried))
 	}
@@ -183,7 +234,7 @@ func (c *controller) hold(r reading, now time.Duration) {
 		c.rebase(r)
 		r.slowdown, c.verified = 1, c.verified && !c.bound
 	}
-	switch {
+	switch spare := r.slowdown < 1+(r.allowed()-1)/3; {
 	case !c.bound:
 		c.usual.learn(r.perSecond)
 		if !r.above(1) {
@@ -194,7 +245,9 @@ func (c *controller) hold(r reading, now time.Duration) {
 		}
 	case r.above(r.allowed()):
 		c.cut(r, 0)
-	case r.slowdown < 1+(r.allowed()-1)/3:
+	case spare && c.rest > 0:
+		c.rest--
+	case spare:
 		c.carried = r.used
 		c.climb(r.used, 1.35)
 	default:
@@ -206,7 +259,8 @@ func (c *controller) hold(r reading, now time.Duration) {
 // scheduleProbe picks a multiple of a power of two on the wall clock. Nodes that share
 // an origin then probe together; one alone would measure the others' congestion.
 func (c *controller) scheduleProbe(now time.Duration) {
-	wanted := seconds(max(6, (50+200/max(c.carried, 2))*c.typical))
+	latency := max(c.quickest, c.typical/4) // baselines that hold congestion must not put off their own cure
+	wanted := seconds(max(6, (50+200/max(c.carried, 2))*latency))
 	if !c.verified {
 		wanted /= 8
 	}
@@ -224,8 +278,11 @@ func (c *controller) probe() {
 
 // endProbe goes on down while latency falls. Then it climbs once, if the baselines may have been too low.
 func (c *controller) endProbe(r reading) {
+	if c.verified {
+		c.drifting = r.above(1.1)
+	}
 	switch {
-	case r.above(2):
+	case r.above(2) && c.testSlots > c.least:
 		c.cut(r, 0)
 	case r.below(0.92) && c.testSlots > c.least:
 		c.rebase(r)

@@ -128,10 +128,10 @@ func (q *queue) remove(t *Ticket) {
 	q.waiters = without(q.waiters, t)
 }
 
-// spares reports that w ranks well ahead of those who are being refused. If it
+// spares reports that w ranks clearly ahead of those who are being refused. If it
 // waits, that is only because no slot has come free, so it may wait as in a burst.
 func (q *queue) spares(w *waiter) bool {
-	return q.shedTenant != nil && (w.priority > q.shedPriority || w.priority == q.shedPriority && w.tenant.used < q.shedTenant.used/2)
+	return q.shedTenant != nil && (w.priority > q.shedPriority || w.priority == q.shedPriority && w.tenant.used < q.shedTenant.used/5*4)
 }
 
 // isStanding reports that the queue has not been empty for longer than a burst takes to arrive.

@@ -140,6 +140,7 @@ func (r *round) isFailing(lost int) bool {
 // A reading is what a round found.
 type reading struct {
 	used      float64 // the mean number of runs at work
+	usedAtEnd float64 // and the number when the round ended
 	perSecond float64 // the requests that asked for a slot
 	latency   float64 // the mean, in seconds
 	typical   float64 // the baseline of the runs that do most of the work

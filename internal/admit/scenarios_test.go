@@ -80,10 +80,13 @@ var scenarios = []scenario{
 		{Request: route("dear"), perSecond: step(5, 300, 20, 50), costMs: flat(200)}}, 0.95, 600 * ms},
 	{"a tenant floods with dear requests", 60, 1, pooled, flat(10), []load{
 		{Request: client("dear"), perSecond: step(5, 200, 10, 60), costMs: flat(200)},
-		{Request: client("cheap"), perSecond: flat(400), costMs: flat(5), protected: 0.95}}, 0.93, 600 * ms},
+		{Request: client("cheap"), perSecond: flat(400), costMs: flat(5), protected: 0.97}}, 0.93, 600 * ms},
 	{"a tenant floods with cheap requests", 25, 1, pooled, flat(10), []load{
 		{Request: client("cheap"), perSecond: step(100, 3000, 10, 60), costMs: flat(5)},
 		{Request: client("dear"), perSecond: flat(25), costMs: flat(100), protected: 0.98}}, 0.93, 400 * ms},
+	{"ever slower, in a flood", 60, 1, pooled, flat(30), one(flat(1000), ramp(40, 200, 60)), 0.85, 600 * ms},
+	{"ever slower, 8 workers", 60, 1, pooled, flat(8), one(flat(600), ramp(20, 80, 60)), 0.85, 600 * ms},
+	{"ever fewer workers, in a flood", 60, 1, pooled, ramp(40, 5, 60), one(flat(1000), flat(50)), 0.95, 400 * ms},
 }
 
 func (sc scenario) passes(got score) bool {
