@@ -261,3 +261,19 @@ func TestModelOfInvalidation(t *testing.T) {
 		})
 	}
 }
+
+func TestAFinalSlashDoesNotHideAResponseFromAWrite(t *testing.T) {
+	for _, written := range []string{"/p/1", "/p/1/", "/p/1/?force=1"} {
+		kit.Bubble(t, written, func(t *testing.T, door *doorstep.Door) {
+			origin := kit.Numbered(0)
+			h := kit.Public(door, kit.Minute).Handler(origin)
+			kit.Get(h, "/p/1")
+			kit.Get(h, "/p/1/")
+			kit.Get(h, "/p/")
+			kit.Do(h, kit.Request("PUT", written))
+			kit.Get(h, "/p/1").Want(t, 200, "v5")
+			kit.Get(h, "/p/1/").Want(t, 200, "v6")
+			kit.Get(h, "/p/").Want(t, 200, "v3")
+		})
+	}
+}

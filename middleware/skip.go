@@ -259,6 +259,9 @@ func (s *Skipper) job(r *http.Request, body []byte) (keylock.Job, error) {
 func (s *Skipper) fingerprint(resource string, r *http.Request, doc fingerprint.Document, body []byte) string {
 	var action string
 	if r != nil {
+		if len(r.Header["If-None-Match"]) > 0 { // a client that may only create must hear that it has not
+			return ""
+		}
 		// Neither a DELETE nor a ?dry_run=1 with the same body is a repeat. The port only picks a node.
 		action = r.Method + " " + (&url.URL{Host: r.Host}).Hostname() + " " + r.URL.RequestURI()
 	}

@@ -228,3 +228,16 @@ func TestAFingerprintWaitsForTheFleetToKnowOfItsSkipper(t *testing.T) {
 		})
 	}
 }
+
+func TestAWriteThatMayOnlyCreateIsNeverSkipped(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		origin := kit.Numbered(0)
+		h := door.SkipUnchanged(devices).Handler(origin)
+		for range 2 {
+			r := httptest.NewRequest("PUT", "/", strings.NewReader(event("a")))
+			r.Header.Set("If-None-Match", "*")
+			kit.Do(h, r)
+		}
+		origin.WantRuns(t, 2)
+	})
+}

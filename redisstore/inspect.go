@@ -8,7 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var inspectScript = load("inspect").repeatable()
+var inspectScript = load("history", "inspect").repeatable()
 
 // checkClient refuses the clients that move a key between independent servers.
 // Two nodes could then hold one lock, and a key's old fingerprint or entry comes
@@ -32,8 +32,8 @@ func (c *conn) inspect() bool {
 	if c.send([]*call{k}, func() {}); k.err != nil { // with no time-out, since the connection is new
 		return false
 	}
-	replicationID, policy := k.reply[0], k.reply[1]
-	if replicationID == "" {
+	detectsFailover, policy := k.reply[0] != "", k.reply[1]
+	if !detectsFailover {
 		c.host.Logger.Warn("doorstep: scripts cannot call INFO on this Redis, so a failover may go unnoticed and " +
 			"SkipUnchanged skips nothing; allow it (ACL +info) if you can")
 	}

@@ -12,7 +12,7 @@ import (
 const lockHashSize = 9
 
 var (
-	acquireScript   = load("url", "acquire").repeatable().as(classLock)
+	acquireScript   = load("history", "url", "acquire").repeatable().as(classLock)
 	renewLockScript = load("renew").repeatable().as(classLock)
 	releaseScript   = load("release").repeatable().as(classLock)
 )

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/doorstep/doorstep"
@@ -276,5 +277,22 @@ func TestClientsThatMoveKeysAreRefused(t *testing.T) {
 		if _, err := doorstep.New(doorstep.Config{Shared: redisstore.New(c.client, "shop")}); err == nil || !strings.Contains(err.Error(), c.name) {
 			t.Errorf("got error %v, want one about a %s", err, c.name)
 		}
+	}
+}
+
+func TestAServerThatHasNoReplicationStillSkips(t *testing.T) {
+	var log kit.Log
+	client := redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
+	t.Cleanup(func() { _ = client.Close() })
+	store := redisstore.New(client, "test")
+	store.Timeout = time.Minute
+	skipper := kit.Door(t, doorstep.Config{Shared: store, Logger: log.Logger()}).SkipUnchanged(doorstep.Unchanged{Name: "n", Key: "id", Fields: []string{"a"}})
+	origin := kit.Numbered(0)
+	h := skipper.Handler(origin)
+	for range 2 {
+		kit.Do(h, httptest.NewRequest("PUT", "/", strings.NewReader(`{"id":1,"a":1}`)))
+	}
+	if origin.WantRuns(t, 1); log.String() != "" {
+		t.Errorf("got the log %q", &log)
 	}
 }

@@ -19,7 +19,7 @@ const (
 
 var (
 	writtenScript = load("url", "written").repeatable().as(classLock)
-	versionScript = load("url", "version").repeatable().as(classLock)
+	versionScript = load("history", "url", "version").repeatable().as(classLock)
 )
 
 // A watch says for how long a write to a URL must be remembered: until every

@@ -1,9 +1,11 @@
 package invalidation
 
 import (
+	"iter"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
 )
@@ -23,11 +25,22 @@ func AppendRead(tags []Tag, r *http.Request, user string) []Tag {
 		if u == nil {
 			continue
 		}
-		tag := URL(u.Path, u.RawQuery)
-		tags = append(AppendPrefixes(tags, u.Path), tag)
-		if user != "" {
-			tags = append(tags, tag.OfUser(user))
+		tags = AppendPrefixes(tags, u.Path)
+		for path := range spellings(u.Path) {
+			tag := URL(path, u.RawQuery)
+			if tags = append(tags, tag); user != "" {
+				tags = append(tags, tag.OfUser(user))
+			}
 		}
 	}
 	return tags
+}
+
+// spellings yields a path, and the same without its final slash. Routers often serve both.
+func spellings(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if trimmed, had := strings.CutSuffix(path, "/"); yield(path) && had && trimmed != "" {
+			yield(trimmed)
+		}
+	}
 }

@@ -46,10 +46,13 @@ func (s *URLs) AppendRead(tags []Tag, u *url.URL) []Tag {
 // AppendWritten appends the tags that a write to u outdates. They cover the bare
 // path too: PUT /p/1?force=1 changes /p/1.
 func (s *URLs) AppendWritten(tags []Tag, u *url.URL) []Tag {
-	if u.RawQuery != "" {
-		tags = s.AppendRead(tags, u)
+	for path := range spellings(u.Path) {
+		if u.RawQuery != "" {
+			tags = s.AppendRead(tags, &url.URL{Path: path, RawQuery: u.RawQuery})
+		}
+		tags = append(tags, URL(path, ""))
 	}
-	return append(tags, URL(u.Path, ""))
+	return tags
 }
 
 // A Write is what an unsafe request may have changed.

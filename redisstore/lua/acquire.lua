@@ -10,10 +10,9 @@ end
 -- Redis lets a script that has written go on, even if entries have filled its memory.
 redis.call('DEL', lock)
 
--- The replication ID changes on a restart and on a promotion, so a fingerprint
--- cannot come back from a snapshot or a lagging replica. Without one, none is kept.
-local info = fingerprint ~= '' and redis.pcall('INFO', 'replication')
-local history = type(info) == 'string' and string.match(info, 'master_replid:%x+')
+-- With the server's history in it, a fingerprint cannot come back from a snapshot
+-- or a lagging replica. Where that is unknown, none is kept.
+local history = fingerprint ~= '' and history()
 local stored = ''
 if history then
   if KEYS[3] then

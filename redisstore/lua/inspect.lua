@@ -1,6 +1,3 @@
--- Returns the server's replication ID and eviction policy, as far as a script can see them.
-local function field(section, name)
-  local info = redis.pcall('INFO', section)
-  return type(info) == 'string' and string.match(info, name .. ':([%w-]+)') or ''
-end
-return {field('replication', 'master_replid'), field('memory', 'maxmemory_policy')}
+-- Returns whether a failover can be detected, and the eviction policy as far as a script can see it.
+local info = redis.pcall('INFO', 'memory')
+return {history() and 'detected' or '', type(info) == 'string' and string.match(info, 'maxmemory_policy:([%w-]+)') or ''}
