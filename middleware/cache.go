@@ -192,7 +192,11 @@ func bypassStatus(reason string) string {
 	if reason == cachekey.BypassMethod {
 		return "doorstep; fwd=method"
 	}
-	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}.String()
+	const bypassed = "doorstep; fwd=bypass; detail="
+	if reason == cachekey.BypassCredentials { // the usual one, as a constant
+		return bypassed + cachekey.BypassCredentials
+	}
+	return bypassed + reason
 }
 
 func (ru *rules) newRead(x exchange, key []byte, in *classified, settings Flight) *read {

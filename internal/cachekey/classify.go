@@ -121,6 +121,9 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, body Body, depth int)
 	if body.Unread && !httpcache.IsSafe(r.Method) {
 		return nil, Class{Bypass: BypassMethod}
 	}
+	if c.Audience == Public && !body.Unread && !body.Unfit && len(r.Header["Authorization"]) > 0 { // which spares the scan
+		return nil, Class{Bypass: BypassCredentials, Private: true}
+	}
 	var found headers
 	var room [4]field
 	others := c.scan(&found, room[:0], r.Header)
