@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"sync"
@@ -285,4 +286,43 @@ func TestADryRunOfAdaptPredictsWhatAnOverloadWouldShed(t *testing.T) {
 			t.Errorf("%d would have been shed, want about 2,000", shed)
 		}
 	})
+}
+
+// The origin has 6 connections, for which a request waits 500 ms at most, and 130 requests a second.
+func TestAdaptRefusesNoBurstThatTheOriginCanServeInTime(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct {
+		burst       int
+		over, query time.Duration
+	}{{333, 100 * ms, 4 * ms}, {333, 300 * ms, 4 * ms}, {333, 100 * ms, 8 * ms}, {333, 300 * ms, 8 * ms}, {36, 0, 31 * ms}} {
+		kit.Bubble(t, fmt.Sprint(c), func(t *testing.T, door *doorstep.Door) {
+			pool, start := make(chan struct{}, 6), time.Now()
+			h := door.Chain().Adapt(doorstep.Adaptive{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				select {
+				case pool <- struct{}{}:
+					defer func() { <-pool }()
+				case <-time.After(500 * ms):
+					w.WriteHeader(http.StatusServiceUnavailable)
+					return
+				}
+				if time.Since(start) < 6*time.Second {
+					time.Sleep(4 * ms)
+				} else {
+					time.Sleep(c.query)
+				}
+			}))
+			var due []time.Duration
+			random := rand.New(rand.NewPCG(1, 1))
+			for at := time.Duration(0); at < 10*time.Second; at += time.Duration(random.ExpFloat64() * 1e9 / 130) {
+				due = append(due, at)
+			}
+			for i := range c.burst {
+				due = append(due, 8*time.Second+c.over*time.Duration(i)/time.Duration(c.burst))
+			}
+			wantCount(t, kit.Herd(len(due), func(i int) kit.Reply {
+				time.Sleep(due[i])
+				return kit.Get(h, "/")
+			}), 200, len(due))
+		})
+	}
 }

@@ -66,6 +66,7 @@ type queue struct {
 
 	formed     time.Duration // when it last stopped being empty
 	longest    int           // since then
+	early      int           // its length half a grace after that
 	overloaded bool
 	lastShed   time.Duration
 	// Of the last waiter that was refused for its rank:
@@ -84,9 +85,12 @@ func (q *queue) add(t *Ticket, r Request, now time.Duration, p pace) {
 	if q.overloaded && now-q.lastShed > 2*p.grace() {
 		q.overloaded = false
 	}
+	if now-q.formed <= p.grace()/2 {
+		q.early = len(q.waiters) + 1
+	}
 	if len(q.waiters) >= q.longest {
 		q.longest = len(q.waiters) + 1
-		if !p.unsure && q.isStanding(now) {
+		if !p.unsure && q.isStanding(now) && q.isOutgrowingABurst(now) {
 			q.overloaded, q.lastShed = true, now
 		}
 	}
@@ -137,6 +141,14 @@ func (q *queue) spares(w *waiter) bool {
 // isStanding reports that the queue has not been empty for longer than a burst takes to arrive.
 func (q *queue) isStanding(now time.Duration) bool {
 	return q.pace.latency > 0 && now-q.formed > q.pace.grace()
+}
+
+// isOutgrowingABurst tells an overload from a burst whose queue only creeps up while the
+// origin clears the runs that it let in, and from one that is still quick to drain.
+func (q *queue) isOutgrowingABurst(now time.Duration) bool {
+	n := len(q.waiters)
+	wait := max(time.Duration(n)*q.pace.gap, now-q.waiters[0].place.since)
+	return now-q.formed > q.pace.burstWait() || 2*n >= 3*q.early && wait > q.pace.grace()
 }
 
 // noteRefusal keeps an overload in force for as long as it refuses requests.
