@@ -93,6 +93,10 @@ func (c *controller) watch(r reading, waiting bool) {
 		c.setLimit(min(c.limit, room))
 	case waiting || r.used >= 10: // with fewer, a test would be noisy, and they do no harm
 		c.test(halving, r.used/2)
+	case !surge && c.round.isSlowAlone(r): // chance has made that test
+		c.rebase(r)
+		c.phase, c.verified, c.carried, c.calmUse = open, false, r.used, r.used
+		c.setLimit(max(c.limit, headroom(c.carried)))
 	}
 }
 

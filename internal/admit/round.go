@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -135,6 +136,18 @@ func (r *round) isFailing(lost int) bool {
 		}
 	}
 	return healthy < 2 || took > 1.5*expected
+}
+
+// isSlowAlone reports that the quarter of the runs that had least company were about as slow as the rest.
+func (r *round) isSlowAlone(all reading) bool {
+	samples := slices.SortedFunc(slices.Values(r.samples), func(a, b sample) int { return cmp.Compare(a.used, b.used) })
+	var n, used, took, expected float64
+	for _, s := range samples[:len(samples)/4] {
+		if s.compared && s.finished && !s.failed {
+			n, used, took, expected = n+1, used+s.used, took+s.took, expected+s.expected
+		}
+	}
+	return n >= fewSamples && used/n < 0.65*all.used && took/expected > 0.85*all.slowdown
 }
 
 // A reading is what a round found.
