@@ -74,8 +74,9 @@ func (c *controller) advance(r reading, now time.Duration, waiting bool) {
 // watch cuts at once if more requests explain a slowdown, and otherwise tests first.
 func (c *controller) watch(r reading, waiting bool) {
 	surge := r.useful() > 1.3*c.carried || r.perSecond > 1.4*c.usual.perSecond
+	slowBefore := c.phase == doubting && c.last.perSecond < 1.25*c.usual.perSecond // so the surge does not explain all of it
 	switch {
-	case waiting && surge && r.above(1.12):
+	case waiting && surge && r.above(1.12) && !slowBefore:
 		c.cut(r, 0)
 	case !r.above(max(r.allowed(), 1.5)):
 		c.relax(r)
