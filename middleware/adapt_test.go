@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -294,7 +295,8 @@ func TestAdaptRefusesNoBurstThatTheOriginCanServeInTime(t *testing.T) {
 	for _, c := range []struct {
 		burst       int
 		over, query time.Duration
-	}{{333, 100 * ms, 4 * ms}, {333, 300 * ms, 4 * ms}, {333, 100 * ms, 8 * ms}, {333, 300 * ms, 8 * ms}, {36, 0, 31 * ms}} {
+		earlier     int // a burst before the origin slows down
+	}{{333, 100 * ms, 4 * ms, 0}, {333, 300 * ms, 4 * ms, 0}, {333, 100 * ms, 8 * ms, 0}, {333, 300 * ms, 8 * ms, 0}, {36, 0, 31 * ms, 0}, {36, 0, 31 * ms, 500}} {
 		kit.Bubble(t, fmt.Sprint(c), func(t *testing.T, door *doorstep.Door) {
 			pool, start := make(chan struct{}, 6), time.Now()
 			h := door.Chain().Adapt(doorstep.Adaptive{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -319,6 +321,7 @@ func TestAdaptRefusesNoBurstThatTheOriginCanServeInTime(t *testing.T) {
 			for i := range c.burst {
 				due = append(due, 8*time.Second+c.over*time.Duration(i)/time.Duration(c.burst))
 			}
+			due = append(due, slices.Repeat([]time.Duration{2 * time.Second}, c.earlier)...)
 			wantCount(t, kit.Herd(len(due), func(i int) kit.Reply {
 				time.Sleep(due[i])
 				return kit.Get(h, "/")

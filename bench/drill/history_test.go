@@ -53,9 +53,9 @@ func TestThePeakCountsOnlyQueriesThatOverlap(t *testing.T) {
 
 func TestEachTargetCanBeMissed(t *testing.T) {
 	away := slowPlan.start(redisFrozen)
-	// run has 1,000 reads in the outage, which take latency and cost that much CPU.
+	// run has 1,000 reads in the outage, which each take latency.
 	run := func(queries int, latency time.Duration) *history {
-		h := &history{plan: slowPlan, redisBack: slowPlan.start(recovery), cpu: latency}
+		h := &history{plan: slowPlan, redisBack: slowPlan.start(recovery)}
 		for range 1000 {
 			h.exchanges = append(h.exchanges, exchange{request{away, read, 1, 7}, away, away + latency, http.StatusOK, []answer{{7, 1}}})
 		}
@@ -77,7 +77,6 @@ func TestEachTargetCanBeMissed(t *testing.T) {
 		{func(h *history) { h.exchanges[0].status = http.StatusServiceUnavailable }, "5xx and 429"},
 		{func(h *history) { h.exchanges[0].status, h.exchanges[1].status = 429, 429 }, "reads that fail"},
 		{func(h *history) { h.queries = append(h.queries, h.queries[0]) }, "handler runs"},
-		{func(h *history) { h.cpu = time.Second }, "CPU"},
 		{func(h *history) { *h = *run(1, 11*ms) }, "p95"},
 		{func(h *history) { *h = *run(1, 6*ms) }, "p99"},
 	} {

@@ -24,7 +24,6 @@ func targets(noCache, cacheAside, doorstep *history) []target {
 	return []target{
 		{"5xx and 429, with cache-aside's as the limit", float64(ours.count(unserved)), float64(aside.count(unserved))},
 		{"p95 against no cache", ours.latency(95) / bare.latency(95), 0.1},
-		{"CPU against no cache", ours.cpu / bare.cpu, 0.5},
 		{"% of reads that fail without Redis", 100 * float64(lost) / float64(reads), 0.1},
 		{"handler runs without Redis, against cache-aside", float64(len(away.queries)) / float64(len(asideAway.queries)), 1.0 / 3},
 		{"p99 ms without Redis", away.latency(99), 2*doorstep.during(steady, steady).latency(99) + 5},

@@ -46,6 +46,7 @@ type controller struct {
 	fellFrom    reading // the round at which the limit last began to fall
 	vainClimbs  int     // in a row
 	rest        int     // the rounds that must call for a climb before the next is tried
+	calm        bool    // the demand is far below the limit, which is only held in case an overload returns
 	verified    bool    // the baselines are known to hold no congestion
 	drifting    bool    // the last regular probe found the origin slower than its baselines
 	nextProbe   time.Duration
@@ -105,7 +106,7 @@ func (c *controller) pace() pace {
 	if unsure { // the origin may be slower for good
 		typical *= min(max(c.last.slowdown, 1), 2)
 	}
-	return pace{latency: max(seconds(typical), 1), slots: slots, gap: max(seconds(c.latency/slots), 1), unsure: unsure}
+	return pace{latency: max(seconds(typical), 1), slots: slots, gap: max(seconds(c.latency/slots), 1), unsure: unsure, neverCalm: c.usual.perSecond == 0}
 }
 
 // stretch is how many times slower the origin may become before any request has to wait.
@@ -114,7 +115,7 @@ func (c *controller) stretch() float64 { return 4 + 0.2/c.typical }
 // full hears that a request has found every slot in use, and may add one.
 func (c *controller) full(now time.Duration, used, waiting int) {
 	// An origin that has only become slower needs more slots for the same requests.
-	if c.phase <= doubting && waiting < 8 && c.usual.take(0, now) && c.limit < c.stretch()*c.carried+8 {
+	if (c.phase <= doubting || c.calm) && waiting < 8 && c.usual.take(0, now) && c.limit < c.stretch()*c.carried+8 {
 		c.setLimit(max(c.limit, float64(used+1)))
 		return
 	}
@@ -160,7 +161,7 @@ func (c *controller) plan(used int) plan {
 		return plan{samples: 16, few: fewSamples, latencies: 2}
 	case c.phase == open && float64(used) > headroom(c.carried):
 		return plan{samples: 20, few: fewSamples, latencies: 1}
-	case c.phase == open && c.bound:
+	case (c.phase == open || c.calm) && c.bound:
 		return plan{samples: 32, few: fewSamples, latencies: 2}
 	case c.phase == open:
 		return plan{samples: 64, few: fewSamples, latencies: 8}
@@ -208,6 +209,7 @@ func (c *controller) endRound(now time.Duration, used int, waiting bool) {
 		c.spread += (r.spread - c.spread) / 8
 	}
 	c.advance(r, now, waiting)
+	c.calm = (c.phase == holding || c.phase == climbing) && !r.above(1.2) && r.perSecond*c.latency < c.limit/4
 	vouch(c.round.samples)
 	meet(c.round.samples, min(max(r.slowdown, 1), 1.3))
 	c.baselines.prune()

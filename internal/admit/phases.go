@@ -45,6 +45,10 @@ func (r reading) allowed() float64 { return min(target(r.useful())/r.useful(), 2
 
 // advance acts on a round.
 func (c *controller) advance(r reading, now time.Duration, waiting bool) {
+	// Slowness without more requests is not that overload returning, and needs the same tests as ever.
+	if c.calm && r.above(1.2) && r.perSecond < 2.5*c.usual.perSecond {
+		c.phase = doubting
+	}
 	atFloor := r.used < c.least+0.5
 	switch {
 	case r.failing && !atFloor && (r.slowdown > 0 || r.used >= 10): // time-outs hide how slow the origin is
@@ -151,7 +155,7 @@ func (c *controller) cut(r reading, best float64) {
 
 func (c *controller) endCut(r reading, now time.Duration) {
 	switch cured := !r.above(r.allowed()); {
-	case cured && c.verified:
+	case cured && (c.verified || !c.bound): // with slots to spare, a probe would only make a queue
 		c.phase, c.carried = holding, r.useful()
 		c.scheduleProbe(now)
 		c.hold(r, now)

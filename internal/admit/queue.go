@@ -20,6 +20,8 @@ type pace struct {
 	slots   float64       // that do useful work
 	gap     time.Duration // between two starts, while every slot is in use
 	unsure  bool          // the queue may be the controller's own doing, and so is no sign of overload
+	// neverCalm reports a node that has been flooded since its start, so there is no usual load for a burst to end in.
+	neverCalm bool
 }
 
 // burstWait is how long a request may wait while there is no lasting overload.
@@ -90,7 +92,7 @@ func (q *queue) add(t *Ticket, r Request, now time.Duration, p pace) {
 	}
 	if len(q.waiters) >= q.longest {
 		q.longest = len(q.waiters) + 1
-		if !p.unsure && q.isStanding(now) && q.isOutgrowingABurst(now) {
+		if !p.unsure && q.isStanding(now) && (p.neverCalm || q.isOutgrowingABurst(now)) {
 			q.overloaded, q.lastShed = true, now
 		}
 	}
@@ -147,8 +149,9 @@ func (q *queue) isStanding(now time.Duration) bool {
 // origin clears the runs that it let in, and from one that is still quick to drain.
 func (q *queue) isOutgrowingABurst(now time.Duration) bool {
 	n := len(q.waiters)
-	wait := max(time.Duration(n)*q.pace.gap, now-q.waiters[0].place.since)
-	return now-q.formed > q.pace.burstWait() || 2*n >= 3*q.early && wait > q.pace.grace()
+	grace := q.pace.grace()
+	long := time.Duration(n)*q.pace.gap > grace+300*time.Millisecond || now-q.waiters[0].place.since > grace+75*time.Millisecond
+	return now-q.formed > q.pace.burstWait() || 2*n >= 3*q.early && long
 }
 
 // noteRefusal keeps an overload in force for as long as it refuses requests.
