@@ -3,13 +3,16 @@ package redisstore_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-chi/chi/v5"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
@@ -197,4 +200,34 @@ func TestARequestDoesNotWaitForARefreshThatOvertookIt(t *testing.T) {
 		tookAbout(t, env, reply, delay)
 		kit.Pass(2 * time.Second)
 	})
+}
+
+// The client leaves at each of the moments from the handler's last write to the response's first.
+func TestALeaseEndsWheneverItsRunsContextDoes(t *testing.T) {
+	for _, moment := range []string{"before the write", "after the write", "as the header leaves"} {
+		t.Run(moment, func(t *testing.T) {
+			redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+				ctx, leave := context.WithCancel(t.Context())
+				defer leave()
+				at := func(now string) {
+					if now == moment {
+						leave()
+						synctest.Wait()
+					}
+				}
+				_, h := fleet(t, env, cached, kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+					at("before the write")
+					kit.Say(w, "v", run)
+					at("after the write")
+				}))
+				w := &intercept.Writer{Client: httptest.NewRecorder(), BeforeSend: func(*intercept.Writer) { at("as the header leaves") }}
+				h[0].ServeHTTP(w, kit.Request("GET", "/").WithContext(ctx))
+				moment = ""
+				kit.Pass(50 * time.Millisecond)
+				reply := kit.Get(h[1], "/")
+				reply.WantStatus(t, 200)
+				tookAbout(t, env, reply, 0)
+			})
+		})
+	}
 }
