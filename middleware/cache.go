@@ -192,11 +192,11 @@ func bypassStatus(reason string) string {
 	if reason == cachekey.BypassMethod {
 		return "doorstep; fwd=method"
 	}
-	const bypassed = "doorstep; fwd=bypass; detail="
+	const prefix = "doorstep; fwd=bypass; detail="
 	if reason == cachekey.BypassCredentials { // the usual one, as a constant
-		return bypassed + cachekey.BypassCredentials
+		return prefix + cachekey.BypassCredentials
 	}
-	return bypassed + reason
+	return prefix + reason
 }
 
 func (ru *rules) newRead(x exchange, key []byte, in *classified, settings Flight) *read {
