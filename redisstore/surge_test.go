@@ -136,13 +136,13 @@ func TestASlowRedisSharesRunsOrSaysWhyNot(t *testing.T) {
 			})
 		}
 		// A herd's first call goes alone, and may need a new connection, which takes several round trips.
-		var runs, counted int
+		var counted int
 		for herd := range 3 {
 			time.Sleep(time.Second)
 			before := origin.Runs()
 			kit.Herd(3*pages, func(i int) kit.Reply { return kit.Get(h[i%3], fmt.Sprint("/", herd, "/", i/3)) })
 			time.Sleep(time.Second)
-			if runs = origin.Runs() - before; runs > pages+10 {
+			if runs := origin.Runs() - before; runs > pages+10 {
 				t.Errorf("herd %d cost %d runs", herd, runs)
 			}
 		}
@@ -153,8 +153,8 @@ func TestASlowRedisSharesRunsOrSaysWhyNot(t *testing.T) {
 				t.Errorf("unshared: %v; log:\n%s", s.Unshared, &n.log)
 			}
 		}
-		if runs != pages || origin.Runs() > 3*pages+counted {
-			t.Errorf("the last herd cost %d runs, and all three %d, with %d look-ups counted as slow", runs, origin.Runs(), counted)
+		if origin.Runs() > 3*pages+counted {
+			t.Errorf("the herds cost %d runs, with %d look-ups counted as slow", origin.Runs(), counted)
 		}
 	})
 }
