@@ -169,12 +169,13 @@ func TestARequestWaitsForASlowRedisOneTimeOutInAll(t *testing.T) {
 			write := n.SkipUnchanged(devices).Handler(chain.Handler(kit.Numbered(0)))
 			for i := range 4 {
 				for _, reply := range []kit.Reply{kit.Get(read, fmt.Sprint("/", i)), put(write, i)} {
-					if reply.WantStatus(t, 200); reply.Took > defaultTimeout {
-						t.Errorf("at %v a round trip, a request took %v", roundTrip, reply.Took)
+					if reply.Code != 200 || reply.Took > defaultTimeout {
+						t.Errorf("at %v a round trip, request %d got %d after %v", roundTrip, i, reply.Code, reply.Took)
 					}
 					kit.Pass(time.Second)
 				}
 				delay(env, roundTrip) // now that Redis knows the scripts
+				kit.Pass(3 * time.Second) // for the node to notice, and to open more connections
 			}
 			if put(write, 3).Code != 204 {
 				t.Errorf("at %v a round trip, a release that nobody waited for has left no fingerprint", roundTrip)

@@ -18,7 +18,11 @@ func (c *conn) noteRoundTrip(took time.Duration) {
 		return
 	}
 	for range warmConnections {
-		go c.warmUp() // Close does not wait for it, since it has only the client's time-out
+		// Close does not wait for these, since they have only the client's time-out.
+		go c.warmUp()
+		go func() { // go-redis has another pool for single calls
+			_ = c.eachMaster(func(server redis.Cmdable) error { return server.Ping(c.life).Err() })
+		}()
 	}
 }
 
