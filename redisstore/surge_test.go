@@ -174,7 +174,7 @@ func TestARequestWaitsForASlowRedisOneTimeOutInAll(t *testing.T) {
 					}
 					kit.Pass(time.Second)
 				}
-				delay(env, roundTrip) // now that Redis knows the scripts
+				delay(env, roundTrip)     // now that Redis knows the scripts
 				kit.Pass(3 * time.Second) // for the node to notice, and to open more connections
 			}
 			if put(write, 3).Code != 204 {
