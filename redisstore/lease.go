@@ -93,6 +93,8 @@ func (l *lease) Publish(res *entry.Response, also ...string) {
 	c := l.conn
 	c.spawn(func() {
 		data, keys := encode(res, l.stamp), append([]string{l.key}, also...)
+		// The variant's key is the last, and goes first. Whoever learns the Vary from the bare key then finds it.
+		slices.Reverse(keys)
 		for i, key := range keys {
 			if slices.Contains(keys[:i], key) {
 				continue
