@@ -207,7 +207,7 @@ type followers interface {
 	Fail(answer)
 	Leave()
 	MayBeStream()
-	request.Waiting
+	Followers() int
 }
 
 // nobody stands for the followers of a run outside any flight.

@@ -19,7 +19,6 @@ import (
 	"cmp"
 	"net/http"
 
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
@@ -98,7 +97,7 @@ func (l *layer) route(r *http.Request) (pattern string) {
 	return pattern
 }
 
-func (l *layer) table() *counters.Table {
+func (l *layer) table() *route.Table {
 	if l.node == nil {
 		return nil
 	}

@@ -16,9 +16,9 @@ import (
 
 	"github.com/doorstep/doorstep/bucket"
 	"github.com/doorstep/doorstep/internal/client"
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/request"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Rate describes the token buckets in front of a handler. There is one for
@@ -70,7 +70,7 @@ type limiter struct {
 	equals *equalLimits // nil unless the fleet shares the buckets
 	place  int
 
-	routes counters.Table // in place of the node's, if there is none
+	routes route.Table // in place of the node's, if there is none
 
 	// Of the requests that have no route:
 	firstPath               atomic.Pointer[string]
@@ -106,13 +106,13 @@ func (l *limiter) take(x exchange) bucket.Decision {
 }
 
 // priorityOf puts a read of a new URL behind its route's pages in use. Those reach
-// the bucket only as they expire, so the route's hits say that there are some.
-func priorityOf(r *http.Request, route *counters.Route) bucket.Priority {
+// the bucket only as they expire, so the cache too marks a route as having some.
+func priorityOf(r *http.Request, route *route.Route) bucket.Priority {
 	_, run := request.Find(r.Context())
 	switch {
 	case run != nil && run.Demand.InUse:
-		route.MarkInUse()
-	case route.InUse() && (run != nil || httpcache.IsSafe(r.Method)):
+		route.InUse.Store(true)
+	case route.InUse.Load() && (run != nil || httpcache.IsSafe(r.Method)):
 		return bucket.Low
 	}
 	return bucket.Normal

@@ -8,12 +8,12 @@ import (
 	"github.com/doorstep/doorstep/internal/admit"
 	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/keylock"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Node holds what the layers of one process share. It is safe for concurrent use.
@@ -24,11 +24,10 @@ type Node struct {
 	memory    *cache.Memory
 	refresher *cache.Refresher
 	flights   flight.Group[answer]
-	paces     flight.Paces[*counters.Route]
 	transit   entry.Transit
 	serving   atomic.Bool // a request has reached a layer
 	fleet     fleet.Conn  // nil without Config.Shared
-	routes    counters.Table
+	routes    route.Table
 	advisor   advice.Advisor
 	guard     *keylock.Guard
 	limits    limits

@@ -41,7 +41,7 @@ type read struct {
 func (rd *read) hasStale() bool { return rd.Find().CanServeOnError() }
 
 func (rd *read) limits() flight.Limits {
-	return flight.Limits{Stall: rd.node.paces.Stall(rd.Route, rd.flight.Stall), MaxFollowers: rd.flight.MaxFollowers}
+	return flight.Limits{Stall: rd.Route.Stall(rd.flight.Stall), MaxFollowers: rd.flight.MaxFollowers}
 }
 
 func (rd *read) search(key string) fleet.Search {
@@ -69,7 +69,7 @@ func (rd *read) lead(ctx context.Context, others followers, search fleet.Search)
 	began := time.Now()
 	if search.Key != "" && l.fill.Recheck(ctx, search) {
 		if waited := time.Since(began); waited > rd.flight.Stall { // for another node's run
-			rd.node.paces.Record(rd.Route, waited, rd.flight.Stall)
+			rd.Route.Ran(waited)
 		}
 		a := fromCache(l.fill.Found, l.fill.Tier)
 		a.seq, a.leader, l.returned = l.fill.Seq, l.ref, true
@@ -189,7 +189,7 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 	switch l.run.Kind {
 	case origin.Shareable:
 		stored = l.fill.Store(e, false)
-		l.node.paces.Record(l.Route, time.Since(l.run.Began), l.flight.Stall)
+		l.Route.Ran(time.Since(l.run.Began))
 		l.others.Finish(shared)
 	case origin.NotShareable:
 		if e != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // Stats is what a node has done since it started.
@@ -141,7 +142,7 @@ func (n *Node) Stats() Stats {
 	return s
 }
 
-func (c *Counts) add(r *counters.Route) {
+func (c *Counts) add(r *route.Route) {
 	if c.Bypasses == nil {
 		c.MissReasons, c.Bypasses, c.Refusals = map[string]uint64{}, map[string]uint64{}, map[string]uint64{}
 		c.RunTimes.AtMost = make(map[time.Duration]uint64, len(counters.RunBounds))

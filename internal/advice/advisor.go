@@ -15,6 +15,7 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 const (
@@ -32,14 +33,14 @@ const (
 type Advisor struct {
 	Logger *slog.Logger
 
-	routes  sync.Map // of *counters.Route to *notes
+	routes  sync.Map // of *route.Route to *notes
 	writers writers
 	warned  warned
 }
 
 // notes are what is known of one route.
 type notes struct {
-	route *counters.Route
+	route *route.Route
 	seen  atomic.Int64 // in the current window
 
 	mu                sync.Mutex // guards the fields below
@@ -77,7 +78,7 @@ func (t tally) plus(u tally) tally {
 }
 
 // sample calls note for some requests, under the route's lock, with what one such request counts for.
-func (a *Advisor) sample(route *counters.Route, note func(n *notes, one tally)) {
+func (a *Advisor) sample(route *route.Route, note func(n *notes, one tally)) {
 	v, ok := a.routes.Load(route)
 	if !ok {
 		v, _ = a.routes.LoadOrStore(route, &notes{route: route, current: window{began: time.Now(), before: route.Total()}})
@@ -141,7 +142,7 @@ func (n *notes) shareLocked(t tally) float64 {
 
 // A Miss is a request that had a key, and has run the handler.
 type Miss struct {
-	Route  *counters.Route
+	Route  *route.Route
 	Reason string
 	Keys   *cachekey.Classifier
 	// Shared is the request as a shared run sees it, and Content its body if that is in the key.

@@ -7,12 +7,12 @@ import (
 	"slices"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
-	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // Bypassed notes a request that goes past the cache. Where a cookie is to blame, it may
 // return a Witness, which must be given the response.
-func (a *Advisor) Bypassed(route *counters.Route, reason string, keys *cachekey.Classifier, r *http.Request) (w *Witness) {
+func (a *Advisor) Bypassed(route *route.Route, reason string, keys *cachekey.Classifier, r *http.Request) (w *Witness) {
 	if reason != cachekey.BypassCredentials && reason != cachekey.BypassNoUser {
 		return nil
 	}

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // writers remembers roughly which route last invalidated each tag.
@@ -42,7 +42,7 @@ func (a *Advisor) Invalidated(events []invalidation.Event, method, route string)
 
 // latest returns the route that last invalidated one of the tags, or "" if it was none of this
 // node's. meant reports a tag other than a URL's, which only a handler that writes would name.
-func (w *writers) latest(tags []invalidation.Tag) (route string, meant bool) {
+func (w *writers) latest(tags []invalidation.Tag) (name string, meant bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var last write
@@ -55,5 +55,5 @@ func (w *writers) latest(tags []invalidation.Tag) (route string, meant bool) {
 	if last.method == "" || strings.Contains(last.route, " ") { // a ServeMux's pattern may have the method
 		return last.route, meant
 	}
-	return last.method + " " + cmp.Or(last.route, counters.Unmatched), meant
+	return last.method + " " + cmp.Or(last.route, route.Unmatched), meant
 }

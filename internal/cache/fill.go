@@ -13,6 +13,7 @@ import (
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Query is one request's view of the cache.
@@ -26,7 +27,7 @@ type Query struct {
 	// Allows judges an entry from another node, whose settings may differ.
 	Allows func(*entry.Entry) bool
 	// Route counts the hits on what the query brings into memory.
-	Route *counters.Route
+	Route *route.Route
 	// Refreshing reports that a stale entry will not do.
 	Refreshing bool
 }

@@ -105,8 +105,11 @@ func (m *Memory) Find(key []byte, request httpcache.Selector) Found {
 }
 
 // CountRead records that a request has come for what it found. That decides which
-// keys are in use, and which are the most read.
+// keys and routes are in use, and which keys are the most read.
 func (m *Memory) CountRead(found Found) {
+	if found.Fresh() && !found.Entry.Route.InUse.Load() { // so that hits only read it
+		found.Entry.Route.InUse.Store(true)
+	}
 	if found.slot != nil {
 		m.index.popularity.add(found.slot.hash)
 	}

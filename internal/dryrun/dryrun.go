@@ -20,6 +20,7 @@ import (
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/origin"
 	"github.com/doorstep/doorstep/internal/request"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Shadow holds what a node's dry chains would have held. Set its fields before use.
@@ -39,7 +40,7 @@ type Read struct {
 	Settings  *origin.Settings
 	Keys      *cachekey.Classifier
 	Content   []byte
-	Route     *counters.Route
+	Route     *route.Route
 	Key, User string
 	Owner     *request.State
 	// Request is as it came, and Shared as a shared run would have seen it.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Mismatch is a request to which a chain, had it been live, would have given
@@ -35,7 +35,7 @@ var sampleSeed = maphash.MakeSeed()
 
 // A sample is what a dry run remembers of one request and the handler's answer.
 type sample struct {
-	route   *counters.Route
+	route   *route.Route
 	headers map[string]uint64 // a hash of each request header
 	status  int
 	// location and body are hashes. A body over the limit has none, and equals no stored one.

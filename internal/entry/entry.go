@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Response is the part of an entry that means the same on every node.
@@ -50,7 +50,7 @@ type Entry struct {
 	// Began is when the run that made it began, as far as this node knows.
 	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
-	Route *counters.Route
+	Route *route.Route
 	// RequestHashes holds, in a dry run, a hash of each header of the request that made it.
 	RequestHashes map[string]uint64
 
@@ -70,7 +70,7 @@ type Entry struct {
 const autoLength = 2048
 
 // New returns an entry for res, which reflects the invalidations up to seq.
-func New(res Response, seq uint64, route *counters.Route) *Entry {
+func New(res Response, seq uint64, route *route.Route) *Entry {
 	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, etag: res.ETag, etagAt: -1}
 	e.Checkpoint.Start(seq)
 	hasLength := false

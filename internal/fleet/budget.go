@@ -24,11 +24,6 @@ const budgetPeriod = 3 * time.Second
 // BudgetKey is the context key under which a request keeps its *Budget.
 type BudgetKey struct{}
 
-// WithBudget returns a context with an unspent budget.
-func WithBudget(ctx context.Context) context.Context {
-	return context.WithValue(ctx, BudgetKey{}, new(Budget))
-}
-
 // BudgetOf returns the context's budget, or nil.
 func BudgetOf(ctx context.Context) *Budget {
 	b, _ := ctx.Value(BudgetKey{}).(*Budget)

@@ -30,19 +30,8 @@ type Control struct {
 // count as the plain ones.
 func ParseControl(lines []string) Control {
 	c := Control{MaxAge: Unset, SharedMaxAge: Unset, StaleWhileRevalidate: Unset, StaleIfError: Unset}
-	for _, line := range lines {
-		for {
-			if line = strings.TrimLeft(line, ", \t"); line == "" {
-				break
-			}
-			name, value, rest, ok := cutDirective(line)
-			if !ok {
-				c.Malformed = true
-				break
-			}
-			c.set(strings.ToLower(name), value)
-			line = rest
-		}
+	for d := range directives(lines) {
+		c.set(d.name, d.value)
 	}
 	return c
 }
@@ -68,6 +57,8 @@ func (c *Control) set(name, value string) {
 		c.shorten(field, value)
 	}
 	switch name {
+	case "":
+		c.Malformed = true
 	case "public":
 		c.Public = true
 	case "no-store":
@@ -89,6 +80,31 @@ func (c *Control) shorten(field *time.Duration, value string) {
 		c.Malformed = true
 	case *field == Unset || d < *field:
 		*field = d
+	}
+}
+
+// A directive is one member of a Cache-Control header. Its name is in lower case, and its text as it was spelt.
+type directive struct{ name, value, text string }
+
+// directives yields those in lines. One without a name stands for the rest of a line that cannot be read.
+func directives(lines []string) iter.Seq[directive] {
+	return func(yield func(directive) bool) {
+		for _, line := range lines {
+			for line != "" {
+				if line[0] == ',' || line[0] == ' ' || line[0] == '\t' {
+					line = line[1:]
+					continue
+				}
+				name, value, rest, ok := cutDirective(line)
+				if !ok {
+					name, rest = "", ""
+				}
+				if !yield(directive{strings.ToLower(name), value, strings.TrimSpace(line[:len(line)-len(rest)])}) {
+					return
+				}
+				line = rest
+			}
+		}
 	}
 }
 

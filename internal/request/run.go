@@ -18,18 +18,7 @@ type Demand struct {
 	// InUse reports that the key has been asked for before.
 	InUse bool
 	// Waiting counts the other requests that wait for the run. It may be nil.
-	Waiting Waiting
-}
-
-// Waiting counts the followers of a run.
-type Waiting interface{ Followers() int }
-
-// Followers returns how many other requests wait for the run at the moment.
-func (d Demand) Followers() int {
-	if d.Waiting == nil {
-		return 0
-	}
-	return d.Waiting.Followers()
+	Waiting interface{ Followers() int }
 }
 
 // A Run collects what a handler, or a chain nested in it, says about a response that

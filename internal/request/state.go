@@ -8,6 +8,7 @@ import (
 
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Result is what the layers did with a request. It is zero if the request met none.
@@ -33,8 +34,8 @@ type State struct {
 	begun        bool   // and not yet ended
 	target, path string // the RequestURI and the path that it began with
 	method       string
-	table        *counters.Table
-	route        *counters.Route // in table; nil until it is needed
+	table        *route.Table
+	route        *route.Route // in table; nil until it is needed
 	timing       counters.Timing
 	skipper      skipperState
 	result       Result
@@ -57,7 +58,7 @@ func New(ctx context.Context) *State {
 
 // NewBackground returns the State for work that r has caused and that no client
 // waits for. It has begun, and belongs to no run around r. table may be nil.
-func NewBackground(ctx context.Context, r *http.Request, table *counters.Table, pattern string) *State {
+func NewBackground(ctx context.Context, r *http.Request, table *route.Table, pattern string) *State {
 	s := &State{scope: scope{Context: ctx, hooks: scopeWithin(ctx).hooks}, background: true}
 	s.scope.state, s.budget = s, &s.ownBudget
 	s.Enter(r, table, pattern)
@@ -90,7 +91,7 @@ func Find(ctx context.Context) (*State, *Run) {
 // Covers reports whether r, at a layer with the given counters and route, is the
 // request that s follows. It is not if the layer is another door's, or if a handler
 // has passed its context on to ask its router for another URL. s may be nil.
-func (s *State) Covers(r *http.Request, table *counters.Table, pattern string) bool {
+func (s *State) Covers(r *http.Request, table *route.Table, pattern string) bool {
 	if s == nil {
 		return false
 	}
@@ -115,7 +116,7 @@ func isPrefixPattern(p string) bool {
 
 // Enter records that the request has reached a layer, which has no table if it
 // has no door. It reports whether that layer is the outermost, and must call End.
-func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (outermost bool) {
+func (s *State) Enter(r *http.Request, table *route.Table, pattern string) (outermost bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A State that has ended begins again for a retry, but not for a request that outlived its time-out.
@@ -137,7 +138,7 @@ func (s *State) Enter(r *http.Request, table *counters.Table, pattern string) (o
 }
 
 // Route returns the counters of the request's route, or nil if its layers have no door.
-func (s *State) Route() *counters.Route {
+func (s *State) Route() *route.Route {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.routeLocked()
@@ -150,7 +151,7 @@ func (s *State) Method() string {
 	return s.method
 }
 
-func (s *State) routeLocked() *counters.Route {
+func (s *State) routeLocked() *route.Route {
 	if s.route == nil && s.table != nil {
 		s.route = s.table.Route(s.result.Route)
 	}
@@ -186,7 +187,7 @@ func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
 }
 
 // Hit records a fresh hit in memory. With a nil State it counts the request at once.
-func (s *State) Hit(r *http.Request, table *counters.Table, route *counters.Route, notModified bool) {
+func (s *State) Hit(r *http.Request, table *route.Table, route *route.Route, notModified bool) {
 	if s == nil {
 		route.Count(counters.MemoryHit, false, notModified)
 		return

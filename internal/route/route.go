@@ -1,5 +1,5 @@
 // Package route finds the pattern that a request's router gives it, whether or
-// not routing has happened yet.
+// not routing has happened yet, and keeps what a node knows of each pattern.
 package route
 
 import (
