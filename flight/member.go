@@ -7,6 +7,8 @@ import (
 
 // A Member is one caller's place in a flight. Its methods are for that caller's
 // goroutine, and it must end with [Member.Leave].
+//
+// A nil *Member stands for work outside any flight. It has no followers, and telling them anything does nothing.
 type Member[V any] struct {
 	flight      *flight[V]
 	role        role
@@ -156,7 +158,7 @@ func (m *Member[V]) Fail(result V) {
 
 // Leave ends the membership and ends the context from Detach. It may be called again.
 func (m *Member[V]) Leave() {
-	if m.cancel != nil {
+	if m != nil && m.cancel != nil {
 		m.unwatch()
 		m.cancel()
 	}
@@ -164,6 +166,9 @@ func (m *Member[V]) Leave() {
 }
 
 func (m *Member[V]) update(change func(*flight[V])) {
+	if m == nil {
+		return
+	}
 	f := m.flight
 	f.group.mu.Lock()
 	defer f.group.mu.Unlock()
@@ -197,4 +202,9 @@ func (m *Member[V]) vacateLocked() {
 }
 
 // Followers returns how many members are waiting. Any goroutine may call it.
-func (m *Member[V]) Followers() int { return m.flight.waiting() }
+func (m *Member[V]) Followers() int {
+	if m == nil {
+		return 0
+	}
+	return m.flight.waiting()
+}

@@ -1,10 +1,8 @@
 package middleware
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"runtime/debug"
 	"sync/atomic"
@@ -13,7 +11,6 @@ import (
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
-	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
@@ -65,108 +62,118 @@ type noFlights struct{}
 func (noFlights) settings() Flight { return defaultFlight }
 
 func (noFlights) join(rd *read, found cache.Found) answer {
-	return rd.lead(rd.r.Context(), nobody{}, fleet.Search{Key: rd.VariantKey(found.Vary())})
+	return rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary()))
 }
 
 func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	perRequest := c.perRequest.Load() && c.perRequest.Swap(false)
-	var buf [512]byte
-	upload := entry.Hold{Transit: &c.node.transit}
-	defer upload.Release()
 
 	// Step 1, Classify.
-	key, in := c.classify(buf[:0], r, &upload)
-	defer copyBack(r, in.r)
+	var buf [512]byte
+	var in classified
+	key := in.classify(buf[:0], c.node, c.rules, w, r)
+	defer in.end(r)
 
 	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
-	if in.class.Bypass == "" && !in.class.Reload {
-		if found := c.node.memory.Find(key, httpcache.Selector{Request: r.Header, Outer: w.Header()}); found.Fresh() && !found.Entry.Route.Suspended.Load() {
+	if in.req.Bypass == "" && !in.req.Reload {
+		if found := c.node.memory.Find(key, &in.req); found.Fresh() && !found.Entry.Route.Suspended.Load() {
 			c.node.memory.CountRead(found)
 			c.respondToHit(w, &in, found)
 			return
 		}
 	}
-	c.enter(w, in.r, func(x exchange) {
-		if c.bypass(x, &in) {
+	c.enter(w, in.req.Request, func(x exchange) {
+		if x.bypass(&in) {
 			return
 		}
-		rd := c.newRead(x, key, &in, c.joiner.settings())
+		rd := newRead(x, c.rules, c.joiner.settings(), key, &in)
 		defer rd.recorded.Release()
 		found := rd.lookUp()
 		rd.Memory.CountRead(found)
 		a := fromCache(found, counters.FromMemory)
-		if rd.class.Reload || !found.CanServeStale() {
+		if rd.Request.Reload || !found.CanServeStale() {
 			a = rd.miss(found, c.joiner) // steps 3 to 7
 		}
-		if a.cached() && !a.found.Fresh() && rd.alone == "" {
+		if a.cached() && !a.found.Fresh() && rd.Request.Alone == "" {
 			a = rd.refresh(a, perRequest)
 		}
-		rd.respond(a)
+		rd.respond(a) // step 8
 	})
 }
 
 // A classified request is what step 1 hands on, beside the key.
 type classified struct {
-	r       *http.Request // with its body whole again, if that had to be read
-	class   cachekey.Class
-	content []byte // the body of a POST or a QUERY that is a read
+	req    cachekey.Request
+	upload entry.Hold // counts a body that had to be read
 
 	// outer and around belong to the layers further out, if there are any.
 	outer  *request.State
 	around *request.Run
 }
 
-// classify is step 1. upload counts a body that it reads.
-func (ru *rules) classify(buf []byte, r *http.Request, upload *entry.Hold) (key []byte, in classified) {
+// classify is step 1. It appends r's key to buf. end must follow.
+func (in *classified) classify(buf []byte, node *Node, ru *rules, w http.ResponseWriter, r *http.Request) (key []byte) {
 	in.outer, in.around = request.Find(r.Context())
 	if ru.audience.kind != cachekey.Public { // a run further out must not give this answer to others
 		in.around.ForbidSharing(httpcache.Private)
 	}
-	var body cachekey.Body
-	isRead := r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.ReadOnly()
-	in.r, body = cachekey.ReadBody(r, isRead, func(size int) bool {
-		return max(size, int(r.ContentLength)) <= ru.origin.MaxBody && upload.Cover(size)
-	})
-	key, in.class = ru.keys.Classify(buf, in.r, body, in.around.Depth())
-	in.content = body.Content
-	return key, in
+	var fits func(size int) bool
+	if r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.ReadOnly() {
+		in.upload.Transit = &node.transit
+		fits = func(size int) bool {
+			return max(size, int(r.ContentLength)) <= ru.policy.MaxBody && in.upload.Cover(size)
+		}
+	}
+	key, in.req = ru.keys.Classify(buf, r, in.around.Depth(), fits)
+	in.req.Outer = w.Header()
+	return key
+}
+
+func (in *classified) end(r *http.Request) {
+	in.upload.Release()
+	copyBack(r, in.req.Request)
 }
 
 // respondToHit is step 8 for most requests. They have no State of their own, unless a layer outside made one.
 func (c *cacheLayer) respondToHit(w http.ResponseWriter, in *classified, found cache.Found) {
-	e, state := found.Entry, in.outer
+	e, r, state := found.Entry, in.req.Request, in.outer
 	cacheStatus := httpcache.CacheStatus{}.String()
-	if !state.Covers(in.r, c.table(), e.Route.Pattern) {
+	if !state.Covers(r, c.table(), e.Route.Pattern) {
 		state = nil
 	} else if in.around.Serves(state) {
 		cacheStatus = ""
 	}
 	in.around.Include(e)
-	rest := e.Start(w, in.r, c.delivery(in.class, found.Age, cacheStatus))
-	state.Hit(in.r, c.table(), e.Route, rest.NotModified)
-	showPattern(in.r, e.Route.Pattern)
-	state.ShowPattern(in.r)
+	rest := e.Start(w, &in.req, found.Age, cacheStatus, &c.node.transit)
+	state.Hit(r, c.table(), e.Route, rest.NotModified)
+	showPattern(r, e.Route.Pattern)
+	state.ShowPattern(r)
 	rest.Send(w)
 }
 
 // bypass hands on, as it came, a request that has no key or whose route is suspended. It reports whether it did.
-func (ru *rules) bypass(x exchange, in *classified) bool {
-	reason, private := in.class.Bypass, in.class.Private
-	if reason == "" {
+func (x exchange) bypass(in *classified) bool {
+	if in.req.Bypass == "" {
 		if !x.state.Route().Suspended.Load() {
 			return false
 		}
-		reason = counters.Suspended
+		in.req.Bypass = counters.Suspended
 		in.around.ForbidSharing(httpcache.Suspended)
 	}
-	if w := ru.adviseOnBypass(x, reason); w != nil {
+	if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
 		x.w = w
-		defer w.end()
+		defer w.End()
 	}
+	reason, private := in.req.Bypass, in.req.Private
 	x.state.SetOutcome(Bypass, reason)
 	label := func(w *intercept.Writer) {
-		if !x.state.Refused(w.Status) && w.Status != http.StatusSwitchingProtocols {
-			labelBypass(w.Header(), reason, private)
+		if x.state.Refused(w.Status) || w.Status == http.StatusSwitchingProtocols {
+			return
+		}
+		h := w.Header()
+		h["Cache-Status"] = append(h["Cache-Status"], bypassed(reason).String())
+		if private && !httpcache.SaysPublic(h) { // caches further on may not know the caller's credentials for such
+			httpcache.MakePrivate(h)
 		}
 	}
 	if !httpcache.IsSafe(x.r.Method) && !x.state.ReadOnly() {
@@ -179,62 +186,23 @@ func (ru *rules) bypass(x exchange, in *classified) bool {
 	return true
 }
 
-// labelBypass says why a response went past the cache. If it was for one caller, it keeps
-// caches further on from sharing it: they may not know that caller's credentials for such.
-func labelBypass(h http.Header, reason string, private bool) {
-	h["Cache-Status"] = append(h["Cache-Status"], bypassStatus(reason))
-	if private && !httpcache.SaysPublic(h) {
-		httpcache.MakePrivate(h)
-	}
-}
-
-func bypassStatus(reason string) string {
+func bypassed(reason string) httpcache.CacheStatus {
 	if reason == cachekey.BypassMethod {
-		return "doorstep; fwd=method"
+		return httpcache.CacheStatus{Forward: "method"}
 	}
-	const prefix = "doorstep; fwd=bypass; detail="
-	if reason == cachekey.BypassCredentials { // the usual one, as a constant
-		return prefix + cachekey.BypassCredentials
-	}
-	return prefix + reason
+	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}
 }
 
-func (ru *rules) newRead(x exchange, key []byte, in *classified, settings Flight) *read {
-	rd := &read{exchange: x, rules: ru, flight: settings, class: in.class, content: in.content, around: in.around}
-	rd.shared, rd.inUse = ru.keys.Shared(x.r, in.class), x.node.memory.NoteMiss(key)
-	rd.recorded.Transit = &x.node.transit
-	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Route: x.state.Route(), Allows: ru.allows}
-	rd.Selector.Request = rd.shared.Header
-	rd.Selector.Outer, rd.alone = ru.lookOutside(x, in.class)
-	if ru.origin.Stores {
-		rd.Fleet = x.node.fleet
-	}
-	return rd
-}
-
-// lookOutside returns a copy of the header that outer middleware has set, and why the
-// handler's answer to the request would be for no other, or "".
-func (ru *rules) lookOutside(x exchange, class cachekey.Class) (outer http.Header, alone string) {
-	outer, held := intercept.Outer(x.w)
-	switch {
-	case class.Ranged:
-		alone = cachekey.BypassRange
-	case outer != nil && (ru.keys.SetsCookie(outer) || class.User == "" && ru.keys.MayHaveToken(outer, x.r.Header, held)):
-		alone = cachekey.BypassOuterCookie
-	}
-	return outer, alone
-}
-
-// lookUp is step 2 for a read that had no fresh hit. It looks again, since a hidden header may choose the variant.
+// lookUp is step 2 for a read that had no fresh hit. It looks again, now that it knows the route and all of the outer header.
 func (rd *read) lookUp() cache.Found {
 	rd.arrived = rd.node.log.Seq()
 	found := rd.Find()
-	if rd.r.Method == http.MethodHead && rd.alone == "" {
+	if req := &rd.Request; req.Method == http.MethodHead && req.Alone == "" {
 		switch {
 		case route.HeadIsGet(rd.r, rd.router, rd.pattern):
-			rd.shared.Method = http.MethodGet
+			req.AsGet = true
 		case found.CanServeStale(): // a GET's entry, which this request's handler could not replace
-			rd.alone = cachekey.BypassHead
+			req.Alone = cachekey.BypassHead
 		default:
 			rd.Key = cachekey.HeadKey(rd.Key)
 			found = rd.Find()
@@ -242,7 +210,7 @@ func (rd *read) lookUp() cache.Found {
 	}
 	rd.cause = rd.WhyMissed(found)
 	switch {
-	case rd.class.Reload:
+	case rd.Request.Reload:
 		rd.forward, rd.cause = "request", counters.Reload
 	case found.Entry != nil:
 		rd.forward = "stale"
@@ -257,9 +225,9 @@ func (rd *read) lookUp() cache.Found {
 // miss returns the answer to a read that memory cannot serve.
 func (rd *read) miss(found cache.Found, j joiner) answer {
 	switch {
-	case rd.alone != "" && !rd.class.Reload: // Redis may have what memory lacks
+	case rd.Request.Alone != "" && !rd.Request.Reload: // Redis may have what memory lacks
 		return noFlights{}.join(rd, found)
-	case rd.class.Reload || found.HitForPass():
+	case rd.Request.Reload || found.HitForPass():
 		return rd.runAlone()
 	}
 	return j.join(rd, found)
@@ -281,31 +249,26 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 		refresher.End(e)
 		return stale
 	}
-	if perRequest || rd.class.User == "" && httpcache.VariesOnCookie(rd.Selector.Outer) || !route.HandlerMayOutlive() {
+	if perRequest || rd.Request.UnderSession() || !route.HandlerMayOutlive() {
 		defer refresher.End(e)
 		defer member.Leave()
 		rd.Refreshing, rd.forward = true, "stale"
-		return rd.lead(member.Detach(rd.r.Context()), member, rd.search(key))
+		return rd.lead(member.Detach(rd.r.Context()), member, key)
 	}
 
 	// All that the run needs of the request is copied now, while it is still ours.
 	task := *rd
 	ctx, done := request.Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
 	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
-	ctx, cancel := refresher.Bound(task.state.Context(), rd.policy.RefreshTimeout)
-	task.shared = rd.shared.Clone(ctx)
-	task.shared.Body = http.NoBody
-	if rd.content != nil {
-		task.shared.Body = io.NopCloser(bytes.NewReader(rd.content))
-	}
-	task.w, task.r, task.around = intercept.NoClient(), task.shared, nil
-	task.Selector.Request, task.Refreshing = task.shared.Header, true
+	ctx, cancel := refresher.Bound(task.state.Context(), rd.refreshTimeout)
+	task.w, task.r, task.around = intercept.NoClient(), rd.r.Clone(ctx), nil
+	task.r.Body, task.Request.Request, task.Refreshing = http.NoBody, task.r, true
 	go func() {
 		defer refresher.End(e)
 		defer cancel()
 		defer member.Leave()
 		defer task.endRefresh(done)
-		task.lead(ctx, member, task.search(key))
+		task.lead(ctx, member, key)
 	}()
 	return rd.awaitOverdue(stale, true)
 }

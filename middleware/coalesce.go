@@ -40,15 +40,14 @@ func (c *coalesceLayer) settings() Flight { return c.flight }
 
 // ServeHTTP is the way of a read that has met no cache.
 func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	upload := entry.Hold{Transit: &c.node.transit}
-	defer upload.Release()
-	key, in := c.classify(nil, r, &upload)
-	defer copyBack(r, in.r)
-	c.enter(w, in.r, func(x exchange) {
-		if c.bypass(x, &in) {
+	var in classified
+	key := in.classify(nil, c.node, c.rules, w, r)
+	defer in.end(r)
+	c.enter(w, in.req.Request, func(x exchange) {
+		if x.bypass(&in) {
 			return
 		}
-		rd := c.newRead(x, key, &in, c.flight)
+		rd := newRead(x, c.rules, c.flight, key, &in)
 		defer rd.recorded.Release()
 		rd.respond(rd.miss(rd.lookUp(), c)) // memory holds only its hit-for-pass markers
 	})
@@ -56,8 +55,8 @@ func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // join is step 3. It joins flights until one of them has an answer for this request.
 func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
-	if c.audience != rd.audience && (*c.audience.user)(rd.r) != rd.class.User { // the cache's key would be too wide
-		rd.alone = cachekey.BypassAudience
+	if c.audience != rd.audience && (*c.audience.user)(rd.r) != rd.Request.User { // the cache's key would be too wide
+		rd.Request.Alone = cachekey.BypassAudience
 		return rd.runAlone()
 	}
 	patience := rd.r.Context()
@@ -78,7 +77,7 @@ func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
 		}
 		key = rd.VariantKey(a.found.Entry.Vary)
 		if a.unkeyed != "" {
-			key += rd.keys.Unkeyed(rd.shared.Header)
+			key += rd.Request.Unkeyed()
 		}
 	}
 }
@@ -100,13 +99,11 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 	for {
 		switch a, event := member.Wait(patience); event {
 		case flight.Leading:
-			search := rd.search(key)
-			search.Extra = member.Extra()
-			return rd.lead(member.Detach(rd.r.Context()), member, search)
+			return rd.lead(member.Detach(rd.r.Context()), member, key)
 		case flight.Finished:
 			return rd.follow(a)
 		case flight.LeaderFailed: // a request that can have a stale answer does not wait for the successor
-			if rd.hasStale() {
+			if rd.HasStale() {
 				return failedRun()
 			}
 		case flight.Expired:
@@ -129,7 +126,7 @@ func (rd *read) follow(a answer) answer {
 	switch {
 	case a.outcome != "":
 		return a
-	case a.failed && rd.hasStale():
+	case a.failed && rd.HasStale():
 		return failedRun()
 	}
 	return rd.runAlone() // the response was not for followers
@@ -145,7 +142,7 @@ func (rd *read) canUse(a answer, joined time.Time) bool {
 	if c := rd.node.settling(e.Began, e.Tags); a.outcome == Follower && !c.At.IsZero() && joined.After(c.At) {
 		return false // the run has outlasted the time for which its response was good
 	}
-	return e.Matches(rd.Selector) && (a.unkeyed == "" || a.unkeyed == rd.keys.Unkeyed(rd.shared.Header)) &&
+	return e.Matches(&rd.Request) && (a.unkeyed == "" || a.unkeyed == rd.Request.Unkeyed()) &&
 		(a.seq >= rd.arrived || !rd.node.log.Check(&e.Checkpoint, e.Tags).Outdated())
 }
 
@@ -200,21 +197,3 @@ func (rd *read) gaveUp() answer {
 	}
 	return answer{outcome: Follower, reason: counters.GaveUp, refusal: &refusal, failed: true}
 }
-
-// followers are those who wait for a run, besides its own client. [flight.Member] describes the methods.
-type followers interface {
-	Finish(answer)
-	Fail(answer)
-	Leave()
-	MayBeStream()
-	Followers() int
-}
-
-// nobody stands for the followers of a run outside any flight.
-type nobody struct{}
-
-func (nobody) Finish(answer)  {}
-func (nobody) Fail(answer)    {}
-func (nobody) Leave()         {}
-func (nobody) MayBeStream()   {}
-func (nobody) Followers() int { return 0 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/dryrun"
-	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
@@ -58,26 +58,22 @@ func (d *dryLayer) serve(x exchange) {
 		d.passOn(x)
 		return
 	}
-	upload := entry.Hold{Transit: &x.node.transit}
-	defer upload.Release()
-	key, in := d.classify(nil, x.r, &upload)
-	defer copyBack(x.r, in.r)
-	x.r = in.r
-	if in.class.Bypass != "" {
-		if w := d.adviseOnBypass(x, in.class.Bypass); w != nil {
+	var in classified
+	key := in.classify(nil, x.node, d.rules, x.w, x.r)
+	defer in.end(x.r)
+	x.r = in.req.Request
+	if in.req.Bypass != "" {
+		if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
 			x.w = w
-			defer w.end()
+			defer w.End()
 		}
 		d.passOn(x)
 		return
 	}
-	shared := d.keys.Shared(x.r, in.class).Clone(context.Background()) // the handler gets the request itself, and may change it
-	outer, alone := d.lookOutside(x, in.class)
-	rd := x.node.shadow().Begin(dryrun.Read{
-		Settings: &d.origin, Keys: d.keys, Content: in.content, Route: x.state.Route(), Key: string(key), User: in.class.User, Owner: x.state,
-		Request: x.r, Shared: shared, Recipient: d.recipient(shared, in.class, httpcache.Selector{Request: shared.Header, Outer: outer}),
-		Fills: x.r.Method != http.MethodHead && alone == "", Reload: in.class.Reload, MaxFollowers: d.flight.MaxFollowers,
-	})
+	query := cache.Query{Key: string(key), Request: in.req, Policy: &d.policy, Route: x.state.Route()}
+	query.Request.Request = x.r.Clone(context.Background())
+	query.Request.LookOutside(x.w)
+	rd := x.node.shadow().Begin(dryrun.Read{Query: query, Owner: x.state, MaxFollowers: d.flight.MaxFollowers})
 	defer func() { x.state.Predict(rd.End()) }()
 	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }
 	if rd.NeedsRun() {

@@ -8,7 +8,6 @@ import (
 	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
@@ -62,7 +61,7 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 
 // reason returns why the run's response was not stored or, if it was, why the request missed.
 func (l *leader) reason(status int, stored bool) string {
-	switch why := cmp.Or(l.run.Reason(), l.origin.WhyUnstored(status, l.run.Verdict)); {
+	switch why := cmp.Or(l.run.Reason(), l.Policy.WhyUnstored(status, l.run.Verdict)); {
 	case why != "":
 		return string(why)
 	case !stored && status >= http.StatusInternalServerError:
@@ -80,38 +79,9 @@ func (l *leader) explain(a *answer) {
 		l.state.SetOutcome(Miss, a.reason)
 	}
 	if !l.Refreshing && !l.state.Refused(l.run.Status) {
-		outer := l.Selector.Outer
-		if l.run.Reason() == httpcache.OuterCookie {
-			outer = l.leftWith()
-		}
 		l.node.advisor.Missed(advice.Miss{
-			Route: l.Route, Reason: a.reason, Keys: l.keys, Shared: l.shared, Content: l.content, User: l.class.User,
-			Outer: outer, Response: &l.run.Draft, Size: l.run.Size,
+			Route: l.Route, Reason: a.reason, Request: &l.Request, Sent: l.leftWith(), Response: &l.run.Draft, Size: l.run.Size,
 		})
-	}
-}
-
-// adviseOnBypass tells the advisor of a bypass. If that wants to see the response, it returns the writer to use.
-func (ru *rules) adviseOnBypass(x exchange, reason string) *witnessed {
-	if witness := x.node.advisor.Bypassed(x.state.Route(), reason, ru.keys, x.r); witness != nil {
-		return &witnessed{intercept.Writer{Client: x.w}, witness}
-	}
-	return nil
-}
-
-type witnessed struct {
-	intercept.Writer
-	witness *advice.Witness
-}
-
-func (w *witnessed) Write(p []byte) (int, error) {
-	w.witness.Add(p)
-	return w.Writer.Write(p)
-}
-
-func (w *witnessed) end() {
-	if w.Status/100 == 2 && w.Status != http.StatusPartialContent {
-		w.witness.End(w.Status)
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/origin"
 )
 
 // An Audience says who may be given the same response: [Public], [Everyone] or [PerUser].
@@ -186,12 +185,10 @@ var defaultFlight, _ = Flight{}.withDefaults()
 
 // rules are an Audience and a Policy, in the form that the steps of a read use.
 type rules struct {
-	audience Audience
-	policy   Policy
-	keys     *cachekey.Classifier
-	origin   origin.Settings
-	allows   func(*entry.Entry) bool // whether another node's entry is one that these rules could have made
-	transit  *entry.Transit
+	audience       Audience
+	keys           *cachekey.Classifier
+	policy         entry.Policy
+	refreshTimeout time.Duration
 }
 
 func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
@@ -208,32 +205,16 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 	if audience.user != nil {
 		keys.User = *audience.user
 	}
-	ru := &rules{audience: audience, policy: p, keys: cachekey.New(keys), transit: &node.transit}
-	ru.origin = origin.Settings{MaxBody: cmp.Or(p.MaxBody, config.MaxBody), MaxTags: config.MaxTags, Policy: entry.Policy{
+	ru := &rules{audience: audience, keys: cachekey.New(keys), refreshTimeout: p.RefreshTimeout, policy: entry.Policy{
 		Defaults: httpcache.Defaults{
 			TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError, HeedCDN: p.HeedCDN,
 		},
-		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, CacheControl: p.CacheControl,
-		OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic, Settling: node.settling,
+		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, MaxBody: cmp.Or(p.MaxBody, config.MaxBody), MaxTags: config.MaxTags,
+		CacheControl: p.CacheControl, OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic, Settling: node.settling,
 	}}
 	// RFC 9111 keeps a response past a failed write. This keeps it for as long as a late commit could.
 	if keys.VaryDecides {
-		ru.origin.Grace = config.SettleTime
-	}
-	ru.allows = func(e *entry.Entry) bool {
-		return e.ContentSize() <= ru.origin.MaxBody && ru.origin.Allows(&e.Response)
+		ru.policy.Grace = config.SettleTime
 	}
 	return ru
-}
-
-func (ru *rules) recipient(shared *http.Request, class cachekey.Class, s httpcache.Selector) entry.Recipient {
-	keys, credentials := ru.keys.Vary(shared.Header, class)
-	return entry.Recipient{Selector: s, Private: class.Private, Head: shared.Method == http.MethodHead, Keys: keys, Credentials: credentials}
-}
-
-func (ru *rules) delivery(class cachekey.Class, age time.Duration, cacheStatus string) entry.Delivery {
-	return entry.Delivery{
-		Age: age, CacheStatus: cacheStatus, Conditional: class.Conditional, Ranged: class.Ranged,
-		Private: class.Private, Codings: class.Codings, Transit: ru.transit,
-	}
 }

@@ -23,13 +23,9 @@ type read struct {
 	exchange
 	*rules
 	cache.Query
-	flight  Flight
-	class   cachekey.Class
-	content []byte        // the body of a POST or a QUERY
-	shared  *http.Request // r as a shared run sees it
-	around  *request.Run  // the shared run of a chain further out, if there is one
+	flight Flight
+	around *request.Run // the shared run of a chain further out, if there is one
 
-	alone    string     // why its own run would be for nobody else, if it would
 	inUse    bool       // its key was asked for before
 	recorded entry.Hold // the body that its run records
 	arrived  uint64     // the latest invalidation that the answer must reflect
@@ -38,58 +34,68 @@ type read struct {
 	inVain   bool       // its latest run failed, or was refused
 }
 
-func (rd *read) hasStale() bool { return rd.Find().CanServeOnError() }
+func newRead(x exchange, ru *rules, settings Flight, key []byte, in *classified) *read {
+	rd := &read{exchange: x, rules: ru, flight: settings, around: in.around, inUse: x.node.memory.NoteMiss(key)}
+	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Request: in.req, Policy: &ru.policy, Route: x.state.Route()}
+	rd.Request.Request, rd.recorded.Transit = x.r, &x.node.transit
+	rd.Request.LookOutside(x.w)
+	if ru.policy.Stores {
+		rd.Fleet = x.node.fleet
+	}
+	return rd
+}
+
+// HasStale reports whether memory holds an entry that may stand in for an error.
+func (rd *read) HasStale() bool { return rd.Find().CanServeOnError() }
 
 func (rd *read) limits() flight.Limits {
 	return flight.Limits{Stall: rd.Route.Stall(rd.flight.Stall), MaxFollowers: rd.flight.MaxFollowers}
 }
 
-func (rd *read) search(key string) fleet.Search {
-	return fleet.Search{Key: key, Hold: rd.limits().Stall, MaxWait: rd.flight.MaxWait}
-}
-
 // runAlone runs the handler for this request only. The response may still be stored.
 func (rd *read) runAlone() answer {
-	if rd.r.Method != rd.shared.Method { // a GET in this HEAD's place would be more work, for nobody
-		rd.alone = cachekey.BypassHead
+	if rd.Request.AsGet { // a GET in this HEAD's place would be more work, for nobody
+		rd.Request.Alone = cachekey.BypassHead
 	}
-	return rd.lead(rd.r.Context(), nobody{}, fleet.Search{})
+	return rd.lead(rd.r.Context(), nil, "")
 }
 
-// lead takes steps 4 to 7, for this request and its followers. With an empty search it leaves out step 4.
-func (rd *read) lead(ctx context.Context, others followers, search fleet.Search) answer {
-	l := &leader{read: rd, others: others, fill: rd.Begin()}
+// lead takes steps 4 to 7, for this request and its followers. member is
+// nil outside any flight. With no key to look for, it leaves out step 4.
+func (rd *read) lead(ctx context.Context, member *flight.Member[answer], key string) answer {
+	l := &leader{read: rd, member: member, fill: rd.Begin()}
 	defer l.end()
-	inFlight := others != nobody{}
-	if inFlight {
+	search := fleet.Search{Key: key}
+	if member != nil { // so it contends for the fleet's lease too
+		search.Hold, search.MaxWait, search.Extra = rd.limits().Stall, rd.flight.MaxWait, member.Extra()
 		l.ref = request.Lead(ctx)
 	}
 
 	// Step 4, Recheck.
 	began := time.Now()
-	if search.Key != "" && l.fill.Recheck(ctx, search) {
+	if key != "" && l.fill.Recheck(ctx, search) {
 		if waited := time.Since(began); waited > rd.flight.Stall { // for another node's run
 			rd.Route.Ran(waited)
 		}
 		a := fromCache(l.fill.Found, l.fill.Tier)
 		a.seq, a.leader, l.returned = l.fill.Seq, l.ref, true
-		others.Finish(a)
+		member.Finish(a)
 		return a
 	}
 	switch {
-	case inFlight && ctx.Err() != nil:
-		others.Leave()
+	case member != nil && ctx.Err() != nil:
+		member.Leave()
 		l.returned, rd.inVain = true, true
 		return rd.gaveUp()
 	case l.fill.HitForPass:
-		others.Finish(answer{})
+		member.Finish(answer{})
 	}
 
 	// Steps 5 and 6, Admit and Fetch. The bucket and the ceiling are the layers inside.
 	a := l.fetch(ctx)
 
 	// Step 7, Publish.
-	if l.run.Usable && (l.run.Kind != origin.Failed || !l.hasStale()) { // an error that is replaced is not shared either
+	if l.run.Usable && (l.run.Kind != origin.Failed || !l.HasStale()) { // an error that is replaced is not shared either
 		a = l.prepare(a)
 	}
 	a.stored = l.publish(a.found.Entry)
@@ -104,7 +110,7 @@ const streamAfter = 30 * time.Second
 // A leader is a read while it gets a response for itself and its followers.
 type leader struct {
 	*read
-	others   followers
+	member   *flight.Member[answer]
 	fill     cache.Fill
 	run      origin.Run
 	ref      string      // what its hooks call it
@@ -113,23 +119,19 @@ type leader struct {
 }
 
 func (l *leader) fetch(ctx context.Context) answer {
-	run, r := &l.run, l.shared
-	run.Settings, run.Caller, run.State, run.Hold = &l.origin, l, l.state, &l.recorded
-	run.Expired, run.Seq, run.Outer, run.User = l.fill.Found.Entry, l.fill.Seq, l.Selector.Outer, l.class.User
-	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: l.inUse || run.Expired != nil, Waiting: l.others}
+	run := &l.run
+	run.Caller, run.Policy, run.State, run.Request, run.Hold = l, l.Policy, l.state, &l.Request, &l.recorded
+	run.Expired, run.Seq = l.fill.Found.Entry, l.fill.Seq
+	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: l.inUse || run.Expired != nil, Waiting: l.member}
 	if l.fill.Found.Overdue > 0 { // its validator can be too coarse to notice a write
 		run.Expired = nil
 	}
 	a := answer{outcome: Miss, reason: l.cause, run: run}
-	if l.alone != "" {
-		run.Private, r = true, l.r
-		a.outcome, a.reason = Bypass, l.alone
+	if l.Request.Alone != "" {
+		a.outcome, a.reason = Bypass, l.Request.Alone
 	}
 	l.state.SetOutcome(a.outcome, a.reason) // now, since a panic would skip step 8
-	run.Fetch(ctx, l.call, l.w, r, max(l.flight.Stall, streamAfter))
-	if run.Usable && r.Method != l.r.Method && run.Status/100 == 2 && len(run.Body) == 0 {
-		run.Forbid(httpcache.Empty) // this may be a handler for HEAD alone, whose answer is no GET's
-	}
+	run.Fetch(ctx, l.call, l.w, max(l.flight.Stall, streamAfter))
 	a.failed = run.Kind == origin.Failed || l.state.Refused(run.Status)
 	return a
 }
@@ -144,7 +146,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 //
 // So the leader's header is written first. That does not wait for the client; its body does.
 func (l *leader) prepare(a answer) answer {
-	e := entry.New(l.origin.Build(l.run.Draft, l.recipient()), l.run.Seq, l.Route)
+	e := entry.New(l.Policy.Build(l.run.Draft, &l.Request), l.run.Seq, l.Route)
 	e.Began, a.found.Entry = l.run.Began, e
 	if !l.run.Started && !l.state.Background() {
 		a.stored = l.fill.WouldStore(e) && !isBareError(e)
@@ -171,10 +173,6 @@ func (l *leader) leftWith() http.Header {
 	return l.w.Header()
 }
 
-func (rd *read) recipient() entry.Recipient {
-	return rd.rules.recipient(rd.shared, rd.class, rd.Selector)
-}
-
 // publish ends the run for everyone but its own client, who may be slow. e is its
 // entry, if it has one. It reports whether that was stored.
 //
@@ -183,37 +181,37 @@ func (rd *read) recipient() entry.Recipient {
 func (l *leader) publish(e *entry.Entry) (stored bool) {
 	shared := answer{outcome: Follower, found: cache.Found{Entry: e}, seq: l.run.Seq, leader: l.ref}
 	if e != nil && l.keys.VaryDecides && !l.run.Verdict.Declared {
-		shared.unkeyed = l.keys.Unkeyed(l.shared.Header)
+		shared.unkeyed = l.Request.Unkeyed()
 	}
 	eachRuns := answer{redisFailed: fleet.BudgetOf(l.r.Context()).RedisFailed(), leader: l.ref}
 	switch l.run.Kind {
 	case origin.Shareable:
 		stored = l.fill.Store(e, false)
 		l.Route.Ran(time.Since(l.run.Began))
-		l.others.Finish(shared)
+		l.member.Finish(shared)
 	case origin.NotShareable:
 		if e != nil {
 			stored = l.fill.Store(e, true)
-		} else if !l.run.Private {
+		} else if l.Request.Alone == "" {
 			l.fill.MarkHitForPass(l.run.Began)
 		}
-		l.others.Finish(eachRuns)
+		l.member.Finish(eachRuns)
 	case origin.Inconclusive: // a follower takes a stale answer if it can, and otherwise runs the handler
 		l.fill.End()
 		eachRuns.failed = true
-		l.others.Finish(eachRuns)
+		l.member.Finish(eachRuns)
 	case origin.Failed: // one follower succeeds this leader; if this was the successor, all get its error
 		if e == nil {
 			shared = failedRun()
 			shared.leader = l.ref
-		} else if e.EvictAfter > 0 && !isBareError(e) && !l.hasStale() {
+		} else if e.EvictAfter > 0 && !isBareError(e) && !l.HasStale() {
 			stored = l.fill.Store(e, false)
 		}
 		shared.failed = true
-		l.others.Fail(shared)
+		l.member.Fail(shared)
 	case origin.Refused: // the next follower leads, since it may have tokens of its own
 		l.fill.MarkRefused()
-		l.others.Leave()
+		l.member.Leave()
 	}
 	return stored
 }
@@ -227,10 +225,10 @@ func isBareError(e *entry.Entry) bool {
 func (l *leader) end() {
 	l.fill.End()
 	if !l.returned {
-		l.others.Fail(failedRun()) // which does nothing if the flight has ended
+		l.member.Fail(failedRun()) // which does nothing if the flight has ended
 		l.run.Wait()
 		l.inVain = true
-		if l.alone == "" {
+		if l.Request.Alone == "" {
 			l.state.SetOutcome(Miss, string(httpcache.Panicked))
 		}
 	}
@@ -239,14 +237,11 @@ func (l *leader) end() {
 	}
 }
 
-// HasStale implements [origin.Caller].
-func (l *leader) HasStale() bool { return l.hasStale() }
-
 // ReleaseFollowers implements [origin.Caller].
 func (l *leader) ReleaseFollowers() { l.publish(nil) }
 
 // MayBeStream implements [origin.Caller].
-func (l *leader) MayBeStream() { l.others.MayBeStream() }
+func (l *leader) MayBeStream() { l.member.MayBeStream() }
 
 // SendHeader implements [origin.Caller].
 func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
@@ -260,7 +255,7 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 	if status == 0 {
 		return false
 	}
-	unchanged := l.class.Conditional && !httpcache.IsStream(status, own) &&
+	unchanged := l.Request.Conditional && !httpcache.IsStream(status, own) &&
 		httpcache.NotModified(l.r.Header, status, own.Get("Etag"), own["Last-Modified"])
 	if unchanged {
 		httpcache.StripForNotModified(h)
@@ -274,24 +269,22 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 
 // label adds our headers to a response that leaves as it was recorded.
 func (l *leader) label(status int, h, own http.Header) {
-	why := l.run.Reason()
-	if l.run.Private {
-		l.origin.Label(h, own, httpcache.Verdict{Unshareable: httpcache.Private}, l.recipient())
-		labelBypass(h, l.alone, false)
-	} else {
-		verdict := l.run.Verdict
-		verdict.Unshareable = cmp.Or(verdict.Unshareable, why)
-		l.origin.Label(h, own, verdict, l.recipient())
-		if text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: l.reason(status, status < http.StatusInternalServerError)}); text != "" {
-			h.Add("Cache-Status", text)
-		}
+	why, verdict, alone := l.run.Reason(), l.run.Verdict, l.Request.Alone
+	verdict.Unshareable = cmp.Or(verdict.Unshareable, why)
+	text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: l.reason(status, status < http.StatusInternalServerError)})
+	if alone != "" {
+		verdict, text = httpcache.Verdict{Unshareable: httpcache.Private}, bypassed(alone).String()
 	}
-	if l.run.Settling(l.shared) {
+	l.Policy.Label(h, own, verdict, &l.Request)
+	if text != "" {
+		h.Add("Cache-Status", text)
+	}
+	if l.run.Settling() {
 		for name, values := range h {
 			h[name] = httpcache.Curtail(name, values)
 		}
 	}
-	if l.class.Private || l.alone == cachekey.BypassOuterCookie || why == httpcache.OuterValue {
+	if l.Request.Private || alone == cachekey.BypassOuterCookie || why == httpcache.OuterValue {
 		httpcache.MakePrivate(h)
 	}
 }
@@ -347,7 +340,7 @@ func (rd *read) start(a answer) (rest entry.Rest) {
 			}
 		}
 		rd.around.Include(e)
-		rest = e.Start(rd.w, rd.r, rd.delivery(rd.class, age, rd.describe(status)))
+		rest = e.Start(rd.w, &rd.Request, age, rd.describe(status), &rd.node.transit)
 		if rest.NotModified {
 			rd.state.SetNotModified()
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -62,6 +63,6 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%+v came back as %+v, error %v", res, again, err)
 		}
 		w := httptest.NewRecorder()
-		entry.New(res, 0, nil).Start(w, httptest.NewRequest("GET", "/", nil), entry.Delivery{Conditional: true, Transit: new(entry.Transit)}).Send(w)
+		entry.New(res, 0, nil).Start(w, &cachekey.Request{Request: httptest.NewRequest("GET", "/", nil), Conditional: true}, 0, "", new(entry.Transit)).Send(w)
 	})
 }

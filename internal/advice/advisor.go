@@ -142,15 +142,11 @@ func (n *notes) shareLocked(t tally) float64 {
 
 // A Miss is a request that had a key, and has run the handler.
 type Miss struct {
-	Route  *route.Route
-	Reason string
-	Keys   *cachekey.Classifier
-	// Shared is the request as a shared run sees it, and Content its body if that is in the key.
-	Shared  *http.Request
-	Content []byte
-	User    string
-	// Outer is the header that outer middleware has set.
-	Outer    http.Header
+	Route   *route.Route
+	Reason  string
+	Request *cachekey.Request
+	// Sent is the header that has left with the response, as outer middleware has made it.
+	Sent     http.Header
 	Response *entry.Draft
 	// Size is that of the response's body, even if it was not recorded.
 	Size int
@@ -170,7 +166,10 @@ func (a *Advisor) Missed(m Miss) {
 		case string(httpcache.SetCookie):
 			n.addCookiesLocked(&m, m.Response.Header, one)
 		case string(httpcache.OuterCookie):
-			n.addCookiesLocked(&m, m.Outer, one)
+			if m.Request.Alone != "" { // it was known before the run
+				m.Sent = m.Request.Outer
+			}
+			n.addCookiesLocked(&m, m.Sent, one)
 		default:
 			one.size = m.Size
 			n.addLocked(cause{kind: m.Reason}, one)
@@ -190,7 +189,7 @@ func (n *notes) addCookiesLocked(m *Miss, response http.Header, one tally) {
 	}
 	for _, line := range response["Set-Cookie"] {
 		if c, err := http.ParseSetCookie(line); err == nil {
-			one.risky = isSession(m.Keys, c.Name)
+			one.risky = isSession(m.Request.Keys, c.Name)
 			n.addLocked(cause{m.Reason, c.Name}, one)
 		}
 	}

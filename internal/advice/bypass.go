@@ -7,12 +7,14 @@ import (
 	"slices"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/route"
 )
 
 // Bypassed notes a request that goes past the cache. Where a cookie is to blame, it may
-// return a Witness, which must be given the response.
-func (a *Advisor) Bypassed(route *route.Route, reason string, keys *cachekey.Classifier, r *http.Request) (w *Witness) {
+// return a Witness, which must take the place of client.
+func (a *Advisor) Bypassed(route *route.Route, r *cachekey.Request, client http.ResponseWriter) (w *Witness) {
+	reason := r.Bypass
 	if reason != cachekey.BypassCredentials && reason != cachekey.BypassNoUser {
 		return nil
 	}
@@ -21,18 +23,18 @@ func (a *Advisor) Bypassed(route *route.Route, reason string, keys *cachekey.Cla
 			n.addLocked(cause{kind: reason}, one)
 			return
 		}
-		headers, cookies := keys.Credentials(r.Header)
+		headers, cookies := r.Credentials()
 		for _, name := range headers {
 			n.addLocked(cause{reason, name}, one)
 		}
 		if len(headers) > 0 { // so ignoring a cookie would not help
 			return
 		}
-		w = &Witness{notes: n}
+		w = &Witness{Writer: intercept.Writer{Client: client}, notes: n}
 		w.body.SetSeed(seed)
 		w.sketch.target = maphash.Comparable(seed, [...]string{r.Method, r.Host, r.URL.Path, r.URL.RawQuery, r.Header.Get("Accept-Encoding")})
 		for _, c := range cookies[:min(len(cookies), maxCauses)] {
-			one.risky = isSession(keys, c.Name)
+			one.risky = isSession(r.Keys, c.Name)
 			n.addLocked(cause{cookie, c.Name}, one)
 			w.names = append(w.names, c.Name)
 			w.sketch.parts = append(w.sketch.parts, part{maphash.String(seed, c.Name), maphash.String(seed, c.Value)})
@@ -50,19 +52,25 @@ func isSession(keys *cachekey.Classifier, name string) bool {
 
 // A Witness hashes one response to a request with cookies, to find the cookies that choose responses.
 type Witness struct {
+	intercept.Writer
 	notes  *notes
 	names  []string // of the sketch's parts
 	sketch sketch
 	body   maphash.Hash
 }
 
-// Add adds to the body.
-func (w *Witness) Add(body []byte) { _, _ = w.body.Write(body) } // a Hash takes everything
+func (w *Witness) Write(p []byte) (int, error) {
+	_, _ = w.body.Write(p) // a Hash takes everything
+	return w.Writer.Write(p)
+}
 
 // End compares the response with the recent one to the same URL whose cookies were most alike.
-func (w *Witness) End(status int) {
+func (w *Witness) End() {
+	if w.Status/100 != 2 || w.Status == http.StatusPartialContent {
+		return
+	}
 	n, s := w.notes, w.sketch
-	s.response = w.body.Sum64() + uint64(status)
+	s.response = w.body.Sum64() + uint64(w.Status)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if nearest := n.bypasses.nearest(s); nearest != nil && nearest.response != s.response {

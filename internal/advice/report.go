@@ -51,7 +51,7 @@ func (n *notes) advice() (list []Advice) {
 		}
 		t := n.tallyLocked(c)
 		if problem, fix := explain(c, t); problem != "" {
-			list = append(list, Advice{n.route.Name(), c.kind, strings.TrimPrefix(c.name, httpcache.OuterPrefix), n.shareLocked(t), problem, fix})
+			list = append(list, Advice{n.route.Name(), c.kind, strings.TrimPrefix(c.name, cachekey.OuterPrefix), n.shareLocked(t), problem, fix})
 		}
 	}
 	slices.SortFunc(list, func(a, b Advice) int { return cmp.Or(cmp.Compare(b.Share, a.Share), strings.Compare(a.Name, b.Name)) })
@@ -113,7 +113,7 @@ func explain(c cause, t tally) (problem, fix string) {
 }
 
 func explainHeader(c cause) (problem, fix string) {
-	name, outer := strings.CutPrefix(c.name, httpcache.OuterPrefix)
+	name, outer := strings.CutPrefix(c.name, cachekey.OuterPrefix)
 	fix = fmt.Sprintf("Config{IgnoreHeaders: []string{%q}}", name)
 	switch {
 	case outer:

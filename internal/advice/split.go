@@ -62,8 +62,8 @@ func sketchOf(m *Miss) (p sketch, causes []cause) {
 		location string
 		body     uint64
 	}
-	r, d := m.Shared, m.Response
-	p.target = maphash.Comparable(seed, target{r.Host, r.URL.Path, m.User, string(m.Content)})
+	r, d := m.Request, m.Response
+	p.target = maphash.Comparable(seed, target{r.Host, r.URL.Path, r.User, string(r.Content)})
 	p.response = maphash.Comparable(seed, response{d.Status, d.Header.Get("Location"), maphash.Bytes(seed, d.Body)})
 	add := func(c cause, value string) {
 		if len(causes) < maxParts {
@@ -71,14 +71,14 @@ func sketchOf(m *Miss) (p sketch, causes []cause) {
 			p.parts = append(p.parts, part{maphash.Comparable(seed, c), maphash.String(seed, value)})
 		}
 	}
-	names := slices.Concat(m.Keys.Keyed(r.Header), d.Verdict.Vary, d.Echoed)
+	names := slices.Concat(r.Keyed(), d.Verdict.Vary, d.Echoed)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if len(r.Header[name]) > 0 || strings.HasPrefix(name, httpcache.OuterPrefix) {
-			add(cause{header, name}, string(httpcache.Selector{Request: r.Header, Outer: m.Outer}.AppendVariant(nil, []string{name})))
+		if lines := r.Lines(name); len(lines) > 0 {
+			add(cause{header, name}, string(httpcache.AppendVariant(nil, name, lines)))
 		}
 	}
-	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+	for pair := range strings.SplitSeq(r.Keys.VisibleQuery(r.URL.RawQuery), "&") {
 		if name, value, _ := strings.Cut(pair, "="); cachekey.HasName(pair) {
 			add(cause{parameter, name}, value)
 		} else if pair != "" { // a value without a name

@@ -11,7 +11,6 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
-	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/route"
 )
@@ -20,12 +19,11 @@ import (
 type Query struct {
 	Memory *Memory
 	// Fleet is nil if there is none, or if responses are not stored.
-	Fleet fleet.Conn
-	Key   string
-	// Selector has the request header as a shared run sees it.
-	Selector httpcache.Selector
-	// Allows judges an entry from another node, whose settings may differ.
-	Allows func(*entry.Entry) bool
+	Fleet   fleet.Conn
+	Key     string
+	Request cachekey.Request
+	// Policy judges an entry from another node, whose settings may differ.
+	Policy *entry.Policy
 	// Route counts the hits on what the query brings into memory.
 	Route *route.Route
 	// Refreshing reports that a stale entry will not do.
@@ -35,11 +33,11 @@ type Query struct {
 // Find returns what memory holds now.
 func (q *Query) Find() Found {
 	var buf [512]byte
-	return q.Memory.Find(append(buf[:0], q.Key...), q.Selector)
+	return q.Memory.Find(append(buf[:0], q.Key...), &q.Request)
 }
 
 // VariantKey returns the key of the request's variant, among responses that vary on the given headers.
-func (q *Query) VariantKey(vary []string) string { return cachekey.VariantKey(q.Key, vary, q.Selector) }
+func (q *Query) VariantKey(vary []string) string { return q.Request.VariantKey(q.Key, vary) }
 
 func (q *Query) satisfiedBy(found Found) bool {
 	return found.Fresh() || !q.Refreshing && found.CanServeStale()
@@ -95,10 +93,10 @@ func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 	search.Route, search.InUse = q.Route.Pattern, f.Found.Entry != nil
 	search.Accept = func(stored entry.Response, seq uint64) bool {
 		e := entry.New(stored, seq, q.Route)
-		if !q.Allows(e) {
+		if !q.Policy.Allows(e) {
 			return false
 		}
-		offered, matches := Found{Entry: e, Age: time.Since(e.GeneratedAt)}, e.Matches(q.Selector)
+		offered, matches := Found{Entry: e, Age: time.Since(e.GeneratedAt)}, e.Matches(&q.Request)
 		// Another variant is of use only under the bare key, where it teaches us the Vary.
 		if !matches && search.Key != q.Key {
 			return false
@@ -128,7 +126,7 @@ func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 // it may only be revalidated, so requests still do not wait for each other.
 func (f *Fill) Store(e *entry.Entry, hitForPass bool) bool {
 	q := f.query
-	change := Change{Request: q.Selector, Began: e.Began, HitForPass: hitForPass}
+	change := Change{Request: &q.Request, Began: e.Began, HitForPass: hitForPass}
 	if e.EvictAfter > 0 {
 		change.Entry = e
 	} else {
@@ -145,7 +143,7 @@ func (f *Fill) Store(e *entry.Entry, hitForPass bool) bool {
 // MarkHitForPass records that the run which began at the given time cannot be shared.
 // It ends the Fill at once, so that other nodes do not wait for the rest of a stream.
 func (f *Fill) MarkHitForPass(began time.Time) {
-	f.query.Memory.Apply(f.query.Key, Change{Request: f.query.Selector, Began: began, HitForPass: true})
+	f.query.Memory.Apply(f.query.Key, Change{Request: &f.query.Request, Began: began, HitForPass: true})
 	f.ending = fleet.Unshareable
 	f.End()
 }

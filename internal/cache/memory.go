@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
@@ -67,7 +68,7 @@ func (f Found) Vary() []string {
 }
 
 // Find returns the best entry under key for a request.
-func (m *Memory) Find(key []byte, request httpcache.Selector) Found {
+func (m *Memory) Find(key []byte, request *cachekey.Request) Found {
 	s := m.index.get(key)
 	if s == nil {
 		return Found{}
@@ -119,8 +120,8 @@ func (m *Memory) CountRead(found Found) {
 // A Change is what one response means for its key.
 type Change struct {
 	// Request is the request that was answered. The entries that
-	// it selects are outdated. With none, only Entry's own variant is.
-	Request httpcache.Selector
+	// it selects are outdated. With nil, only Entry's own variant is.
+	Request *cachekey.Request
 	// Began is when its run began. The entry of a run that began later stays, and nothing changes.
 	Began time.Time
 	// Entry is to be stored, unless it is nil.
@@ -171,7 +172,7 @@ func (m *Memory) overtaken(entries []*entry.Entry, c Change) bool {
 
 func (m *Memory) survivors(entries []*entry.Entry, c Change) []*entry.Entry {
 	kept := slices.DeleteFunc(slices.Clone(entries), func(e *entry.Entry) bool {
-		return c.Request.Request != nil && e.Matches(c.Request) ||
+		return c.Request != nil && e.Matches(c.Request) ||
 			c.Entry != nil && e.Variant == c.Entry.Variant && slices.Equal(e.Vary, c.Entry.Vary) ||
 			m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Invalid
 	})

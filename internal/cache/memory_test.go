@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -22,8 +23,8 @@ func withMemory(t *testing.T, test func(*testing.T, *Memory)) {
 	})
 }
 
-func speaking(language string) httpcache.Selector {
-	return httpcache.Selector{Request: http.Header{"Language": {language}}}
+func speaking(language string) *cachekey.Request {
+	return &cachekey.Request{Request: &http.Request{Header: http.Header{"Language": {language}}}, Keys: cachekey.New(cachekey.Settings{})}
 }
 
 // begin returns the change that a run which begins now will make. Its entry is fresh

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
 )
 
 // cookies yields the name=value pairs in the lines of a Cookie header.
@@ -25,13 +26,13 @@ func cookies(lines []string) iter.Seq[string] {
 }
 
 // Identifies reports whether the named cookie is a credential. Any other is hidden from a shared run.
-func (c *Classifier) Identifies(name string) bool { return c.identifying.get(name, c.identifies) }
+func (c *Classifier) Identifies(name string) bool { return c.cookies.of(name).has(credential) }
 
-func (c *Classifier) identifies(name string) bool {
-	if len(c.SessionCookies) > 0 {
-		return c.sessionCookies.has(name)
+func (c *Classifier) findCookie(name string) rule {
+	if c.sessionCookies.has(name) || len(c.SessionCookies) == 0 && !c.ignoredCookies.has(name) {
+		return rule{kind: credential}
 	}
-	return !c.ignoredCookies.has(name)
+	return rule{kind: hidden}
 }
 
 func (c *Classifier) hasIdentifyingCookie(lines []string) bool {
@@ -43,6 +44,20 @@ func (c *Classifier) hasIdentifyingCookie(lines []string) bool {
 	return false
 }
 
+// identifyingCookies returns the Cookie header without the others, or nil.
+func (c *Classifier) identifyingCookies(lines []string) []string {
+	var kept []string
+	for pair := range cookies(lines) {
+		if c.Identifies(nameOf(pair)) {
+			kept = append(kept, pair)
+		}
+	}
+	if kept == nil {
+		return nil
+	}
+	return []string{strings.Join(kept, "; ")}
+}
+
 // SetsCookie reports whether a response header sets a cookie that is not known to
 // be harmless. Its maker may have left the same secret in the request's context.
 func (c *Classifier) SetsCookie(response http.Header) bool {
@@ -52,16 +67,25 @@ func (c *Classifier) SetsCookie(response http.Header) bool {
 	})
 }
 
-// MayHaveToken reports whether outer middleware says that it has read the request's
-// cookies, and may have put a token into the context. It may if one of them guards
-// against CSRF, hidden or not; or if the response is held back, so that a new session's cookie would go unseen.
-func (c *Classifier) MayHaveToken(response, request http.Header, held bool) bool {
-	if !httpcache.VariesOnCookie(response) {
-		return false
+// LookOutside keeps a copy of what outer middleware has set in w, and
+// leaves the request Alone if that may have made a secret for its response.
+func (r *Request) LookOutside(w http.ResponseWriter) {
+	var held bool
+	r.Outer, held = intercept.Outer(w)
+	if r.Alone == "" && (r.Keys.SetsCookie(r.Outer) || r.UnderSession() && r.mayHaveToken(held)) {
+		r.Alone = BypassOuterCookie
 	}
-	for pair := range cookies(request["Cookie"]) {
+}
+
+// UnderSession reports whether outer middleware says that it has read the cookies of a request that many users share.
+func (r *Request) UnderSession() bool { return r.User == "" && httpcache.VariesOnCookie(r.Outer) }
+
+// mayHaveToken reports whether such middleware may have put a token into the context. It may if one of the cookies
+// guards against CSRF, hidden or not; or if the response is held back, so that a new session's cookie would go unseen.
+func (r *Request) mayHaveToken(held bool) bool {
+	for pair := range cookies(r.Header["Cookie"]) {
 		name := nameOf(pair)
-		if lower := strings.ToLower(name); (strings.Contains(lower, "csrf") || strings.Contains(lower, "xsrf")) && !c.ignoredCookies.has(name) {
+		if lower := strings.ToLower(name); (strings.Contains(lower, "csrf") || strings.Contains(lower, "xsrf")) && !r.Keys.ignoredCookies.has(name) {
 			return true
 		}
 	}

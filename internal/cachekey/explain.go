@@ -6,10 +6,10 @@ import (
 	"strings"
 )
 
-// Keyed returns the names of the headers in h that are part of its request's key.
-func (c *Classifier) Keyed(h http.Header) (names []string) {
-	for name := range h {
-		if c.kinds.of(name).kind&c.inKey() != 0 {
+// Keyed returns the names of the headers that are part of r's key.
+func (r *Request) Keyed() (names []string) {
+	for name := range r.Header {
+		if r.Keys.headers.of(name).has(r.Keys.inKey) {
 			names = append(names, name)
 		}
 	}
@@ -19,15 +19,15 @@ func (c *Classifier) Keyed(h http.Header) (names []string) {
 // A Cookie is one of a request's.
 type Cookie struct{ Name, Value string }
 
-// Credentials returns the names of the headers in h that identify a caller, and the cookies that do.
-func (c *Classifier) Credentials(h http.Header) (headers []string, identifying []Cookie) {
-	for name := range h {
-		if c.kinds.of(name).kind&credential != 0 {
+// Credentials returns the names of the headers that identify a caller, and the cookies that do.
+func (r *Request) Credentials() (headers []string, identifying []Cookie) {
+	for name := range r.Header {
+		if r.Keys.headers.of(name).has(credential) {
 			headers = append(headers, http.CanonicalHeaderKey(name))
 		}
 	}
-	for pair := range cookies(h["Cookie"]) {
-		if name := nameOf(pair); c.Identifies(name) && HasName(pair) {
+	for pair := range cookies(r.Header["Cookie"]) {
+		if name := nameOf(pair); r.Keys.Identifies(name) && HasName(pair) {
 			_, value := cutByte(pair, '=')
 			identifying = append(identifying, Cookie{name, value})
 		}

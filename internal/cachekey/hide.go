@@ -1,24 +1,42 @@
 package cachekey
 
 import (
+	"bytes"
+	"context"
+	"io"
 	"maps"
 	"net/http"
 	"strings"
 )
 
-// Shared returns a copy of r as a shared run may see it. Whatever could choose the
-// response and is neither in the key nor a credential that the key stands for is gone.
-func (c *Classifier) Shared(r *http.Request, class Class) *http.Request {
-	shared := *r
-	shared.URL = new(*r.URL)
-	shared.Header = c.sharedHeader(r.Header, class)
+// Shared returns a copy of r, under ctx, as a shared run may see it. Whatever could choose
+// the response and is neither in the key nor a credential that the key stands for is gone.
+// Its URL and header are its own, so the key does not follow a change that the handler makes.
+func (r *Request) Shared(ctx context.Context) *http.Request {
+	c, shared := r.Keys, r.WithContext(ctx)
+	shared.URL, shared.Header = new(*r.URL), maps.Clone(r.Header) // which is far quicker than filling a map
+	if r.Header == nil {
+		shared.Header = http.Header{}
+	}
+	for name, lines := range r.Header {
+		if visible, changed := r.hide(name, lines); changed && visible == nil {
+			delete(shared.Header, name)
+		} else if changed {
+			shared.Header[name] = visible
+		}
+	}
+	if r.AsGet {
+		shared.Method = http.MethodGet
+	}
+	if r.Content != nil {
+		shared.Body = io.NopCloser(bytes.NewReader(r.Content))
+	}
 	if len(c.IgnoreQuery) > 0 {
-		shared.URL.RawQuery = string(c.ignoredQuery.appendWithout(nil, r.URL.RawQuery))
-		shared.Form = nil // outer middleware may have parsed the query
+		shared.URL.RawQuery, shared.Form = c.VisibleQuery(r.URL.RawQuery), nil // outer middleware may have parsed the query
 		if path, query, _ := strings.Cut(r.RequestURI, "?"); query != "" {
 			shared.RequestURI = path
-			if kept := c.ignoredQuery.appendWithout(nil, query); len(kept) > 0 {
-				shared.RequestURI += "?" + string(kept)
+			if kept := c.VisibleQuery(query); kept != "" {
+				shared.RequestURI += "?" + kept
 			}
 		}
 	}
@@ -29,41 +47,37 @@ func (c *Classifier) Shared(r *http.Request, class Class) *http.Request {
 			shared.TLS.PeerCertificates, shared.TLS.VerifiedChains = nil, nil
 		}
 	}
-	return &shared
-}
-
-func (c *Classifier) sharedHeader(h http.Header, class Class) http.Header {
-	if h == nil {
-		return http.Header{}
-	}
-	shared := maps.Clone(h) // which is far quicker than filling a map
-	for name, values := range h {
-		switch k := c.kinds.of(name).kind; {
-		case k&pinned != 0:
-		// A 304 that was meant for one client would be all that the followers have.
-		case k&(hidden|condition|upgrade) != 0,
-			// With "Connection: Upgrade", chi's Recoverer would not even write its 500.
-			name == "Connection",
-			k == control && !c.VaryDecides && !class.Reload,
-			k&(credential|cookie) != 0 && c.Audience == Everyone,
-			k == cookie && !c.hasIdentifyingCookie(values),
-			k == acceptEncoding && c.Compress && !class.Gzip:
-			delete(shared, name)
-		case k == cookie:
-			shared[name] = c.identifyingCookies(values)
-		case k == acceptEncoding && c.Compress:
-			shared[name] = []string{"gzip"} // the one coding that we can undo
-		}
-	}
 	return shared
 }
 
-func (c *Classifier) identifyingCookies(lines []string) []string {
-	var kept []string
-	for pair := range cookies(lines) {
-		if c.Identifies(nameOf(pair)) {
-			kept = append(kept, pair)
-		}
+// VisibleQuery returns what a shared run sees of a raw query.
+func (c *Classifier) VisibleQuery(query string) string {
+	if len(c.IgnoreQuery) == 0 {
+		return query
 	}
-	return []string{strings.Join(kept, "; ")}
+	return string(c.ignoredQuery.appendWithout(nil, query))
 }
+
+// hide returns what a shared run sees of one header's lines, and whether that differs from them.
+func (r *Request) hide(name string, lines []string) (visible []string, changed bool) {
+	c := r.Keys
+	switch k := c.headers.of(name).kind; {
+	case k.has(pinned):
+	// A 304 that was meant for one client would be all that the followers have.
+	case k.has(hidden | condition | upgrade),
+		// With "Connection: Upgrade", chi's Recoverer would not even write its 500.
+		name == "Connection",
+		k == control && !c.VaryDecides && !r.Reload,
+		k.has(credential|cookie) && c.Audience == Everyone,
+		k == acceptEncoding && c.Compress && !r.Gzip:
+		return nil, true
+	case k == cookie:
+		return c.identifyingCookies(lines), true
+	case k == acceptEncoding && c.Compress:
+		return []string{"gzip"}, true // the one coding that we can undo
+	}
+	return lines, false
+}
+
+// IsHead reports whether a shared run for r is a HEAD, to which the handler may leave out the body.
+func (r *Request) IsHead() bool { return r.Method == http.MethodHead && !r.AsGet }

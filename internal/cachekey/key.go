@@ -11,19 +11,26 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
+// A field is a request header that goes into the key.
+type field struct {
+	number uint8 // its rule's
+	name   string
+	lines  []string
+}
+
 // appendKey writes a byte that says which parts follow, and gives every part a
 // length, so that no two requests that differ have keys that read alike.
-func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, has kind, body Body, depth int) []byte {
-	u := r.URL
-	rewritten := isRewritten(r)
+func (r *Request) appendKey(key []byte, depth int, forwarded bool, fields []field) []byte {
+	c, u := r.Keys, r.URL
+	rewritten := isRewritten(r.Request)
 	unusual := len(u.RawPath)|len(u.Scheme)|len(u.Host)|len(u.Opaque) != 0
 	// A compressor inside may say nothing in Vary when it does not compress. Were a
 	// client without gzip the first, all the others would get its uncompressed copy.
-	gzip := class.Gzip && !c.Compress && !c.VaryDecides
+	gzip := r.Gzip && !c.Compress && !c.VaryDecides
 	flags := flag(r.TLS != nil, 1) | flag(u.ForceQuery, 2) | flag(rewritten, 4) | flag(unusual, 8) |
-		flag(gzip, 16) | flag(has&forwarded != 0, 32) | flag(body.Content != nil, 64) | flag(class.Private, privateFlag)
+		flag(gzip, 16) | flag(forwarded, 32) | flag(r.Content != nil, 64) | flag(r.Private, privateFlag)
 	key = append(append(key, c.digest[:]...), flags, byte(depth))
-	key = appendText(appendText(key, class.User), r.Host)
+	key = appendText(appendText(key, r.User), r.Host)
 	key = c.appendTarget(key, u.Path, u.RawQuery)
 	if rewritten {
 		path, query, _ := strings.Cut(r.RequestURI, "?")
@@ -32,16 +39,17 @@ func (c *Classifier) appendKey(key []byte, r *http.Request, class *Class, has ki
 	if unusual {
 		key = appendText(appendText(appendText(appendText(key, u.RawPath), u.Scheme), u.Host), u.Opaque)
 	}
-	if has&forwarded != 0 {
+	if forwarded {
 		var buf [128]byte
 		key = appendText(key, httpcache.AppendForwardedTarget(buf[:0], r.Header["Forwarded"]))
 	}
-	if body.Content != nil {
-		sum := sha256.Sum256(body.Content)
+	if r.Content != nil {
+		sum := sha256.Sum256(r.Content)
 		key = append(appendText(key, r.Method), sum[:]...)
 		key = appendLines(appendLines(key, r.Header["Content-Type"]), r.Header["Content-Encoding"])
 	}
-	return key
+	r.unusual = slices.ContainsFunc(fields, func(f field) bool { return f.number == 0 })
+	return appendFields(key, fields)
 }
 
 const privateFlag = 128
@@ -67,17 +75,21 @@ func (c *Classifier) appendTarget(key []byte, path, query string) []byte {
 	return appendText(key, c.ignoredQuery.appendWithout(buf[:0], query))
 }
 
+// appendFields sorts fields, since a map gives them in any order.
 func appendFields(key []byte, fields []field) []byte {
 	slices.SortFunc(fields, func(a, b field) int {
-		if len(a.name) != len(b.name) { // which is quicker to tell, and any order will do
-			return len(a.name) - len(b.name)
+		if a.number != b.number {
+			return int(a.number) - int(b.number)
 		}
 		return strings.Compare(a.name, b.name)
 	})
-	const usualSize = 64
-	key = binary.AppendUvarint(slices.Grow(key, usualSize*len(fields)), uint64(len(fields)))
+	key = binary.AppendUvarint(key, uint64(len(fields)))
 	for _, f := range fields {
-		key = appendLines(appendText(key, f.name), f.values)
+		key = append(key, f.number)
+		if f.number == 0 {
+			key = appendText(key, f.name)
+		}
+		key = appendLines(key, f.lines)
 	}
 	return key
 }
@@ -104,11 +116,11 @@ func flag(set bool, bit byte) byte {
 
 // Unkeyed returns what VaryDecides has left out of the key. Two requests must agree
 // on it to share a response whose handler said nothing about caching.
-func (c *Classifier) Unkeyed(h http.Header) string {
+func (r *Request) Unkeyed() string {
 	var fields []field
-	for name, values := range h {
-		if c.kinds.of(name).kind == keyed {
-			fields = append(fields, field{name, values})
+	for name, lines := range r.Header {
+		if r.Keys.headers.of(name).kind == keyed {
+			fields = append(fields, field{0, name, lines})
 		}
 	}
 	return string(appendFields([]byte("\x00unkeyed"), fields))
@@ -116,19 +128,6 @@ func (c *Classifier) Unkeyed(h http.Header) string {
 
 // HeadKey returns the key for responses that answer a HEAD and no GET.
 func HeadKey(key string) string { return key + "\x00head" }
-
-// VariantKey narrows a key to the variant that a request selects.
-func VariantKey(key string, vary []string, s httpcache.Selector) string {
-	return KeyOfVariant(key, vary, string(s.AppendVariant(nil, vary)))
-}
-
-// KeyOfVariant is [VariantKey] for the values that an entry holds.
-func KeyOfVariant(key string, vary []string, variant string) string {
-	if len(vary) == 0 {
-		return key
-	}
-	return string(appendText([]byte(key), strings.Join(vary, ","))) + variant
-}
 
 // isRewritten reports whether the target that r arrived with reads otherwise than its URL.
 func isRewritten(r *http.Request) bool {

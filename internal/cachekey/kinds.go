@@ -29,13 +29,15 @@ const (
 	control
 )
 
-// A rule is what the table knows of one header name.
+func (k kind) has(kinds kind) bool { return k&kinds != 0 }
+
+// A rule is what the table knows of one name.
 type rule struct {
-	kind kind
-	// place, unless zero, is its number among the usual and the target headers. A key holds that, and not its name.
-	place uint8
-	// watch is its bit in Classifier.seen, or zero.
-	watch uint64
+	kind
+	// number, unless zero, is its place among the usual and the target headers. A key holds that, and not its name.
+	number uint8
+	// watch is its index in Classifier.watched, or zero.
+	watch uint8
 }
 
 type prefixRule struct {
@@ -47,14 +49,12 @@ type prefixRule struct {
 type kindTable struct {
 	byName   map[string]rule
 	prefixes []prefixRule // of two that fit, the later counts
-	// watched are the names that caches further on must hear of once any client has sent them.
-	watched []string
-	memo    memo[rule]
+	watched  []string
 }
 
 // newKindTable adds the lists in rising order of precedence.
 func newKindTable(s *Settings) *kindTable {
-	t := &kindTable{byName: map[string]rule{}}
+	t := &kindTable{byName: map[string]rule{}, watched: []string{""}}
 	t.add(hop, hopHeaders...)
 	t.add(hidden, hiddenHeaders...)
 	t.add(pinned, targetHeaders...)
@@ -73,20 +73,20 @@ func newKindTable(s *Settings) *kindTable {
 	t.add(credential, s.CredentialHeaders...)
 	for _, name := range s.KeyHeaders {
 		r, known := t.byName[name]
-		if !known || r.kind&(keyed|hidden|hop) != 0 {
+		if !known || r.has(keyed|hidden|hop) {
 			r.kind = 0
 		}
 		t.byName[name] = rule{kind: r.kind | pinned}
 	}
 	for _, name := range slices.Concat(usualHeaders, credentialHeaders) {
 		if r := t.byName[name]; r.kind == credential || r.kind == keyed && !s.VaryDecides {
-			t.byName[name] = rule{kind: r.kind, watch: 1 << len(t.watched)}
+			t.byName[name] = rule{kind: r.kind, watch: uint8(len(t.watched))}
 			t.watched = append(t.watched, name)
 		}
 	}
 	for i, name := range slices.Concat(usualHeaders, targetHeaders) {
 		r := t.byName[name]
-		r.place = uint8(i + 1)
+		r.number = uint8(i + 1)
 		t.byName[name] = r
 	}
 	return t
@@ -108,8 +108,6 @@ func (t *kindTable) add(k kind, names ...string) {
 	}
 }
 
-func (t *kindTable) of(name string) rule { return t.memo.get(name, t.find) }
-
 func (t *kindTable) find(name string) rule {
 	if r, ok := t.byName[name]; ok {
 		return r
@@ -123,9 +121,9 @@ func (t *kindTable) find(name string) rule {
 	// the canonical one, so another is either kept from the run or in its key.
 	if canonical := http.CanonicalHeaderKey(name); canonical != name {
 		switch k := t.find(canonical).kind; {
-		case k&(credential|cookie) != 0:
+		case k.has(credential | cookie):
 			return rule{kind: credential}
-		case k&(hidden|hop|pinned) != 0:
+		case k.has(hidden | hop | pinned):
 			return rule{kind: k & (hidden | hop | pinned)}
 		}
 	}

@@ -8,45 +8,32 @@ import (
 
 // A memo remembers what some names mean. Every request has much the same header and
 // cookie names, and finding one here takes a third of the time that a map and a list of
-// prefixes do. Its hash is weak, but only picks places: a name that finds none is worked out anew.
-type memo[V rule | bool] struct {
-	cells [256]atomic.Pointer[memoCell[V]]
+// prefixes do. Its hash is weak, but only picks a cell: a name that is not there is worked out anew.
+type memo struct {
+	find  func(name string) rule
+	cells [1 << 9]atomic.Pointer[memoCell]
 }
 
-type memoCell[V rule | bool] struct {
-	name  string
-	value V
+type memoCell struct {
+	name string
+	rule rule
 }
 
-const (
-	memoProbes  = 4
-	maxMemoName = 64
-)
-
-// get returns find(name).
-func (m *memo[V]) get(name string, find func(string) V) V {
+// of returns find(name).
+func (m *memo) of(name string) rule {
 	n := len(name)
-	if n < 2 || n > maxMemoName {
-		return find(name)
+	if n < 2 || n > 64 {
+		return m.find(name)
 	}
-	first := uint8((uint32(n) ^ uint32(name[0])<<6 ^ uint32(name[n/2])<<12 ^ uint32(name[n-2])<<18 ^ uint32(name[n-1])<<24) * 0x9e3779b1 >> 24)
-	var probe uint8
-	for ; probe < memoProbes; probe++ {
-		cell := m.cells[first+probe].Load()
-		if cell == nil {
-			break
-		}
-		if cell.name == name {
-			return cell.value
-		}
+	hash := (uint32(n) ^ uint32(name[0])<<6 ^ uint32(name[n/2])<<12 ^ uint32(name[n-2])<<18 ^ uint32(name[n-1])<<24) * 0x9e3779b1
+	cell := &m.cells[hash>>23]
+	old := cell.Load()
+	if old != nil && old.name == name {
+		return old.rule
 	}
-	value := find(name)
-	// A full place is rarely given up, so that a flood of new names costs few allocations.
-	if probe == memoProbes {
-		probe = rand.N[uint8](16 * memoProbes)
+	found := m.find(name)
+	if old == nil || rand.N(32) == 0 { // rarely, so that a flood of new names costs few allocations
+		cell.Store(&memoCell{strings.Clone(name), found})
 	}
-	if probe < memoProbes {
-		m.cells[first+probe].Store(&memoCell[V]{strings.Clone(name), value})
-	}
-	return value
+	return found
 }

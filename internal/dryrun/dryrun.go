@@ -12,7 +12,6 @@ import (
 
 	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
-	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
@@ -20,7 +19,6 @@ import (
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/origin"
 	"github.com/doorstep/doorstep/internal/request"
-	"github.com/doorstep/doorstep/internal/route"
 )
 
 // A Shadow holds what a node's dry chains would have held. Set its fields before use.
@@ -35,19 +33,11 @@ type Shadow struct {
 	mismatches []Mismatch
 }
 
-// A Read describes a request that has a key.
+// A Read describes a request that has a key. Its Request must be a copy, since the handler gets the one that came.
 type Read struct {
-	Settings  *origin.Settings
-	Keys      *cachekey.Classifier
-	Content   []byte
-	Route     *route.Route
-	Key, User string
-	Owner     *request.State
-	// Request is as it came, and Shared as a shared run would have seen it.
-	Request, Shared *http.Request
-	Recipient       entry.Recipient
-	Fills, Reload   bool
-	MaxFollowers    int
+	cache.Query
+	Owner        *request.State
+	MaxFollowers int
 }
 
 // A Simulation is one read on its way through a Shadow.
@@ -71,19 +61,22 @@ type Simulation struct {
 
 // Begin looks the read up. [Simulation.End] must follow.
 func (sh *Shadow) Begin(rd Read) *Simulation {
+	rd.Memory = sh.Memory
 	s := &Simulation{Read: rd, shadow: sh, predicted: counters.Miss, began: time.Now()}
 	s.sample = sample{route: rd.Route, headers: hashHeader(rd.Request.Header)}
-	s.run.Dry, s.run.Seq, s.run.User = true, sh.Log.Seq(), rd.User
-	s.found = sh.Memory.Find([]byte(rd.Key), rd.Recipient.Selector)
+	s.run.Dry, s.run.Seq = true, sh.Log.Seq()
+	s.found = s.Find()
 	switch {
-	case rd.Reload:
+	case s.Request.Reload:
 	case s.found.CanServeStale():
 		s.predicted = counters.Hit
-	case rd.Fills && !s.found.HitForPass():
-		s.flight, s.predicted = sh.flights.join(cachekey.VariantKey(rd.Key, s.found.Vary(), rd.Recipient.Selector), &s.Read)
+	case s.fills() && !s.found.HitForPass():
+		s.flight, s.predicted = sh.flights.join(s.VariantKey(s.found.Vary()), &s.Read)
 	}
 	return s
 }
+
+func (s *Simulation) fills() bool { return !s.Request.IsHead() && s.Request.Alone == "" }
 
 // NeedsRun reports whether the read would have gone on to the bucket and the ceiling.
 func (s *Simulation) NeedsRun() bool { return s.predicted == counters.Miss }
@@ -112,7 +105,7 @@ func (s *Simulation) Watch(next func(http.ResponseWriter, *http.Request), w http
 func (s *Simulation) keepHeader(*intercept.Writer) {
 	s.own = http.Header{}
 	for name, values := range s.Header() {
-		if before := s.Recipient.Outer[name]; len(values) >= len(before) && slices.Equal(values[:len(before)], before) {
+		if before := s.Request.Outer[name]; len(values) >= len(before) && slices.Equal(values[:len(before)], before) {
 			values = values[len(before):]
 		}
 		for _, value := range values {
@@ -133,12 +126,12 @@ func (s *Simulation) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *Simulation) tooLarge() bool { return s.size > s.Settings.MaxBody }
+func (s *Simulation) tooLarge() bool { return s.size > s.Policy.MaxBody }
 
 // content returns the body as an entry would give it: under Compress, without the handler's own gzip.
 func (s *Simulation) content() []byte {
-	if s.Settings.Compress && httpcache.IsGzip(s.own.Get("Content-Encoding")) {
-		if plain, err := entry.Unpack(s.body, s.Settings.MaxBody); err == nil {
+	if s.Policy.Compress && httpcache.IsGzip(s.own.Get("Content-Encoding")) {
+		if plain, err := entry.Unpack(s.body, s.Policy.MaxBody); err == nil {
 			return plain
 		}
 	}
@@ -149,7 +142,7 @@ func (s *Simulation) content() []byte {
 func (s *Simulation) End() counters.Outcome {
 	leads := s.predicted == counters.Miss
 	var made *entry.Entry
-	if s.whole && s.Fills && s.predicted != counters.Refused {
+	if s.whole && s.fills() && s.predicted != counters.Refused {
 		made = s.conclude()
 	}
 	switch {
@@ -170,9 +163,9 @@ func (s *Simulation) conclude() *entry.Entry {
 	if !s.tooLarge() {
 		s.sample.body = hashBody(s.content())
 	}
-	shadow, sample, header := s.shadow, s.sample, s.Recipient.Selector // a pending check must not hold on to the body
+	shadow, sample, r := s.shadow, s.sample, s.Request // a pending check must not hold on to the body
 	check := func(e *entry.Entry, age time.Duration) {
-		if e.Matches(header) && !shadow.Log.Check(&e.Checkpoint, e.Tags).Outdated() {
+		if e.Matches(&r) && !shadow.Log.Check(&e.Checkpoint, e.Tags).Outdated() {
 			shadow.compare(sample, e, age)
 		}
 	}
@@ -187,27 +180,23 @@ func (s *Simulation) conclude() *entry.Entry {
 	}
 
 	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body, Began: s.began}
-	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Settings.Defaults, s.began, time.Now())
-	why := s.Settings.Complete(&d, &s.run, s.Shared, s.Recipient.Outer)
-	outer := s.Recipient.Outer
+	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Policy.Defaults, s.began, time.Now())
+	why := origin.Complete(s.Policy, &d, &s.run, &r)
 	if s.tooLarge() {
 		why = httpcache.TooLarge
-	} else if len(s.own["Set-Cookie"]) == 0 && s.Keys.SetsCookie(s.Header()) { // as the header left
-		why, outer = httpcache.OuterCookie, s.Header()
+	} else if len(s.own["Set-Cookie"]) == 0 && r.Keys.SetsCookie(s.Header()) { // as the header left
+		why = httpcache.OuterCookie
 	}
 	if s.predicted == counters.Miss {
-		query := cache.Query{Memory: shadow.Memory, Key: s.Key}
-		shadow.Advisor.Missed(advice.Miss{
-			Route: s.Route, Reason: cmp.Or(string(why), string(s.Settings.WhyUnstored(d.Status, d.Verdict)), query.WhyMissed(s.found)),
-			Keys: s.Keys, Shared: s.Shared, Content: s.Content, User: s.User, Outer: outer, Response: &d, Size: s.size,
-		})
+		reason := cmp.Or(string(why), string(s.Policy.WhyUnstored(d.Status, d.Verdict)), s.WhyMissed(s.found))
+		shadow.Advisor.Missed(advice.Miss{Route: s.Route, Reason: reason, Request: &r, Sent: s.Header(), Response: &d, Size: s.size})
 	}
-	change := cache.Change{Request: header, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}
+	change := cache.Change{Request: &r, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}
 	var e *entry.Entry
 	if !change.HitForPass {
-		e = entry.New(s.Settings.Build(d, s.Recipient), s.run.Seq, nil)
+		e = entry.New(s.Policy.Build(d, &r), s.run.Seq, nil)
 		e.RequestHashes = sample.headers
-		if follows && e.Matches(s.flight.leader.Recipient.Selector) {
+		if follows && e.Matches(&s.flight.leader.Request) {
 			return nil
 		}
 		if e.EvictAfter > 0 {

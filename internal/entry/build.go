@@ -9,22 +9,22 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/etag"
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
-const (
-	// revalidationPeriod is how long an unusable entry is kept for the sake of its validator.
-	revalidationPeriod = 5 * time.Minute
-)
+// revalidationPeriod is how long an unusable entry is kept for the sake of its validator.
+const revalidationPeriod = 5 * time.Minute
 
 // A Policy is what a route's settings say about its responses.
 type Policy struct {
 	httpcache.Defaults
 	// Stores is false where responses only go to followers.
-	Stores   bool
-	Compress bool
-	Jitter   float64
+	Stores           bool
+	Compress         bool
+	Jitter           float64
+	MaxBody, MaxTags int
 	// CacheControl, unless empty, replaces the one that we would add.
 	CacheControl string
 	// OmitVary leaves Vary as the handler and compression make it.
@@ -48,21 +48,10 @@ type Draft struct {
 	Tags    []invalidation.Tag
 	// Began is when its run began.
 	Began time.Time
-	// Echoed names the outer headers whose values the response holds, with [httpcache.OuterPrefix].
+	// Echoed names the outer headers whose values the response holds, with [cachekey.OuterPrefix].
 	Echoed []string
 	// Content, unless nil, is Body without any coding. The entry then has a coding of our choice.
 	Content []byte
-}
-
-// A Recipient is the request that a response was made for.
-type Recipient struct {
-	httpcache.Selector
-	// Private reports that shared caches further on must not keep the response.
-	Private bool
-	// Head reports a HEAD, to which the handler may have left out the body.
-	Head bool
-	// Keys and Credentials name the request headers by which those caches must tell responses apart.
-	Keys, Credentials []string
 }
 
 // Wants reports whether a response is of use to followers, to a later
@@ -71,16 +60,17 @@ func (p *Policy) Wants(v httpcache.Verdict, h http.Header) bool {
 	return v.Unshareable == "" || v.Unshareable == httpcache.NoCache && p.Stores && (hasValidator(h) || v.Usable() > v.Age)
 }
 
-// Allows reports whether a response from another node lasts no longer than this policy would have let it.
-func (p *Policy) Allows(res *Response) bool {
-	v := httpcache.Judge(res.Status, res.Header(), p.Defaults, res.GeneratedAt, res.GeneratedAt)
-	return (v.Declared || res.Fresh <= v.Fresh) && res.WhileRevalidate <= v.WhileRevalidate && res.IfError <= max(v.IfError, v.WhileRevalidate)
+// Allows reports whether an entry from another node is no larger, and lasts no longer, than this policy would have let it.
+func (p *Policy) Allows(e *Entry) bool {
+	v := httpcache.Judge(e.Status, e.Header(), p.Defaults, e.GeneratedAt, e.GeneratedAt)
+	return e.ContentSize() <= p.MaxBody && (v.Declared || e.Fresh <= v.Fresh) &&
+		e.WhileRevalidate <= v.WhileRevalidate && e.IfError <= max(v.IfError, v.WhileRevalidate)
 }
 
 func hasValidator(h http.Header) bool { return len(h["Etag"]) > 0 || len(h["Last-Modified"]) > 0 }
 
-// Build gives a response its lifetime, its coding and the headers that we add.
-func (p *Policy) Build(d Draft, to Recipient) Response {
+// Build gives the response to a request its lifetime, its coding and the headers that we add.
+func (p *Policy) Build(d Draft, to *cachekey.Request) Response {
 	v := &d.Verdict
 	var packed []byte
 	if d.Content != nil {
@@ -116,7 +106,7 @@ func (p *Policy) Build(d Draft, to Recipient) Response {
 	return res.CutOff(p.Settling(d.Began, d.Tags))
 }
 
-func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
+func (p *Policy) setFields(res *Response, d *Draft, to *cachekey.Request, packed bool) {
 	h, stored := d.Header, res.EvictAfter > 0
 	fields := make([]Field, 0, 16)
 	for name, lines := range h {
@@ -140,7 +130,7 @@ func (p *Policy) setFields(res *Response, d *Draft, to Recipient, packed bool) {
 		add("Content-Encoding", "gzip")
 		d.Verdict.Vary = append(d.Verdict.Vary, "Accept-Encoding")
 	}
-	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 && !to.Head {
+	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 && !to.IsHead() {
 		res.ETag = etag.Make(d.Body)
 	}
 	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from

@@ -2,28 +2,26 @@ package entry
 
 import (
 	"net/http"
-	"slices"
 	"strconv"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // downstream returns the Cache-Control to add and the whole Vary, either of which may
 // be empty, so that browsers and caches further on tell apart what we tell apart.
-func (p *Policy) downstream(h http.Header, v httpcache.Verdict, to Recipient, tagged bool) (control, vary string) {
+func (p *Policy) downstream(h http.Header, v httpcache.Verdict, to *cachekey.Request, tagged bool) (control, vary string) {
 	// A public response with Expires has told those caches enough already.
 	silent := len(h["Cache-Control"]) == 0 && (len(h["Expires"]) == 0 || tagged || to.Private)
 	if silent && v.Unshareable == "" && p.storable(v) {
 		control = p.defaultControl(v.Lifetime, to.Private, tagged)
 	}
-	switch {
-	case p.OmitVary:
-		return control, httpcache.MergeVary(v.Vary, nil)
-	case p.OptionalAuth || control != "" && !to.Private:
-		return control, httpcache.MergeVary(slices.Concat(v.Vary, to.Keys), to.Credentials)
+	names := append(make([]string, 0, 16), v.Vary...)
+	if !p.OmitVary {
+		names = to.AppendVary(names, p.OptionalAuth || control != "" && !to.Private)
 	}
-	return control, httpcache.MergeVary(v.Vary, to.Keys)
+	return control, httpcache.JoinVary(names)
 }
 
 func (p *Policy) defaultControl(l httpcache.Lifetime, private, tagged bool) string {
@@ -51,7 +49,7 @@ func (p *Policy) defaultControl(l httpcache.Lifetime, private, tagged bool) stri
 
 // Label adds to h what an entry would have added, for a response that leaves as the
 // handler wrote it. The handler may not have tagged it yet, so it counts as tagged.
-func (p *Policy) Label(h, own http.Header, v httpcache.Verdict, to Recipient) {
+func (p *Policy) Label(h, own http.Header, v httpcache.Verdict, to *cachekey.Request) {
 	control, vary := p.downstream(own, v, to, true)
 	if values := []string{control}; control != "" && fitsOuter(h, "Cache-Control", values) {
 		h["Cache-Control"] = values

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/route"
@@ -56,7 +57,6 @@ type Entry struct {
 
 	etag, encodedTag string // of the plain form, and of the body as it is stored
 	length           string // of the body, unless Fields or net/http give that
-	etagAt           int32  // its place in Fields, or -1
 	lines            int32  // header values in all Fields
 	encoded          bool   // the body has a Content-Encoding
 	packed           bool   // and that is our own gzip, which we undo for clients that need it
@@ -71,9 +71,9 @@ const autoLength = 2048
 
 // New returns an entry for res, which reflects the invalidations up to seq.
 func New(res Response, seq uint64, route *route.Route) *Entry {
-	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, etag: res.ETag, etagAt: -1}
+	e := &Entry{Response: res, Began: res.GeneratedAt, Route: route, etag: res.ETag}
 	e.Checkpoint.Start(seq)
-	hasLength := false
+	var hasLength, ownTag bool
 	for i, f := range res.Fields {
 		e.lines += int32(len(f.Values))
 		switch {
@@ -81,7 +81,7 @@ func New(res Response, seq uint64, route *route.Route) *Entry {
 			hasLength = true
 		case len(f.Values) == 0:
 		case f.Name == "Etag":
-			e.etag, e.etagAt = f.Values[0], int32(i)
+			e.etag, ownTag = f.Values[0], i < res.Own
 		case f.Name == "Content-Encoding":
 			e.encoded, e.packed = true, i >= res.Own
 		case f.Name == "Cache-Status":
@@ -93,19 +93,19 @@ func New(res Response, seq uint64, route *route.Route) *Entry {
 	}
 	// A tag that we made of the stored bytes is theirs alone already.
 	e.encodedTag = e.etag
-	if e.packed || e.encoded && 0 <= e.etagAt && int(e.etagAt) < res.Own {
+	if e.packed || e.encoded && ownTag {
 		e.encodedTag = withSuffix(e.etag, res.Body)
 	}
 	return e
 }
 
 // Matches reports whether e is the variant for a request.
-func (e *Entry) Matches(s httpcache.Selector) bool {
+func (e *Entry) Matches(r *cachekey.Request) bool {
 	if len(e.Vary) == 0 {
 		return true
 	}
 	var buf [128]byte
-	return string(s.AppendVariant(buf[:0], e.Vary)) == e.Variant
+	return string(r.AppendVariant(buf[:0], e.Vary)) == e.Variant
 }
 
 // maxUses is where counting stops, so that a hot entry is only read.
@@ -149,7 +149,7 @@ func (r *Response) Header() http.Header {
 	for _, f := range r.Fields[:r.Own] {
 		h[f.Name] = slices.Clone(f.Values)
 	}
-	if names := httpcache.RequestNames(r.Vary); len(names) > 0 {
+	if names := cachekey.RequestNames(r.Vary); len(names) > 0 {
 		h["Vary"] = names
 	}
 	return h

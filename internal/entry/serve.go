@@ -9,23 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // maxRanges bounds the parts of one answer; a request for more gets the whole body.
 const maxRanges = 16
-
-// A Delivery says how one request is to be answered from an entry.
-type Delivery struct {
-	Age         time.Duration
-	CacheStatus string // or "" for none
-	// Conditional and Ranged report that the request has such headers, which spares the look-ups.
-	Conditional, Ranged bool
-	// Private keeps shared caches further on from storing the answer.
-	Private bool
-	httpcache.Codings
-	Transit *Transit
-}
 
 // A Rest is what is left of an answer once its header has been written. The zero value is nothing.
 type Rest struct {
@@ -36,11 +25,12 @@ type Rest struct {
 	transit *Transit
 }
 
-// Start writes the header of the answer to r. It sends ranges whole, and leaves any other body to [Rest.Send].
-func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
+// Start writes the header of the answer to r, with no Cache-Status if that is empty. It
+// sends ranges whole, and leaves any other body to [Rest.Send]. transit counts the entry meanwhile.
+func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Duration, cacheStatus string, transit *Transit) Rest {
 	h := w.Header()
-	encodedOutside := len(h) > 0 && encodesAnything(w, h, d)
-	rest := Rest{entry: e, unpack: e.packed && (!d.Gzip || encodedOutside), transit: d.Transit}
+	encodedOutside := len(h) > 0 && encodesAnything(w, h, r.Codings)
+	rest := Rest{entry: e, unpack: e.packed && (!r.Gzip || encodedOutside), transit: transit}
 	encoded := e.encoded && !rest.unpack
 	tag, wrapped, compressor := e.etag, false, false
 	if encoded {
@@ -48,16 +38,26 @@ func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
 	} else {
 		wrapped, compressor = inspect(w)
 	}
-	if (compressor || encodedOutside) && d.Compressed {
+	if (compressor || encodedOutside) && r.Compressed {
 		tag = e.recodedTag()
 	}
-	e.setHeader(h, d, tag, rest.unpack, encodedOutside)
+	length := e.length
+	if encodedOutside {
+		length = ""
+	} else if rest.unpack && length != "" {
+		length = strconv.Itoa(plainSize(e.Body))
+	}
+	private := r.Private || len(h) > 0 && len(h["Set-Cookie"]) > 0
+	e.setHeader(h, rest.unpack, tag, length, age, cacheStatus)
+	if private {
+		httpcache.MakePrivate(h)
+	}
 	if compressor { // which may say so only when it compresses
 		httpcache.Merge(h, "Vary", []string{"Accept-Encoding"})
 	}
 
 	switch {
-	case d.Conditional && httpcache.NotModified(r.Header, e.Status, tag, e.modified()):
+	case r.Conditional && httpcache.NotModified(r.Header, e.Status, tag, e.modified()):
 		httpcache.StripForNotModified(h)
 		w.WriteHeader(http.StatusNotModified)
 		return Rest{NotModified: true}
@@ -68,7 +68,7 @@ func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
 		w.WriteHeader(e.Status)
 		return Rest{}
 	// A wrapper may compress a 206, whose Content-Range would then be of other bytes.
-	case d.Ranged && (!wrapped || !d.Compressed) && rest.sendRanges(w, r, encoded):
+	case r.Ranged && (!wrapped || !r.Compressed) && rest.sendRanges(w, r.Request, encoded):
 		return Rest{}
 	}
 	w.WriteHeader(e.Status)
@@ -78,11 +78,11 @@ func (e *Entry) Start(w http.ResponseWriter, r *http.Request, d Delivery) Rest {
 // encodesAnything reports whether outer middleware may compress even a body that is
 // compressed already. gin's sets Content-Encoding beforehand, and echo's only Vary.
 // Those whose writers can be closed, as chi's and gzhttp's can, leave such a body alone.
-func encodesAnything(w http.ResponseWriter, outer http.Header, d Delivery) bool {
+func encodesAnything(w http.ResponseWriter, outer http.Header, accepted httpcache.Codings) bool {
 	if len(outer["Content-Encoding"]) > 0 {
 		return true
 	}
-	if !d.Compressed || !slices.Contains(outer["Vary"], "Accept-Encoding") {
+	if !accepted.Compressed || !slices.Contains(outer["Vary"], "Accept-Encoding") {
 		return false
 	}
 	wrapped, compressor := inspect(w)
@@ -129,50 +129,39 @@ func (e *Entry) modified() []string {
 }
 
 // setHeader copies the values, so that nothing done to h can reach the entry.
-func (e *Entry) setHeader(h http.Header, d Delivery, tag string, unpack, encodedOutside bool) {
-	values := make([]string, e.lines+4)
-	values[0], values[1], values[2], values[3] = d.CacheStatus, e.ageText(d.Age), tag, e.length
-	status, age, etag, length, values := values[0:1:1], values[1:2:2], values[2:3:3], values[3:4:4], values[4:]
-	alone := len(h) == 0
-	private := d.Private || !alone && len(h["Set-Cookie"]) > 0
-	for i := range e.Fields {
-		f := &e.Fields[i]
-		n := copy(values, f.Values)
-		own := values[:n:n]
-		values = values[n:]
-		switch added := i >= e.Own; {
-		case i == int(e.etagAt):
-			own[0] = tag
+func (e *Entry) setHeader(h http.Header, unpack bool, tag, length string, age time.Duration, cacheStatus string) {
+	values, alone := make([]string, 0, e.lines+4), len(h) == 0
+	copyOf := func(lines ...string) []string {
+		start := len(values)
+		for _, line := range lines { // for one line, far quicker than a bulk copy
+			values = append(values, line)
+		}
+		return slices.Clip(values[start:])
+	}
+	for i, f := range e.Fields {
+		switch lines, added := copyOf(f.Values...), i >= e.Own; {
 		case unpack && added && f.Name == "Content-Encoding":
-			continue
-		}
-		if alone {
-			h[f.Name] = own
-		} else if i < e.Own || fitsOuter(h, f.Name, own) {
-			httpcache.Merge(h, f.Name, own)
+		case alone:
+			h[f.Name] = lines
+		case !added || fitsOuter(h, f.Name, lines):
+			httpcache.Merge(h, f.Name, lines)
 		}
 	}
-	if e.ETag != "" {
-		h["Etag"] = etag
+	if e.ETag != "" || tag != e.etag {
+		h["Etag"] = copyOf(tag)
 	}
-	if unpack {
-		length[0] = strconv.Itoa(plainSize(e.Body))
-	}
-	if e.length != "" && !encodedOutside {
-		h["Content-Length"] = length
-	}
-	switch {
-	case d.CacheStatus == "":
-	case alone && !e.hasCacheStatus:
-		h["Cache-Status"] = status
-	default:
-		httpcache.Merge(h, "Cache-Status", status)
+	if length != "" {
+		h["Content-Length"] = copyOf(length)
 	}
 	if e.EvictAfter > 0 {
-		h["Age"] = age
+		h["Age"] = copyOf(e.ageText(age))
 	}
-	if private {
-		httpcache.MakePrivate(h)
+	switch {
+	case cacheStatus == "":
+	case alone && !e.hasCacheStatus:
+		h["Cache-Status"] = copyOf(cacheStatus)
+	default:
+		httpcache.Merge(h, "Cache-Status", copyOf(cacheStatus))
 	}
 }
 

@@ -57,7 +57,7 @@ func Merge(h http.Header, name string, values []string) {
 			h[name] = values
 		}
 	case name == "Vary":
-		h[name] = []string{MergeVary(outer, values)}
+		h[name] = []string{JoinVary(slices.Concat(outer, values))}
 	case name == "Set-Cookie", name == "Link", name == "Server-Timing", name == "Cache-Status":
 		h[name] = slices.Concat(outer, values)
 	}

@@ -86,7 +86,7 @@ func TestVariants(t *testing.T) {
 		{"Accept-Encoding", []string{"gzip"}, []string{"gz ip"}, false},
 	} {
 		variant := func(lines []string) []byte {
-			return httpcache.Selector{Request: http.Header{c.name: lines}}.AppendVariant(nil, []string{c.name})
+			return httpcache.AppendVariant(nil, c.name, lines)
 		}
 		if bytes.Equal(variant(c.a), variant(c.b)) != c.same {
 			t.Errorf("%s: %q and %q; want same = %v", c.name, c.a, c.b, c.same)
@@ -140,7 +140,7 @@ func FuzzVariantsDoNotRunTogether(f *testing.F) {
 	f.Add("ab", "c", "a", "bc")
 	f.Fuzz(func(t *testing.T, x1, y1, x2, y2 string) {
 		variant := func(x, y string) string {
-			return string(httpcache.Selector{Request: http.Header{"X": {x}, "Y": {y}}}.AppendVariant(nil, []string{"X", "Y"}))
+			return string(httpcache.AppendVariant(httpcache.AppendVariant(nil, "X", []string{x}), "Y", []string{y}))
 		}
 		if (variant(x1, y1) == variant(x2, y2)) != (x1 == x2 && y1 == y2) {
 			t.Error("the variants disagree with the headers")

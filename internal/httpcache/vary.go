@@ -37,50 +37,20 @@ func VariesOnCookie(h http.Header) bool {
 	return false
 }
 
-// A Selector is all that chooses among the responses under one key.
-type Selector struct {
-	Request http.Header
-	// Outer is the response header as middleware outside the chain has set it.
-	Outer http.Header
-}
-
-// OuterPrefix marks a name, among those that a response varies on, as one of [Selector.Outer].
-// No header's name can begin with it.
-const OuterPrefix = "<"
-
-// RequestNames returns those of names that are request headers.
-func RequestNames(names []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasPrefix(name, OuterPrefix) })
-}
-
-// AppendVariant appends a text that is equal for two requests exactly when they
-// agree on the named headers. Repeated lines count as one list. An absent
-// header differs from an empty one.
-func (s Selector) AppendVariant(dst []byte, names []string) []byte {
-	for _, name := range names {
-		lines := s.Request[name]
-		if outer, ok := strings.CutPrefix(name, OuterPrefix); ok {
-			lines = s.Outer[outer]
-		}
-		if len(lines) == 0 {
-			dst = append(dst, 0, 0, 0, 0)
-			continue
-		}
-		start := len(dst)
-		dst = append(dst, 0, 0, 0, 0)
-		// Only where the grammar is known are case and spacing known not to matter.
-		fold := name == "Accept-Encoding" || name == "Accept-Language" || name == "Accept-Charset"
-		for i, line := range lines {
-			if i > 0 {
-				dst = append(dst, ", "...)
-			}
-			dst = append(dst, line...)
-		}
-		if fold {
-			dst = dst[:start+4+foldList(dst[start+4:])]
-		}
-		binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start))
+// AppendVariant appends a text that is equal for two requests exactly when they agree on the
+// lines of the named header. Repeated lines count as one list. An absent header differs from an empty one.
+func AppendVariant(dst []byte, name string, lines []string) []byte {
+	start := len(dst)
+	dst = append(dst, 0, 0, 0, 0)
+	if len(lines) == 0 {
+		return dst
 	}
+	dst = append(dst, strings.Join(lines, ", ")...)
+	// Only where the grammar is known are case and spacing known not to matter.
+	if name == "Accept-Encoding" || name == "Accept-Language" || name == "Accept-Charset" {
+		dst = dst[:start+4+foldList(dst[start+4:])]
+	}
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start))
 	return dst
 }
 
@@ -107,16 +77,14 @@ func foldList(list []byte) int {
 	return n
 }
 
-// MergeVary returns the members of both headers as one line, each once.
-func MergeVary(outer, inner []string) string {
+// JoinVary returns the members of a Vary header as one line, each once.
+func JoinVary(lines []string) string {
 	names := make([]string, 0, 8)
 	seen := map[string]bool{}
-	for _, lines := range [...][]string{outer, inner} {
-		for name := range members(lines) {
-			if canonical := http.CanonicalHeaderKey(name); !seen[canonical] {
-				seen[canonical] = true
-				names = append(names, name)
-			}
+	for name := range members(lines) {
+		if canonical := http.CanonicalHeaderKey(name); !seen[canonical] {
+			seen[canonical] = true
+			names = append(names, name)
 		}
 	}
 	return strings.Join(names, ", ")

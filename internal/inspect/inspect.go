@@ -13,7 +13,6 @@ import (
 
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
-	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
@@ -90,7 +89,7 @@ func describe(held cache.Held) Entry {
 	e := held.Entry
 	d := Entry{
 		Route: e.Route.Name(), State: "stale", Status: e.Status, Bytes: len(e.Body), ContentBytes: e.ContentSize(),
-		Age: held.Age, FreshFor: e.Fresh, Vary: httpcache.RequestNames(e.Vary),
+		Age: held.Age, FreshFor: e.Fresh, Vary: cachekey.RequestNames(e.Vary),
 	}
 	d.Host, _, d.Private = cachekey.Describe(held.Key)
 	if held.Invalid {

@@ -2,7 +2,6 @@ package invalidation
 
 import (
 	"iter"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -18,18 +17,19 @@ func AppendNamed(tags []Tag, names []string) []Tag {
 	return tags
 }
 
-// AppendRead appends the tags that every response to r has. user is "" unless it is one user's.
-func AppendRead(tags []Tag, r *http.Request, user string) []Tag {
+// AppendRead appends the tags that every response to r has.
+func AppendRead(tags []Tag, r *cachekey.Request) []Tag {
 	tags = slices.Grow(tags, 4) // enough for a usual path
-	for _, u := range [...]*url.URL{r.URL, cachekey.ReceivedURL(r)} {
+	for _, u := range [...]*url.URL{r.URL, cachekey.ReceivedURL(r.Request)} {
 		if u == nil {
 			continue
 		}
 		tags = AppendPrefixes(tags, u.Path)
 		for path := range spellings(u.Path) {
-			tag := URL(path, u.RawQuery)
-			if tags = append(tags, tag); user != "" {
-				tags = append(tags, tag.OfUser(user))
+			tag := URL(path, r.Keys.VisibleQuery(u.RawQuery))
+			tags = append(tags, tag)
+			if r.User != "" {
+				tags = append(tags, tag.OfUser(r.User))
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -13,9 +14,8 @@ import (
 )
 
 // Complete judges the whole response to r, and gives it its tags. It returns why its
-// body, or what was said during its run, keeps it from being shared, or "". outer is
-// the header that outer middleware had set before the run.
-func (s *Settings) Complete(d *entry.Draft, run *request.Run, r *http.Request, outer http.Header) httpcache.Reason {
+// body, or what was said during its run, keeps it from being shared, or "".
+func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Request) httpcache.Reason {
 	run.Tag(invalidation.AppendNamed(nil, d.Verdict.Groups))
 	tags, forbidden := run.Findings()
 	named := 0
@@ -24,36 +24,38 @@ func (s *Settings) Complete(d *entry.Draft, run *request.Run, r *http.Request, o
 			named++
 		}
 	}
-	d.Tags = invalidation.AppendRead(tags, r, run.User)
+	d.Tags = invalidation.AppendRead(tags, r)
 
-	t, err := s.read(d)
+	t, err := read(d, p.MaxBody)
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF), !t.opaque && isJSON(d.Header, t.body) && stopsShort(t.body):
 		return httpcache.Broken
 	case forbidden != "":
 		return forbidden
-	case named > s.MaxTags:
+	case named > p.MaxTags:
 		return httpcache.TooManyTags
-	case s.Compress && errors.Is(err, entry.ErrTooLarge):
+	case p.Compress && errors.Is(err, entry.ErrTooLarge):
 		return httpcache.TooLarge
-	case len(t.body) == 0 && d.Status == http.StatusOK && r.Method != http.MethodHead && isJSON(d.Header, nil):
+	case len(t.body) == 0 && d.Status == http.StatusOK && !r.IsHead() && isJSON(d.Header, nil):
 		return httpcache.Empty
-	case t.hasNonce(outer):
+	case len(d.Body) == 0 && r.AsGet && d.Status/100 == 2: // this may be a handler for HEAD alone, whose answer is no GET's
+		return httpcache.Empty
+	case t.hasNonce(r.Outer):
 		return httpcache.OuterValue
 	}
-	d.Echoed = t.echoed(outer)
-	if s.Compress && !t.opaque {
+	d.Echoed = t.echoed(r.Outer)
+	if p.Compress && !t.opaque {
 		d.Content = t.body
 	}
 	return ""
 }
 
 // read undoes the handler's own gzip.
-func (s *Settings) read(d *entry.Draft) (t text, err error) {
+func read(d *entry.Draft, maxBody int) (t text, err error) {
 	t = text{header: d.Header, body: d.Body}
 	codings := slices.DeleteFunc(slices.Clone(d.Header["Content-Encoding"]), func(c string) bool { return c == "" || c == "identity" })
 	if len(codings) == 1 && httpcache.IsGzip(codings[0]) && len(d.Body) > 0 {
-		t.body, err = entry.Unpack(d.Body, s.MaxBody)
+		t.body, err = entry.Unpack(d.Body, maxBody)
 		t.opaque = err != nil
 	} else {
 		t.opaque = len(codings) > 0
@@ -66,7 +68,7 @@ func (s *Settings) read(d *entry.Draft) (t text, err error) {
 func (run *Run) HoldsLateValue(sent http.Header) bool {
 	var late http.Header
 	for name, values := range sent {
-		if run.Header[name] == nil && run.Outer[name] == nil && !isOurs(name) && !saysNothingOfCaller(name) {
+		if !isOurs(name) && !saysNothingOfCaller(name) && run.Header[name] == nil && run.Request.Outer[name] == nil {
 			if late == nil {
 				late = http.Header{}
 			}
@@ -76,7 +78,7 @@ func (run *Run) HoldsLateValue(sent http.Header) bool {
 	if len(late)+len(sent["Content-Security-Policy"])+len(sent["Content-Security-Policy-Report-Only"]) == 0 {
 		return false
 	}
-	t, _ := run.Settings.read(&run.Draft)
+	t, _ := read(&run.Draft, run.Policy.MaxBody)
 	return t.hasNonce(sent) || !t.opaque && len(t.echoed(late)) > 0
 }
 
@@ -84,9 +86,9 @@ func isOurs(name string) bool {
 	return name == "Age" || name == "Etag" || name == "Content-Length" || name == "Content-Range" || name == "Accept-Ranges"
 }
 
-// Settling reports whether the run for r came too soon after an invalidation of the tags that it has so far.
-func (run *Run) Settling(r *http.Request) bool {
+// Settling reports whether the run came too soon after an invalidation of the tags that it has so far.
+func (run *Run) Settling() bool {
 	tags, _ := run.Findings()
-	tags = invalidation.AppendRead(invalidation.AppendNamed(tags, run.Verdict.Groups), r, run.User)
-	return !run.Settings.Settling(run.Began, tags).At.IsZero()
+	tags = invalidation.AppendRead(invalidation.AppendNamed(tags, run.Verdict.Groups), run.Request)
+	return !run.Policy.Settling(run.Began, tags).At.IsZero()
 }

@@ -4,13 +4,13 @@ package origin
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/doorstep/doorstep/flight"
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/request"
@@ -33,12 +33,6 @@ const (
 	Inconclusive
 )
 
-// Settings are the same for all of a route's runs.
-type Settings struct {
-	entry.Policy
-	MaxBody, MaxTags int
-}
-
 // A Caller is told of what cannot wait for the end of a run.
 type Caller interface {
 	// HasStale reports whether an error would be replaced, so that it must not start to leave.
@@ -57,15 +51,12 @@ type Caller interface {
 // [Run.Fetch], and read the Result.
 type Run struct {
 	request.Run
-	Settings *Settings
-	Caller   Caller
-	State    *request.State
+	Caller
+	Policy  *entry.Policy
+	State   *request.State
+	Request *cachekey.Request
 	// Expired, unless nil, is an entry whose validators the handler may confirm.
 	Expired *entry.Entry
-	// Private reports that the response is for this request alone, whatever it says.
-	Private bool
-	// Outer is the response header that outer middleware has set.
-	Outer http.Header
 	// Hold counts the recorded body. The caller releases it, once the response has left.
 	Hold *entry.Hold
 
@@ -93,29 +84,29 @@ type Result struct {
 	Size int
 }
 
-// Fetch has next answer r, under ctx. A panic goes on, with its stack, to the caller's
+// Fetch has next answer the request, under ctx. A panic goes on, with its stack, to the caller's
 // recoverer. A response that is still being flushed after streamAfter counts as a stream.
-func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.Request), w http.ResponseWriter, r *http.Request, streamAfter time.Duration) {
+func (run *Run) Fetch(ctx context.Context, next http.HandlerFunc, w http.ResponseWriter, streamAfter time.Duration) {
 	run.ctx, run.Began = ctx, time.Now()
-	run.recorder = flight.NewRecorder(w, (*owner)(run), run.Settings.MaxBody, streamAfter)
-	run.recorder.Reserve, run.recorder.Head = run.Hold.Cover, r.Method == http.MethodHead
-	run.recorder.StillFlushing = run.Caller.MayBeStream
-	next(run.recorder, run.requestFor(r))
+	r := run.handlersRequest()
+	run.recorder = flight.NewRecorder(w, run, run.Policy.MaxBody, streamAfter)
+	run.recorder.Reserve, run.recorder.StillFlushing, run.recorder.Head = run.Hold.Cover, run.MayBeStream, r.Method == http.MethodHead
+	next(run.recorder, r)
 
 	res := run.recorder.Seal()
 	run.Started, run.Size = res.Started, res.Size
 	if !run.Revalidated() {
 		run.Body = res.Body
 	}
+	recorded := !res.Passed && run.Request.Alone == ""
 	var why httpcache.Reason
 	switch {
 	case res.Trailers:
 		why = httpcache.Trailers
 	case res.Status == 0:
 		why = httpcache.Empty
-	case res.Passed || run.Kind == Refused || run.Private:
-	default:
-		why = run.Settings.Complete(&run.Draft, &run.Run, r, run.Outer)
+	case recorded && run.Kind != Refused:
+		why = Complete(run.Policy, &run.Draft, &run.Run, run.Request)
 	}
 	switch {
 	case run.Kind == Refused:
@@ -125,11 +116,11 @@ func (run *Run) Fetch(ctx context.Context, next func(http.ResponseWriter, *http.
 		run.fail(httpcache.Broken)
 	case why != "":
 		run.Forbid(why)
-	case res.Passed || run.Private:
+	case !recorded:
 	case run.Kind == Failed:
 		run.Usable = run.Verdict.Unshareable == ""
 	default:
-		run.Usable = run.Settings.Wants(run.Verdict, run.Header)
+		run.Usable = run.Policy.Wants(run.Verdict, run.Header)
 	}
 }
 
@@ -147,7 +138,7 @@ func (r *Result) Revalidated() bool {
 func (run *Run) Send(w http.ResponseWriter) {
 	if !run.Revalidated() {
 		run.recorder.Send()
-	} else if run.Caller.SendHeader(run.Status, run.Header) { // the client did not ask for that 304
+	} else if run.SendHeader(run.Status, run.Header) { // the client did not ask for that 304
 		_, _ = w.Write(run.Body) // nothing can be done for a client that has gone
 	}
 }
@@ -159,14 +150,12 @@ func (run *Run) Wait() {
 	}
 }
 
-// requestFor returns what the handler gets. It has a URL and a header of its own,
-// so that the key and the tags do not follow a change that is made inside.
-func (run *Run) requestFor(r *http.Request) *http.Request {
-	if run.Private {
-		return r
+// handlersRequest returns a copy, so that the key and the tags do not follow a change that is made inside.
+func (run *Run) handlersRequest() *http.Request {
+	if r := run.Request; r.Alone != "" { // so nothing need be hidden
+		return r.Clone(r.Context())
 	}
-	r = r.WithContext(run.Attach(run.ctx))
-	r.URL, r.Header = new(*r.URL), maps.Clone(r.Header)
+	r := run.Request.Shared(run.Attach(run.ctx))
 	// A validator can be too coarse to notice the write behind a lost invalidation.
 	if e := run.Expired; e != nil && e.CanRevalidate() && r.Method != http.MethodPost && e.Checkpoint.Reached(run.Seq) {
 		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
@@ -188,7 +177,7 @@ func (run *Run) Forbid(why httpcache.Reason) {
 			run.Kind = Inconclusive
 		}
 		run.reason.Store(&why)
-		run.Caller.ReleaseFollowers()
+		run.ReleaseFollowers()
 	}
 }
 
@@ -209,11 +198,8 @@ func (run *Run) CopyQuota(h http.Header) {
 	}
 }
 
-// An owner is a Run as its recorder sees it.
-type owner Run
-
-func (o *owner) Choose(status int, h http.Header) flight.Mode {
-	run := (*Run)(o)
+// Choose implements [flight.Owner].
+func (run *Run) Choose(status int, h http.Header) flight.Mode {
 	run.Status, run.Header = status, h
 	if run.State.Refused(status) {
 		run.Kind = Refused
@@ -231,7 +217,7 @@ func (o *owner) Choose(status int, h http.Header) flight.Mode {
 		httpcache.Update(run.Header, h)
 		run.Tag(old.Tags) // the handler may have answered before it tagged
 	}
-	run.Verdict = httpcache.Judge(run.Status, run.Header, run.Settings.Defaults, run.Began, time.Now())
+	run.Verdict = httpcache.Judge(run.Status, run.Header, run.Policy.Defaults, run.Began, time.Now())
 	switch {
 	case status == http.StatusTooManyRequests:
 		run.Kind = Refused
@@ -239,7 +225,7 @@ func (o *owner) Choose(status int, h http.Header) flight.Mode {
 	case status >= http.StatusInternalServerError || run.ctx.Err() != nil:
 		run.Kind = Failed
 		return run.errorMode()
-	case run.Private:
+	case run.Request.Alone != "":
 		run.Kind = NotShareable
 		return flight.Pass
 	case run.Verdict.Unshareable != "":
@@ -248,30 +234,26 @@ func (o *owner) Choose(status int, h http.Header) flight.Mode {
 	switch {
 	case run.Revalidated():
 		return flight.Hold
-	case run.Settings.Wants(run.Verdict, h):
+	case run.Policy.Wants(run.Verdict, h):
 		return flight.Record
 	}
 	return flight.Pass
 }
 
 func (run *Run) errorMode() flight.Mode {
-	if run.Revalidated() || run.Caller.HasStale() {
+	if run.Revalidated() || run.HasStale() {
 		return flight.Hold
 	}
 	return flight.Record
 }
 
-func (o *owner) Escaped(why flight.Escape) {
-	reason := [...]httpcache.Reason{
-		flight.TooLarge: httpcache.TooLarge, flight.NoRoom: httpcache.NoRoom, flight.Endless: httpcache.Stream, flight.Hijacked: httpcache.Stream,
-	}[why]
-	o.Status = max(o.Status, http.StatusSwitchingProtocols)
-	if o.Kind == Failed {
-		o.Caller.ReleaseFollowers()
+// Escaped implements [flight.Owner].
+func (run *Run) Escaped(why flight.Escape) {
+	if run.Kind == Failed {
+		run.ReleaseFollowers()
 	}
-	(*Run)(o).Forbid(reason)
-}
-
-func (o *owner) SendHeader(status int, h http.Header) bool {
-	return o.Caller.SendHeader(status, h)
+	run.Status = max(run.Status, http.StatusSwitchingProtocols)
+	run.Forbid([...]httpcache.Reason{
+		flight.TooLarge: httpcache.TooLarge, flight.NoRoom: httpcache.NoRoom, flight.Endless: httpcache.Stream, flight.Hijacked: httpcache.Stream,
+	}[why])
 }

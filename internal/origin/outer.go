@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
@@ -66,7 +67,7 @@ func (t text) hasNonce(outer http.Header) bool {
 func (t text) echoed(outer http.Header) (names []string) {
 	for name, lines := range outer {
 		if !saysNothingOfCaller(name) && t.holds(lines) {
-			names = append(names, httpcache.OuterPrefix+name)
+			names = append(names, cachekey.OuterPrefix+name)
 		}
 	}
 	slices.Sort(names)

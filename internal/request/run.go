@@ -27,8 +27,6 @@ type Run struct {
 	// Seq is the latest invalidation from before the run began.
 	Seq    uint64
 	Demand Demand
-	// User is whose the response is, or "".
-	User string
 	// Dry reports that the run is only watched, so it is in no flight.
 	Dry bool
 

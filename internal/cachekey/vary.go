@@ -1,0 +1,79 @@
+package cachekey
+
+import (
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/doorstep/doorstep/internal/httpcache"
+)
+
+// OuterPrefix marks a name, among those that a response varies on, as one of [Request.Outer].
+// No header's name can begin with it.
+const OuterPrefix = "<"
+
+// RequestNames returns those of names that are request headers.
+func RequestNames(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasPrefix(name, OuterPrefix) })
+}
+
+// Lines returns what a shared run for r sees of a header that responses vary on.
+func (r *Request) Lines(name string) []string {
+	if outer, ok := strings.CutPrefix(name, OuterPrefix); ok {
+		return r.Outer[outer]
+	}
+	visible, _ := r.hide(name, r.Header[name])
+	return visible
+}
+
+// AppendVariant appends a text that is equal for two requests exactly when they agree on the named headers.
+func (r *Request) AppendVariant(dst []byte, names []string) []byte {
+	for _, name := range names {
+		dst = httpcache.AppendVariant(dst, name, r.Lines(name))
+	}
+	return dst
+}
+
+// VariantKey narrows a key to the variant that r selects.
+func (r *Request) VariantKey(key string, vary []string) string {
+	return KeyOfVariant(key, vary, string(r.AppendVariant(nil, vary)))
+}
+
+// KeyOfVariant is [Request.VariantKey] for the values that an entry holds.
+func KeyOfVariant(key string, vary []string, variant string) string {
+	if len(vary) == 0 {
+		return key
+	}
+	return string(appendText([]byte(key), strings.Join(vary, ","))) + variant
+}
+
+// AppendVary appends the names by which caches further on must tell responses apart,
+// as our key does. For a response to anonymous callers, they need the credentials too.
+//
+// A response to a request that lacked a header must name it as well, or such a cache would
+// give that response to everyone. So the usual headers are named once any client has sent them.
+func (r *Request) AppendVary(names []string, credentials bool) []string {
+	c, start := r.Keys, len(names)
+	names = c.appendSeen(append(names, c.KeyHeaders...), keyed)
+	if r.unusual && !c.VaryDecides {
+		for name := range r.Header {
+			if c.headers.of(name) == (rule{kind: keyed}) && httpcache.IsToken(name) {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names[start:])
+	if credentials {
+		names = c.appendSeen(append(append(names, "Authorization", "Cookie"), c.CredentialHeaders...), credential)
+	}
+	return names
+}
+
+func (c *Classifier) appendSeen(names []string, k kind) []string {
+	for seen := c.seen.Load() &^ 1; seen != 0; seen &= seen - 1 {
+		if name := c.watched[bits.TrailingZeros64(seen)]; c.headers.of(name).kind == k {
+			names = append(names, name)
+		}
+	}
+	return names
+}
