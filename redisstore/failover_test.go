@@ -29,9 +29,12 @@ func TestASentinelFailover(t *testing.T) {
 	for _, n := range nodes {
 		env.Within(0, "the node finds the new master", func() bool { return n.Invalidate(t.Context(), "other") == nil })
 	}
-	before := origin.Runs()
+	untagged := kit.Numbered(0) // with the tag, a herd across the end of SettleTime would rightly cost more
+	for i, n := range nodes {
+		h[i] = cached(n.Door).Handler(untagged)
+	}
 	kit.Herd(300, func(i int) kit.Reply { return kit.Get(h[i%3], "/cold") })
-	origin.WantRuns(t, before+1)
+	untagged.WantRuns(t, 1)
 }
 
 func TestAClusterFailoverOfTheLogsMaster(t *testing.T) {

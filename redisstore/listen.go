@@ -36,9 +36,13 @@ func (c *conn) listen() {
 // subscribe returns when the subscription has failed. go-redis's own loop would
 // hide that, and never notice a server that has frozen.
 func (c *conn) subscribe() {
-	sub := c.client.Subscribe(c.life, c.channel())
+	sub := c.client.Subscribe(c.life)
 	defer sub.Close()
-	// A context does not interrupt receiving.
+	if sub.Subscribe(c.life, c.channel()) != nil {
+		return
+	}
+	// A context does not interrupt receiving. Close must not come any earlier: it waits on a mutex
+	// that go-redis holds while it connects, and such a wait stops the clock of a test under synctest.
 	defer context.AfterFunc(c.life, func() { _ = sub.Close() })()
 	for pinged := false; ; {
 		_, err := sub.ReceiveTimeout(c.life, c.idle(quietPeriod))

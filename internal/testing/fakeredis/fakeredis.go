@@ -15,6 +15,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 const (
@@ -55,9 +56,11 @@ func New(tb testing.TB) *Server {
 	return s
 }
 
-// Client returns a client with go-redis's defaults, which is closed with the test.
+// Client returns a client with go-redis's defaults, but for maintenance notifications. It is closed with the test.
 func (s *Server) Client() redis.UniversalClient {
-	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: s.dial})
+	// That handshake holds a mutex over a round trip, and a wait for a mutex stops a bubble's clock for good.
+	noNotifications := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: s.dial, MaintNotificationsConfig: noNotifications})
 	s.tb.Cleanup(func() { _ = client.Close() })
 	return client
 }
