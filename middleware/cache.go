@@ -118,7 +118,7 @@ func (in *classified) classify(buf []byte, node *Node, ru *rules, w http.Respons
 		in.around.ForbidSharing(httpcache.Private)
 	}
 	var fits func(size int) bool
-	if r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.ReadOnly() {
+	if r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.Notes().ReadOnly {
 		in.upload.Transit = &node.transit
 		fits = func(size int) bool {
 			return max(size, int(r.ContentLength)) <= ru.policy.MaxBody && in.upload.Cover(size)
@@ -176,7 +176,7 @@ func (x exchange) bypass(in *classified) bool {
 			httpcache.MakePrivate(h)
 		}
 	}
-	if !httpcache.IsSafe(x.r.Method) && !x.state.ReadOnly() {
+	if !httpcache.IsSafe(x.r.Method) && !x.state.Notes().ReadOnly {
 		x.write(writeHold, label)
 		return true
 	}
@@ -258,7 +258,7 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 
 	// All that the run needs of the request is copied now, while it is still ours.
 	task := *rd
-	ctx, done := request.Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
+	ctx, done := request.HooksOf(rd.r.Context()).Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
 	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.refreshTimeout)
 	task.w, task.r, task.around = intercept.NoClient(), rd.r.Clone(ctx), nil
@@ -288,7 +288,7 @@ func (rd *read) awaitOverdue(stale answer, began bool) answer {
 func (rd *read) endRefresh(done func(failed bool)) {
 	done(rd.inVain)
 	rd.recorded.Release()
-	if rd.state.Result().HandlerRan {
+	if rd.state.Notes().HandlerRan {
 		rd.Route.Runs.Add(1)
 		rd.Route.Refreshes.Add(1)
 	}

@@ -1,11 +1,9 @@
 package middleware
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"slices"
 	"time"
@@ -116,7 +114,7 @@ func (c ceiling) middleware(node *Node) func(http.Handler) http.Handler {
 func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
 	r := admit.Request{
 		Route: admit.Route{Pattern: x.pattern, Write: !httpcache.IsSafe(x.r.Method)}, Priority: int(c.priority),
-		Refresh: x.state.Background(), HasStale: demand.HasStale, Others: demand.Waiting,
+		Refresh: x.state.Background, HasStale: demand.HasStale, Others: demand.Waiting,
 	}
 	if c.tenant != nil {
 		r.Tenant = c.tenant(x.r)
@@ -143,7 +141,7 @@ type slot struct {
 
 // run calls handle with a writer and a body that report to the slot, and then frees it.
 func (s *slot) run(x exchange, handle func(exchange)) {
-	s.Client, x.w = x.w, s
+	s.Client, s.BeforeSend, x.w = x.w, s.freeForStream, s
 	if outer := x.r; outer.Body != nil && outer.Body != http.NoBody {
 		x.r = outer.WithContext(outer.Context())
 		x.r.Body = &upload{outer.Body, &s.ticket}
@@ -155,31 +153,14 @@ func (s *slot) run(x exchange, handle func(exchange)) {
 	failed = max(s.Status, s.Second) >= http.StatusInternalServerError || x.r.Context().Err() != nil
 }
 
-// respond frees the slot if the response that begins with status is a stream.
-// As the Writer's BeforeSend, it would cost each request an allocation.
-func (s *slot) respond(status int) {
-	if s.Status == 0 && httpcache.IsStream(status, s.Header()) {
+// freeForStream gives the slot back if the response has no foreseeable end. That includes a hijack.
+func (s *slot) freeForStream(*intercept.Writer) {
+	if httpcache.IsStream(s.Status, s.Header()) {
 		s.ticket.Done(false)
 	}
-}
-
-func (s *slot) WriteHeader(status int) {
-	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
-		s.respond(status)
-	}
-	s.Writer.WriteHeader(status)
-}
-
-func (s *slot) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, rw, err := s.Writer.Hijack()
-	if err == nil {
-		s.ticket.Done(false)
-	}
-	return conn, rw, err
 }
 
 func (s *slot) Write(p []byte) (int, error) {
-	s.respond(http.StatusOK)
 	s.ticket.BeginClientCall()
 	defer s.ticket.EndClientCall()
 	return s.Writer.Write(p)
@@ -188,7 +169,6 @@ func (s *slot) Write(p []byte) (int, error) {
 func (s *slot) Flush() { _ = s.FlushError() }
 
 func (s *slot) FlushError() error {
-	s.respond(http.StatusOK)
 	s.ticket.BeginClientCall()
 	defer s.ticket.EndClientCall()
 	return s.Writer.FlushError()

@@ -118,7 +118,9 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 
 // follow returns what a follower makes of the answer that its flight ended with.
 func (rd *read) follow(a answer) answer {
-	request.Follow(rd.r.Context(), a.leader)
+	if a.leader != "" {
+		request.HooksOf(rd.r.Context()).Follow(a.leader)
+	}
 	// The leader's Redis call failed. Followers skip Redis, so that no request pays the time-out twice.
 	if a.redisFailed {
 		fleet.BudgetOf(rd.r.Context()).MarkRedisFailed()

@@ -51,7 +51,7 @@ type dryLayer struct {
 }
 
 func (d *dryLayer) serve(x exchange) {
-	if x.state.Result().Reason == counters.Uncached { // and not what a live chain outside has found
+	if x.state.Notes().Reason == counters.Uncached { // and not what a live chain outside has found
 		x.state.SetOutcome(Bypass, counters.DryRun)
 	}
 	if d.rules == nil {
@@ -74,13 +74,22 @@ func (d *dryLayer) serve(x exchange) {
 	query.Request.Request = x.r.Clone(context.Background())
 	query.Request.LookOutside(x.w)
 	rd := x.node.shadow().Begin(dryrun.Read{Query: query, Owner: x.state, MaxFollowers: d.flight.MaxFollowers})
-	defer func() { x.state.Predict(rd.End()) }()
+	defer func() { x.predict(rd.End()) }()
 	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }
 	if rd.NeedsRun() {
 		d.admit(x, rd.Demand(), rd.Refuse, run)
 	} else {
 		run(x)
 	}
+}
+
+// predict notes how the request would have ended. Miss gives way to what a dry chain further in has found.
+func (x exchange) predict(outcome Outcome) {
+	x.state.Note(func(n *request.Notes) {
+		if outcome != Miss || n.Predicted == "" {
+			n.Predicted = outcome
+		}
+	})
 }
 
 // passOn serves a request that would have shared nothing.
@@ -90,7 +99,7 @@ func (d *dryLayer) passOn(x exchange) {
 		// Nothing is held back, or a panic would take back what the handler had written.
 		run = func(x exchange) { x.write(0, nil) }
 	}
-	x.state.Predict(d.admit(x, request.Demand{}, func() {}, run))
+	x.predict(d.admit(x, request.Demand{}, func() {}, run))
 }
 
 // admit calls run, whatever the bucket and the ceiling say, and without waiting. It

@@ -98,7 +98,7 @@ func (n *Node) invalidate(ctx context.Context, events []invalidation.Event) erro
 	var method, route string
 	if state, _ := request.Find(ctx); state != nil {
 		if counted := state.Route(); counted != nil {
-			method, route = knownMethod(state.Method()), counted.Pattern
+			method, route = knownMethod(state.Notes().Method), counted.Pattern
 		}
 	}
 	n.advisor.Invalidated(events, method, route)
@@ -131,7 +131,8 @@ func InvalidateOwn(node *Node, audience Audience) func(http.Handler) http.Handle
 		"InvalidateOwn needs to know the user; call For(doorstep.PerUser(f)) with a non-nil f"))
 	return wrapper(node, func(x exchange) {
 		if !httpcache.IsSafe(x.r.Method) {
-			x.state.SetWriter((*audience.user)(x.r))
+			user := (*audience.user)(x.r)
+			x.state.Note(func(n *request.Notes) { n.Writer = user })
 		}
 		x.pass()
 	})
@@ -210,12 +211,12 @@ func (w *write) end() {
 }
 
 func (w *write) invalidate(room []invalidation.Event, change invalidation.Write, status int) {
-	x := &w.x
-	if x.state.Refused(status) || x.state.ReadOnly() {
+	x, notes := &w.x, w.x.state.Notes()
+	if x.state.Refused(status) || notes.ReadOnly {
 		return
 	}
 	// The store logs an outage once, and the write stands either way.
-	_ = x.node.invalidate(w.ctx, change.AppendEvents(room, status, x.state.Writer()))
+	_ = x.node.invalidate(w.ctx, change.AppendEvents(room, status, notes.Writer))
 	if status/100 != 4 {
 		x.reportWrite(w.target)
 	}

@@ -16,7 +16,6 @@
 package middleware
 
 import (
-	"cmp"
 	"net/http"
 
 	"github.com/doorstep/doorstep/internal/entry"
@@ -75,10 +74,11 @@ func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchang
 		x.state = request.New(r.Context())
 		x.r = x.r.WithContext(x.state.Context())
 	}
-	if x.state.Enter(r, l.table(), x.pattern) {
+	var outermost bool
+	x.pattern, outermost = x.state.Enter(r, l.table(), x.pattern)
+	if outermost {
 		defer x.state.End()
 	}
-	x.pattern = cmp.Or(x.pattern, x.state.Result().Route)
 	serve(x)
 }
 
@@ -139,7 +139,9 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	defer copyBack(x.r, r)
 	switch {
 	case x.inner == nil:
-		request.HandlerStart(r.Context())
+		if !x.state.Background {
+			request.HooksOf(r.Context()).HandlerStart()
+		}
 		x.state.StartHandler()
 		defer x.state.EndHandler()
 		if escaped := intercept.Serve(x.next, w, r); escaped {

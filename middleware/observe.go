@@ -55,7 +55,8 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 	}
 	return observed, func() Result {
 		copyBack(r, observed)
-		return Result(state.Result())
+		n := state.Notes()
+		return Result{n.Outcome, n.Reason, n.Pattern, n.HandlerRan}
 	}
 }
 

@@ -68,7 +68,7 @@ func (rd *read) lead(ctx context.Context, member *flight.Member[answer], key str
 	search := fleet.Search{Key: key}
 	if member != nil { // so it contends for the fleet's lease too
 		search.Hold, search.MaxWait, search.Extra = rd.limits().Stall, rd.flight.MaxWait, member.Extra()
-		l.ref = request.Lead(ctx)
+		l.ref = request.HooksOf(ctx).Lead(ctx)
 	}
 
 	// Step 4, Recheck.
@@ -148,7 +148,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 func (l *leader) prepare(a answer) answer {
 	e := entry.New(l.Policy.Build(l.run.Draft, &l.Request), l.run.Seq, l.Route)
 	e.Began, a.found.Entry = l.run.Began, e
-	if !l.run.Started && !l.state.Background() {
+	if !l.run.Started && !l.state.Background {
 		a.stored = l.fill.WouldStore(e) && !isBareError(e)
 		a.reason = l.reason(l.run.Status, a.stored)
 		a.started, a.rest = true, l.start(a)
@@ -259,7 +259,7 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 		httpcache.NotModified(l.r.Header, status, own.Get("Etag"), own["Last-Modified"])
 	if unchanged {
 		httpcache.StripForNotModified(h)
-		l.state.SetNotModified()
+		l.state.Note(func(n *request.Notes) { n.NotModified = true })
 		status = http.StatusNotModified
 	}
 	l.w.WriteHeader(status)
@@ -342,7 +342,7 @@ func (rd *read) start(a answer) (rest entry.Rest) {
 		rd.around.Include(e)
 		rest = e.Start(rd.w, &rd.Request, age, rd.describe(status), &rd.node.transit)
 		if rest.NotModified {
-			rd.state.SetNotModified()
+			rd.state.Note(func(n *request.Notes) { n.NotModified = true })
 		}
 		showPattern(rd.r, rd.pattern)
 	default:

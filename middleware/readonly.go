@@ -1,6 +1,10 @@
 package middleware
 
-import "net/http"
+import (
+	"net/http"
+
+	"github.com/doorstep/doorstep/internal/request"
+)
 
 // ReadOnly returns middleware under which POST and QUERY (RFC 10008) are reads. They
 // invalidate nothing. A [Cache] or a [Coalesce] inside gives them a key that holds the
@@ -20,7 +24,7 @@ func (l readOnlyLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	l.enter(w, r, func(x exchange) {
 		if r.Method == http.MethodPost || r.Method == "QUERY" {
-			x.state.MarkReadOnly()
+			x.state.Note(func(n *request.Notes) { n.ReadOnly = true })
 		}
 		x.pass()
 	})

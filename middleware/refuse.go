@@ -39,7 +39,7 @@ func (x exchange) sendRefusal(refusal Refusal) {
 		}
 	}}
 	switch {
-	case x.state.Background(): // no client was refused
+	case x.state.Background: // no client was refused
 	case x.node == nil:
 		writeProblem(t, x.r, refusal)
 	default:

@@ -22,6 +22,7 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/keylock"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
 // ErrBadEvent is wrapped by the error of [Skipper.Do] for a body that is over
@@ -131,7 +132,7 @@ func (s *Skipper) serve(x exchange) {
 		defer func() {
 			// Without a chain, nobody has reported the write. A POST needs no report: it
 			// went to the rows that its key names, and other Skippers write other rows.
-			if !x.state.WriteReported() && t.Status/100 != 4 && r.Method != http.MethodPost {
+			if !x.state.Notes().Reported && t.Status/100 != 4 && r.Method != http.MethodPost {
 				x.reportWrite(target)
 			}
 		}()
@@ -147,7 +148,8 @@ func (s *Skipper) serve(x exchange) {
 		x.refuse(Refusal{Status: http.StatusBadRequest, Layer: "skip", Detail: "The body names no resource: " + err.Error() + "."})
 		return
 	}
-	job.Write = writeTo(target, x.state.ClaimWrite(s.config.Name))
+	x.state.Note(func(n *request.Notes) { n.Skipper = cmp.Or(n.Skipper, s.config.Name) })
+	job.Write = writeTo(target, x.state.Notes().Skipper)
 	ctx, cancel := withoutDisconnect(x.r.Context())
 	defer cancel()
 	if x.guard("skip", job, x.r.WithContext(ctx), call) {
@@ -184,8 +186,9 @@ func (x exchange) reportWrite(target string) {
 	if !x.node.guard.WatchesWrites() {
 		return
 	}
-	if outcome := x.state.Result().Outcome; outcome != Skipped && outcome != Refused {
-		x.node.guard.Written(x.r.Context(), writeTo(target, x.state.ReportWrite()))
+	if notes := x.state.Notes(); notes.Outcome != Skipped && notes.Outcome != Refused {
+		x.state.Note(func(n *request.Notes) { n.Reported = true })
+		x.node.guard.Written(x.r.Context(), writeTo(target, notes.Skipper))
 	}
 }
 

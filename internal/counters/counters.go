@@ -21,9 +21,6 @@ const (
 	Refused  Outcome = "refused"
 )
 
-// WentOn reports whether a layer that gives this outcome has handed the request on.
-func (o Outcome) WentOn() bool { return o == Miss || o == Bypass }
-
 // Reasons that refine an outcome.
 const (
 	FromMemory      = "memory"

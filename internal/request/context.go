@@ -37,5 +37,11 @@ func scopeWithin(ctx context.Context) scope {
 	if outer, ok := ctx.Value(scopeKey{}).(*scope); ok {
 		return scope{ctx, outer.state, outer.run, outer.hooks}
 	}
-	return scope{Context: ctx}
+	return scope{Context: ctx, hooks: noHooks}
+}
+
+// Find returns the innermost State and Run that ctx knows of. Either may be nil.
+func Find(ctx context.Context) (*State, *Run) {
+	s := scopeWithin(ctx)
+	return s.state, s.run
 }

@@ -17,50 +17,35 @@ type Hooks struct {
 	Refresh func(ctx context.Context, route string) (_ context.Context, done func(failed bool))
 }
 
+var noHooks = &Hooks{
+	HandlerStart: func() {},
+	Lead:         func(context.Context) string { return "" },
+	Follow:       func(string) {},
+	Refresh:      func(ctx context.Context, _ string) (context.Context, func(bool)) { return ctx, func(bool) {} },
+}
+
+// HooksOf returns the hooks of ctx, none of which is nil.
+func HooksOf(ctx context.Context) *Hooks { return scopeWithin(ctx).hooks }
+
 // WithHooks returns a context whose requests call hooks, and those of ctx for which hooks has nil.
 func WithHooks(ctx context.Context, hooks Hooks) context.Context {
 	s := scopeWithin(ctx)
-	if outer := s.hooks; outer != nil {
-		if hooks.HandlerStart == nil {
-			hooks.HandlerStart = outer.HandlerStart
-		}
-		if hooks.Lead == nil && hooks.Follow == nil { // the two must understand each other
-			hooks.Lead, hooks.Follow = outer.Lead, outer.Follow
-		}
-		if hooks.Refresh == nil {
-			hooks.Refresh = outer.Refresh
-		}
+	all := *s.hooks
+	if hooks.HandlerStart != nil {
+		all.HandlerStart = hooks.HandlerStart
 	}
-	s.hooks = &hooks
+	if hooks.Lead != nil || hooks.Follow != nil { // the two must understand each other
+		all.Lead, all.Follow = noHooks.Lead, noHooks.Follow
+	}
+	if hooks.Lead != nil {
+		all.Lead = hooks.Lead
+	}
+	if hooks.Follow != nil {
+		all.Follow = hooks.Follow
+	}
+	if hooks.Refresh != nil {
+		all.Refresh = hooks.Refresh
+	}
+	s.hooks = &all
 	return &s
-}
-
-// HandlerStart calls the hook of that name.
-func HandlerStart(ctx context.Context) {
-	if s := scopeWithin(ctx); s.hooks != nil && s.hooks.HandlerStart != nil && !s.state.background {
-		s.hooks.HandlerStart()
-	}
-}
-
-// Lead calls the hook of that name.
-func Lead(ctx context.Context) (leader string) {
-	if h := scopeWithin(ctx).hooks; h != nil && h.Lead != nil {
-		return h.Lead(ctx)
-	}
-	return ""
-}
-
-// Follow calls the hook of that name, if the leader has given a reference.
-func Follow(ctx context.Context, leader string) {
-	if h := scopeWithin(ctx).hooks; leader != "" && h != nil && h.Follow != nil {
-		h.Follow(leader)
-	}
-}
-
-// Refresh calls the hook of that name.
-func Refresh(ctx context.Context, route string) (_ context.Context, done func(failed bool)) {
-	if h := scopeWithin(ctx).hooks; h != nil && h.Refresh != nil {
-		return h.Refresh(ctx, route)
-	}
-	return ctx, func(bool) {}
 }

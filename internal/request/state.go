@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strings"
@@ -11,21 +12,34 @@ import (
 	"github.com/doorstep/doorstep/internal/route"
 )
 
-// A Result is what the layers did with a request. It is zero if the request met none.
-type Result struct {
-	Outcome    counters.Outcome
-	Reason     string
-	Route      string
-	HandlerRan bool
+// Notes are what the layers tell each other about a request, whichever is outside. They are zero until it meets one.
+type Notes struct {
+	Method, Pattern string
+	Outcome         counters.Outcome
+	Reason          string
+	// Predicted is how a dry run expects it to have ended.
+	Predicted               counters.Outcome
+	HandlerRan, NotModified bool
+
+	// ReadOnly reports a read, whatever its method.
+	ReadOnly bool
+	// Writer, unless empty, is the only user who is shown what it changes.
+	Writer string
+	// Skipper names the outermost that has found its key, so that nested ones do not take
+	// each other for another writer. Reported says that the Skippers have been told of the write.
+	Skipper  string
+	Reported bool
 }
 
 // A State follows one request through all the layers of one door. The outermost
 // layer begins and ends it, and the others amend it.
 type State struct {
-	scope      scope
-	budget     *fleet.Budget // its own, or that of the request that it serves
-	ownBudget  fleet.Budget
-	background bool // no client waits for it
+	// Background reports that no client waits for the response.
+	Background bool
+
+	scope     scope
+	budget    *fleet.Budget // its own, or that of the request that it serves
+	ownBudget fleet.Budget
 	// observed is the copy of original that carries the State, if middleware further out has asked for one.
 	original, observed *http.Request
 
@@ -33,16 +47,10 @@ type State struct {
 	mu           sync.Mutex
 	begun        bool   // and not yet ended
 	target, path string // the RequestURI and the path that it began with
-	method       string
 	table        *route.Table
 	route        *route.Route // in table; nil until it is needed
 	timing       counters.Timing
-	skipper      skipperState
-	result       Result
-	notModified  bool
-	readOnly     bool
-	predicted    counters.Outcome
-	writer       string
+	notes        Notes
 }
 
 // New returns the State for a request that has met no layer yet.
@@ -50,7 +58,7 @@ func New(ctx context.Context) *State {
 	s := &State{scope: scopeWithin(ctx)}
 	s.budget = &s.ownBudget
 	if parent := s.scope.state; parent != nil {
-		s.budget, s.background = parent.budget, parent.background
+		s.budget, s.Background = parent.budget, parent.Background
 	}
 	s.scope.state = s
 	return s
@@ -59,8 +67,8 @@ func New(ctx context.Context) *State {
 // NewBackground returns the State for work that r has caused and that no client
 // waits for. It has begun, and belongs to no run around r. table may be nil.
 func NewBackground(ctx context.Context, r *http.Request, table *route.Table, pattern string) *State {
-	s := &State{scope: scope{Context: ctx, hooks: scopeWithin(ctx).hooks}, background: true}
-	s.scope.state, s.budget = s, &s.ownBudget
+	s := New(ctx)
+	s.Background, s.budget, s.scope.run = true, &s.ownBudget, nil
 	s.Enter(r, table, pattern)
 	return s
 }
@@ -82,13 +90,7 @@ func (s *State) ShowPattern(r *http.Request) {
 // Context returns the context through which inner layers find s.
 func (s *State) Context() context.Context { return &s.scope }
 
-// Find returns the innermost State and Run that ctx knows of. Either may be nil.
-func Find(ctx context.Context) (*State, *Run) {
-	s := scopeWithin(ctx)
-	return s.state, s.run
-}
-
-// Covers reports whether r, at a layer with the given counters and route, is the
+// Covers reports whether r, at a layer with the given routes and pattern, is the
 // request that s follows. It is not if the layer is another door's, or if a handler
 // has passed its context on to ask its router for another URL. s may be nil.
 func (s *State) Covers(r *http.Request, table *route.Table, pattern string) bool {
@@ -106,7 +108,7 @@ func (s *State) Covers(r *http.Request, table *route.Table, pattern string) bool
 		return true
 	}
 	// StripPrefix shortens the path, but a route for one whole path leads to no other route.
-	outer := s.result.Route
+	outer := s.notes.Pattern
 	return strings.HasSuffix(s.path, r.URL.Path) && (pattern == "" || pattern == outer || isPrefixPattern(outer))
 }
 
@@ -114,46 +116,65 @@ func isPrefixPattern(p string) bool {
 	return p == "" || strings.HasSuffix(p, "/") || strings.HasSuffix(p, "*") || strings.HasSuffix(p, "...}")
 }
 
-// Enter records that the request has reached a layer, which has no table if it
-// has no door. It reports whether that layer is the outermost, and must call End.
-func (s *State) Enter(r *http.Request, table *route.Table, pattern string) (outermost bool) {
+// Enter records that the request has reached a layer, which has no table if it has no door.
+// It returns the pattern known so far, and whether that layer is the outermost and must call End.
+func (s *State) Enter(r *http.Request, table *route.Table, pattern string) (known string, outermost bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A State that has ended begins again for a retry, but not for a request that outlived its time-out.
-	outermost = !s.begun && (s.result.Outcome == "" || r.Context().Err() == nil)
+	outermost = !s.begun && (s.notes.Outcome == "" || r.Context().Err() == nil)
 	if outermost {
-		s.begun, s.method, s.target, s.path = true, r.Method, r.RequestURI, r.URL.Path
-		s.table, s.notModified, s.readOnly, s.predicted, s.writer, s.skipper = nil, false, false, "", "", skipperState{}
-		s.result = Result{Outcome: counters.Bypass, Reason: counters.Uncached}
+		s.begun, s.target, s.path, s.table = true, r.RequestURI, r.URL.Path, nil
+		s.notes = Notes{Method: r.Method, Outcome: counters.Bypass, Reason: counters.Uncached}
 	}
-	if table != nil {
-		s.table = table
-	}
-	if pattern != "" {
-		s.result.Route = pattern
-	}
-	s.result.HandlerRan, s.route = false, nil
+	s.table, s.route = cmp.Or(table, s.table), nil
+	s.notes.Pattern, s.notes.HandlerRan = cmp.Or(pattern, s.notes.Pattern), false
 	s.timing.Cancel()
-	return outermost
+	return s.notes.Pattern, outermost
 }
 
-// Route returns the counters of the request's route, or nil if its layers have no door.
+// Notes returns a copy of the notes.
+func (s *State) Notes() Notes {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := s.notes
+	n.ReadOnly = n.ReadOnly && s.begun // or a retry could be taken for a read
+	return n
+}
+
+// Note changes the notes, under their lock.
+func (s *State) Note(change func(*Notes)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.notes)
+}
+
+// SetOutcome notes how the request ended. Miss and Bypass say only that it went
+// on, so they give way to what a layer further in has made of it.
+func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
+	s.Note(func(n *Notes) {
+		wentOn := outcome == counters.Miss || outcome == counters.Bypass
+		if !wentOn || n.Outcome == counters.Bypass || n.Outcome == outcome {
+			n.Outcome, n.Reason = outcome, reason
+		}
+	})
+}
+
+// Refused reports whether a response with this status is a layer's refusal, and not the handler's.
+func (s *State) Refused(status int) bool {
+	return status >= http.StatusBadRequest && s.Notes().Outcome == counters.Refused
+}
+
+// Route returns the request's route, or nil if its layers have no door.
 func (s *State) Route() *route.Route {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.routeLocked()
 }
 
-// Method returns the request's method, as the client spelt it.
-func (s *State) Method() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.method
-}
-
 func (s *State) routeLocked() *route.Route {
 	if s.route == nil && s.table != nil {
-		s.route = s.table.Route(s.result.Route)
+		s.route = s.table.Route(s.notes.Pattern)
 	}
 	return s.route
 }
@@ -162,7 +183,7 @@ func (s *State) routeLocked() *route.Route {
 func (s *State) StartHandler() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.result.HandlerRan = true
+	s.notes.HandlerRan = true
 	s.timing.Cancel()
 	if route := s.routeLocked(); route != nil {
 		s.timing = route.Timer.Start()
@@ -176,89 +197,18 @@ func (s *State) EndHandler() {
 	s.timing.End()
 }
 
-// SetOutcome records how the request ended. Miss and Bypass say only that it went
-// on, so they give way to what a layer further in has made of it.
-func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !outcome.WentOn() || s.result.Outcome == counters.Bypass || s.result.Outcome == outcome {
-		s.result.Outcome, s.result.Reason = outcome, reason
-	}
-}
-
 // Hit records a fresh hit in memory. With a nil State it counts the request at once.
 func (s *State) Hit(r *http.Request, table *route.Table, route *route.Route, notModified bool) {
 	if s == nil {
 		route.Count(counters.MemoryHit, false, notModified)
 		return
 	}
-	if s.Enter(r, table, route.Pattern) {
+	if _, outermost := s.Enter(r, table, route.Pattern); outermost {
 		defer s.End()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.route = route
-	s.result.Outcome, s.result.Reason, s.notModified = counters.Hit, counters.FromMemory, notModified
-}
-
-// SetNotModified records that a layer answered 304.
-func (s *State) SetNotModified() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.notModified = true
-}
-
-// Predict records how a dry run expects the request to have ended. As in
-// SetOutcome, Miss gives way to any other.
-func (s *State) Predict(outcome counters.Outcome) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if outcome != counters.Miss || s.predicted == "" {
-		s.predicted = outcome
-	}
-}
-
-// MarkReadOnly records that the request is a read, whatever its method.
-func (s *State) MarkReadOnly() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.readOnly = true
-}
-
-// ReadOnly reports whether MarkReadOnly was called.
-func (s *State) ReadOnly() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.readOnly && s.begun
-}
-
-// SetWriter records that the request changes only what one user is shown.
-func (s *State) SetWriter(user string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.writer = user
-}
-
-// Writer returns that user, or "".
-func (s *State) Writer() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.writer
-}
-
-// Background reports whether no client waits for the response.
-func (s *State) Background() bool { return s.background }
-
-// Refused reports whether a response with this status is a layer's refusal, and not the handler's.
-func (s *State) Refused(status int) bool {
-	return status >= http.StatusBadRequest && s.Result().Outcome == counters.Refused
-}
-
-// Result returns what has been recorded so far.
-func (s *State) Result() Result {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.result
+	s.Note(func(n *Notes) {
+		s.route, n.Outcome, n.Reason, n.NotModified = route, counters.Hit, counters.FromMemory, notModified
+	})
 }
 
 // End counts the request.
@@ -266,8 +216,7 @@ func (s *State) End() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.begun = false
-	if route := s.routeLocked(); route != nil {
-		label := counters.Label{Outcome: s.result.Outcome, Reason: s.result.Reason, Predicted: s.predicted}
-		route.Count(label, s.result.HandlerRan, s.notModified)
+	if route, n := s.routeLocked(), &s.notes; route != nil {
+		route.Count(counters.Label{Outcome: n.Outcome, Reason: n.Reason, Predicted: n.Predicted}, n.HandlerRan, n.NotModified)
 	}
 }
