@@ -29,9 +29,9 @@ import (
 func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http.Handler {
 	rules := newRules(node, audience, policy, true)
 	return func(next http.Handler) http.Handler {
-		c := &cacheLayer{rules: rules, joiner: noFlights{}}
+		c := &cacheLayer{rules: rules, flight: defaultFlight}
 		if inner, ok := next.(*coalesceLayer); ok && inner.node == node && inner.audience.kind == audience.kind {
-			c.joiner, next = inner, inner.next
+			c.coalesce, c.flight, next = inner, inner.flight, inner.next
 		}
 		c.layer = newLayer(node, next, nil)
 		c.perRequest.Store(node.serving.Load())
@@ -42,27 +42,13 @@ func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http
 type cacheLayer struct {
 	*layer
 	*rules
-	joiner joiner
+	// coalesce is the single-flight layer, if that is directly inside. The cache hands it a miss, and not a
+	// plain request, since the two must work as one: an entry has to be stored before the followers are released.
+	coalesce *coalesceLayer
+	flight   Flight // its settings, or the defaults
 	// perRequest is set in a layer that was made while the node was serving, until it has had
 	// a request. Such a layer is a router's adapter's, and its handler belongs to that request.
 	perRequest atomic.Bool
-}
-
-// A joiner answers the reads that the cache cannot. It is the single-flight layer,
-// if the cache finds that directly inside. The two must work as one, since an entry
-// has to be stored before the run's followers are released.
-type joiner interface {
-	settings() Flight
-	join(*read, cache.Found) answer
-}
-
-// noFlights is the joiner of a cache that has no [Coalesce] inside.
-type noFlights struct{}
-
-func (noFlights) settings() Flight { return defaultFlight }
-
-func (noFlights) join(rd *read, found cache.Found) answer {
-	return rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary()))
 }
 
 func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -86,13 +72,13 @@ func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if x.bypass(&in) {
 			return
 		}
-		rd := newRead(x, c.rules, c.joiner.settings(), key, &in)
+		rd := newRead(x, c.rules, c.flight, key, &in)
 		defer rd.recorded.Release()
 		found := rd.lookUp()
 		rd.Memory.CountRead(found)
 		a := fromCache(found, counters.FromMemory)
 		if rd.Request.Reload || !found.CanServeStale() {
-			a = rd.miss(found, c.joiner) // steps 3 to 7
+			a = rd.miss(found, c.coalesce) // steps 3 to 7
 		}
 		if a.cached() && !a.found.Fresh() && rd.Request.Alone == "" {
 			a = rd.refresh(a, perRequest)
@@ -222,15 +208,15 @@ func (rd *read) lookUp() cache.Found {
 	return found
 }
 
-// miss returns the answer to a read that memory cannot serve.
-func (rd *read) miss(found cache.Found, j joiner) answer {
-	switch {
-	case rd.Request.Alone != "" && !rd.Request.Reload: // Redis may have what memory lacks
-		return noFlights{}.join(rd, found)
-	case rd.Request.Reload || found.HitForPass():
+// miss returns the answer to a read that memory cannot serve. coalesce may be nil.
+func (rd *read) miss(found cache.Found, coalesce *coalesceLayer) answer {
+	switch alone := rd.Request.Alone != ""; {
+	case rd.Request.Reload || found.HitForPass() && !alone:
 		return rd.runAlone()
+	case alone || coalesce == nil: // Redis may still have what memory lacks
+		return rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary()))
 	}
-	return j.join(rd, found)
+	return coalesce.join(rd, found)
 }
 
 // refresh starts a run to replace a stale answer's entry, if one is due, and returns the

@@ -36,8 +36,6 @@ type coalesceLayer struct {
 	flight Flight
 }
 
-func (c *coalesceLayer) settings() Flight { return c.flight }
-
 // ServeHTTP is the way of a read that has met no cache.
 func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var in classified

@@ -36,7 +36,7 @@ func DryRun(node *Node, reads, limit, ceiling func(http.Handler) http.Handler) f
 	}
 	switch l := reads(http.NotFoundHandler()).(type) {
 	case *cacheLayer:
-		d.rules, d.flight = l.rules, l.joiner.settings()
+		d.rules, d.flight = l.rules, l.flight
 	case *coalesceLayer:
 		d.rules, d.flight = l.rules, l.flight
 	}

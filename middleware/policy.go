@@ -194,7 +194,6 @@ type rules struct {
 func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 	p, err := p.withDefaults(audience)
 	must(require(node != nil, "Cache and Coalesce need a Node; get one from NewNode"), audience.check(), err)
-	node.urls.Ignore(p.IgnoreQuery)
 	config := &node.config
 	keys := cachekey.Settings{AllowReload: p.AllowReload, MaxKey: config.MaxKey, Sharing: cachekey.Sharing{
 		Audience: audience.kind, Stores: stores, VaryDecides: stores && p.TTL == 0 && p.NotFoundTTL == 0,
@@ -212,6 +211,7 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, MaxBody: cmp.Or(p.MaxBody, config.MaxBody), MaxTags: config.MaxTags,
 		CacheControl: p.CacheControl, OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic, Settling: node.settling,
 	}}
+	node.urls.Add(ru.keys)
 	// RFC 9111 keeps a response past a failed write. This keeps it for as long as a late commit could.
 	if keys.VaryDecides {
 		ru.policy.Grace = config.SettleTime

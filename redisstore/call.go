@@ -81,6 +81,9 @@ func (c *conn) call(ctx context.Context, s script, keys []string, args ...string
 	return c.do(newCall(ctx, s, keys, args...), c.timeLeft(ctx))
 }
 
+// insist runs a call with a whole time-out, whatever its request has spent.
+func (c *conn) insist(k *call) ([]string, error) { return c.do(k, c.timeout) }
+
 // do queues a call and waits for it, for limit at most. It never probes an open
 // breaker; the log's loop does that, so that no request pays for it.
 func (c *conn) do(k *call, limit time.Duration) ([]string, error) {
@@ -121,11 +124,14 @@ func (c *conn) deliver(k *call) error {
 	}
 }
 
-// attempt runs a script for the log's loop, as the breaker's probe.
-func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...string) (reply []string, err error) {
+// A caller is one of the ways to run a call.
+type caller func(*call) ([]string, error)
+
+// attempt runs a call for the log's loop, as the breaker's probe.
+func (c *conn) attempt(k *call) (reply []string, err error) {
 	began, noted := time.Now(), c.unshared.unreported()
 	failure := c.breaker.probe(func() error {
-		if reply, err = c.bounded(ctx, s, keys, args); redis.HasErrorPrefix(err, "TRYAGAIN") {
+		if reply, err = c.bounded(k); redis.HasErrorPrefix(err, "TRYAGAIN") {
 			return nil // the log's slot is moving, and the others work
 		}
 		return err
@@ -138,9 +144,8 @@ func (c *conn) attempt(ctx context.Context, s script, keys []string, args ...str
 	return reply, err
 }
 
-// bounded runs a script in no lane, whatever the breaker says, and waits one time-out at most.
-func (c *conn) bounded(ctx context.Context, s script, keys, args []string) ([]string, error) {
-	k := newCall(ctx, s, keys, args...)
+// bounded runs a call in no lane, whatever the breaker says, and waits one time-out at most.
+func (c *conn) bounded(k *call) ([]string, error) {
 	go c.send([]*call{k}, func() {})
 	reply, _, err := k.result(c.timeout)
 	return reply, err

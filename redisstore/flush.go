@@ -77,18 +77,18 @@ func (c *conn) flushOnce(ctx context.Context) error {
 			return errClosed
 		}
 	}
-	return c.releaseAll()
+	return c.releaseAll(c.insist, releasesAtOnce)
 }
 
 // drain delivers what is left once the conn's goroutines have ended. It tries even
 // past an open breaker: nobody else will deliver it.
 func (c *conn) drain() error {
 	deadline := time.Now().Add(closePatience)
-	call := func(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
+	call := func(k *call) ([]string, error) {
 		if time.Now().After(deadline) {
 			return nil, errTimeout
 		}
-		return c.bounded(ctx, s, keys, args)
+		return c.bounded(k)
 	}
 	for {
 		var lost []error
@@ -97,7 +97,7 @@ func (c *conn) drain() error {
 				lost = append(lost, fmt.Errorf("doorstep: closed with invalidations that the fleet has not heard of: %w", err))
 			}
 		}
-		if err := c.releaseLast(call); err != nil {
+		if err := c.releaseAll(call, 1); err != nil {
 			lost = append(lost, fmt.Errorf("doorstep: closed with locks or fingerprints that only their TTLs will clear: %w", err))
 		}
 		if lost == nil || time.Until(deadline) < retryInterval {

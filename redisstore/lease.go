@@ -99,14 +99,19 @@ func (l *lease) Publish(res *entry.Response, also ...string) {
 			if slices.Contains(keys[:i], key) {
 				continue
 			}
-			lifetime := millis(res.EvictAfter - time.Since(res.GeneratedAt))
-			if err := c.deliver(newCall(context.Background(), publishScript, c.entryKeys(key), l.token, data, "", lifetime)); err != nil {
+			if err := c.publish(key, l.token, res, data); err != nil {
 				c.unshared.add(err)
 				l.leave(markUnstored, time.Second) // or other nodes would wait for the lease to expire
 				return
 			}
 		}
 	})
+}
+
+// publish stores data, the encoding of res, and frees the lease that has the token.
+func (c *conn) publish(key, token string, res *entry.Response, data string) error {
+	lifetime := millis(res.EvictAfter - time.Since(res.GeneratedAt))
+	return c.deliver(newCall(context.Background(), publishScript, c.entryKeys(key), token, data, "", lifetime))
 }
 
 func (l *lease) End(how fleet.Ending) {

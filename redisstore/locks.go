@@ -25,14 +25,14 @@ func (c *conn) lockKeys(key string) []string {
 // Every other call has a fallback, but without this one the write is refused.
 func (c *conn) Acquire(ctx context.Context, claim fleet.Claim) (fleet.Grant, error) {
 	// This node must not meet a lock or a fingerprint that it knows to be wrong.
-	if err := c.releasePending(ctx, claim.Key); err != nil {
+	if err := c.releasePending(ctx, claim.Key, c.insist); err != nil {
 		return fleet.Grant{}, err
 	}
 	k, err := c.acquireCall(ctx, claim)
 	if err != nil {
 		return fleet.Grant{}, err
 	}
-	reply, err := c.do(k, c.timeout)
+	reply, err := c.insist(k)
 	if err != nil {
 		c.undo(k, claim)
 		return fleet.Grant{}, err
@@ -86,8 +86,7 @@ func (c *conn) release(ctx context.Context, key string, r release) error {
 		c.pending.add(key, r)
 		return errNotTried
 	}
-	s, keys, args := c.releaseOf(key, r)
-	k := newCall(ctx, s, keys, args...)
+	k := c.releaseOf(ctx, key, r)
 	c.laneOf(k).submit(k)
 	err := c.await(ctx, k.done)
 	if err == nil {

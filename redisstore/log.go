@@ -138,8 +138,6 @@ func (l *sharedLog) run() {
 	}
 }
 
-type caller func(ctx context.Context, s script, keys []string, args ...string) ([]string, error)
-
 // round exchanges until everything is sent and the mirror is up to date.
 func (l *sharedLog) round(call caller) (err error) {
 	began, b := time.Now(), l.outbox.begin()
@@ -171,7 +169,7 @@ func (l *sharedLog) exchange(call caller, members []member) (behind bool, _ erro
 	for _, m := range members {
 		args = append(args, m.String())
 	}
-	reply, err := call(context.Background(), exchangeScript, []string{c.prefix + "log", c.watchKey()}, args...)
+	reply, err := call(newCall(context.Background(), exchangeScript, []string{c.prefix + "log", c.watchKey()}, args...))
 	if err != nil {
 		return false, err
 	}

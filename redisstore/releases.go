@@ -85,15 +85,9 @@ func (p *pendingReleases) keys() []string {
 }
 
 // releasePending sends one key's missed releases.
-func (c *conn) releasePending(ctx context.Context, key string) error {
-	return c.releaseWith(key, func(s script, keys, args []string) ([]string, error) {
-		return c.do(newCall(ctx, s, keys, args...), c.timeout)
-	})
-}
-
-func (c *conn) releaseWith(key string, run func(s script, keys, args []string) ([]string, error)) error {
+func (c *conn) releasePending(ctx context.Context, key string, call caller) error {
 	for _, missed := range c.pending.of(key) {
-		if _, err := run(c.releaseOf(key, *missed)); err != nil {
+		if _, err := call(c.releaseOf(ctx, key, *missed)); err != nil {
 			return err
 		}
 		c.pending.remove(key, missed)
@@ -101,30 +95,17 @@ func (c *conn) releaseWith(key string, run func(s script, keys, args []string) (
 	return nil
 }
 
-// releaseAll sends every missed release, and stops at the first error.
-func (c *conn) releaseAll() error {
+// releaseAll sends every missed release, so many at once, and stops at the first error.
+func (c *conn) releaseAll(call caller, atOnce int) error {
 	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(releasesAtOnce)
+	group.SetLimit(atOnce)
 	for _, key := range c.pending.keys() {
 		if failed.Err() != nil {
 			break
 		}
-		group.Go(func() error { return c.releasePending(context.Background(), key) })
+		group.Go(func() error { return c.releasePending(context.Background(), key, call) })
 	}
 	return group.Wait()
-}
-
-// releaseLast makes a last try, even past an open breaker: nobody else will send these.
-func (c *conn) releaseLast(call caller) error {
-	for _, key := range c.pending.keys() {
-		err := c.releaseWith(key, func(s script, keys, args []string) ([]string, error) {
-			return call(context.Background(), s, keys, args...)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // catchUp sends the missed releases in the background, now that Redis answers.
@@ -134,6 +115,6 @@ func (c *conn) catchUp() {
 	}
 	c.spawn(func() {
 		defer c.pending.working.Store(false)
-		_ = c.releaseAll() // the next round tries again
+		_ = c.releaseAll(c.insist, releasesAtOnce) // the next round tries again
 	})
 }

@@ -1,9 +1,6 @@
 package redisstore
 
 import (
-	"context"
-	"time"
-
 	"golang.org/x/sync/errgroup"
 
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -46,10 +43,7 @@ func (l *sharedLog) restampIfDue() {
 			data := encode(res, at)
 			for _, key := range keys {
 				count, bytes = count+1, bytes+len(data)
-				group.Go(func() error {
-					lifetime := millis(res.EvictAfter - time.Since(res.GeneratedAt))
-					return c.deliver(newCall(context.Background(), publishScript, c.entryKeys(key), "", data, "", lifetime))
-				})
+				group.Go(func() error { return c.publish(key, "", res, data) })
 			}
 		}
 		_ = group.Wait() // an entry that is left out costs the fleet one run

@@ -83,13 +83,13 @@ func (c *conn) urlArgs(w fleet.Write) (keys, args []string) {
 
 // releaseOf returns the call that releases a lock or, for a key with urlPrefix,
 // records a write by the writer in token. Both must reach Redis after an outage.
-func (c *conn) releaseOf(key string, r release) (_ script, keys, args []string) {
+func (c *conn) releaseOf(ctx context.Context, key string, r release) *call {
 	url, isURL := strings.CutPrefix(key, urlPrefix)
 	if !isURL {
-		return releaseScript, c.lockKeys(key), []string{r.token, r.receipt, millis(r.keep)}
+		return newCall(ctx, releaseScript, c.lockKeys(key), r.token, r.receipt, millis(r.keep))
 	}
-	keys, args = c.urlArgs(fleet.Write{URL: url, Writer: r.token})
-	return writtenScript, keys, args
+	keys, args := c.urlArgs(fleet.Write{URL: url, Writer: r.token})
+	return newCall(ctx, writtenScript, keys, args...)
 }
 
 // pendingLimit keeps the writes of an outage from crowding out its releases.
@@ -107,14 +107,14 @@ func (c *conn) acquireCall(ctx context.Context, claim fleet.Claim) (*call, error
 	if claim.Fingerprint == "" || claim.Write.URL == "" {
 		return newCall(ctx, acquireScript, keys, args...), nil
 	}
-	if err := c.releasePending(ctx, urlPrefix+claim.Write.URL); err != nil {
+	if err := c.releasePending(ctx, urlPrefix+claim.Write.URL, c.insist); err != nil {
 		return nil, err
 	}
 	urlKeys, urlArgs := c.urlArgs(claim.Write)
 	if !c.hasSlots(ctx) {
 		return newCall(ctx, acquireScript, append(keys, urlKeys...), append(args, urlArgs...)...), nil
 	}
-	version, err := c.do(newCall(ctx, versionScript, urlKeys, urlArgs...), c.timeout)
+	version, err := c.insist(newCall(ctx, versionScript, urlKeys, urlArgs...))
 	if err != nil {
 		return nil, err
 	}

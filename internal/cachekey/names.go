@@ -61,9 +61,3 @@ func (s *nameSet) appendWithout(dst []byte, query string) []byte {
 	}
 	return dst
 }
-
-// StripQuery returns query without the parameters whose names match a pattern.
-func StripQuery(query string, patterns []string) string {
-	set := newNameSet(patterns)
-	return string(set.appendWithout(nil, query))
-}

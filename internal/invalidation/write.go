@@ -14,17 +14,18 @@ import (
 // URLs finds the tags under which a node's routes store a URL. The zero value is
 // ready, and it is safe for concurrent use.
 type URLs struct {
-	mu      sync.Mutex
-	ignored [][]string // each distinct Policy.IgnoreQuery
+	mu       sync.Mutex
+	ignoring []*cachekey.Classifier // one for each distinct Policy.IgnoreQuery
 }
 
-// Ignore records a policy's IgnoreQuery. That policy's entries are tagged without
-// those parameters, and a write may come through any chain.
-func (s *URLs) Ignore(patterns []string) {
+// Add records a policy's keys. Its entries are tagged without the parameters
+// that it ignores, and a write may come through any chain.
+func (s *URLs) Add(keys *cachekey.Classifier) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(patterns) > 0 && !slices.ContainsFunc(s.ignored, func(p []string) bool { return slices.Equal(p, patterns) }) {
-		s.ignored = append(s.ignored, patterns)
+	alike := func(other *cachekey.Classifier) bool { return slices.Equal(other.IgnoreQuery, keys.IgnoreQuery) }
+	if len(keys.IgnoreQuery) > 0 && !slices.ContainsFunc(s.ignoring, alike) {
+		s.ignoring = append(s.ignoring, keys)
 	}
 }
 
@@ -35,10 +36,10 @@ func (s *URLs) AppendRead(tags []Tag, u *url.URL) []Tag {
 		return tags
 	}
 	s.mu.Lock()
-	ignored := s.ignored
+	ignoring := s.ignoring
 	s.mu.Unlock()
-	for _, patterns := range ignored {
-		tags = append(tags, URL(u.Path, cachekey.StripQuery(u.RawQuery, patterns)))
+	for _, keys := range ignoring {
+		tags = append(tags, URL(u.Path, keys.VisibleQuery(u.RawQuery)))
 	}
 	return tags
 }
