@@ -44,12 +44,14 @@ const (
 type lane struct {
 	conn  *conn
 	class class
+	idle  chan []*call // the goroutines that have carried a batch wait here for the next
 
 	mu          sync.Mutex // guards the fields below
 	queue       []*call
 	queuedBytes int
 	replyBytes  int // the mean size of the latest batch's replies
 	trips       int
+	quick       bool      // the latest to end was
 	departed    time.Time // when the latest trip began
 	timerSet    bool
 	overrun     time.Time // when a trip last showed that Redis cannot keep up
@@ -72,7 +74,7 @@ func (c *conn) laneOf(k *call) *lane {
 	c.lanesMu.Lock()
 	defer c.lanesMu.Unlock()
 	if c.lanes[key] == nil {
-		c.lanes[key] = &lane{conn: c, class: key.class}
+		c.lanes[key] = &lane{conn: c, class: key.class, idle: make(chan []*call)}
 	}
 	return c.lanes[key]
 }
@@ -95,14 +97,15 @@ func (l *lane) submit(k *call) {
 	l.dispatchLocked()
 }
 
-// dispatchLocked begins a trip if one is due. A quick Redis gets one at a time.
+// dispatchLocked begins a trip if one is due. A quick Redis gets two at a time.
 // For a slow one they overlap, evenly spaced, or a call would spend much of its
 // time-out waiting for the trip before its own.
 func (l *lane) dispatchLocked() {
 	if len(l.queue) == 0 || l.trips >= l.maxTripsLocked() {
 		return
 	}
-	if wait := l.conn.timeout/6 - time.Since(l.departed); l.trips > 0 && wait > 0 {
+	atOnce := l.trips == 0 || l.trips == 1 && l.quick
+	if wait := l.conn.timeout/6 - time.Since(l.departed); !atOnce && wait > 0 {
 		if !l.timerSet {
 			l.timerSet = true
 			time.AfterFunc(wait, l.onTimer)
@@ -112,7 +115,11 @@ func (l *lane) dispatchLocked() {
 	if batch := l.takeLocked(); len(batch) > 0 {
 		l.trips++
 		l.departed = time.Now()
-		go l.carry(batch)
+		select {
+		case l.idle <- batch:
+		default:
+			go l.work(batch)
+		}
 	}
 }
 
@@ -147,25 +154,36 @@ func (l *lane) takeLocked() (batch []*call) {
 	return batch
 }
 
-func (l *lane) carry(batch []*call) {
-	replyBytes, began := 0, time.Now()
-	end := func() { l.endTrip(len(batch) >= largeBatch && time.Since(began) > l.conn.timeout) }
-	if l.conn.send(batch, end) {
+// work carries one batch after another. A new goroutine for each would spend a tenth
+// of a quick trip on growing its stack. It ends after a trip that was written off.
+func (l *lane) work(batch []*call) {
+	for {
+		began := time.Now()
+		if !l.conn.send(batch, func() { l.endTrip(len(batch), 0, began) }) {
+			return
+		}
+		replyBytes := 0
 		for _, k := range batch {
 			replyBytes += totalLength(k.reply)
 		}
-		l.mu.Lock()
-		l.replyBytes = replyBytes / len(batch)
-		l.mu.Unlock()
-		end()
+		l.endTrip(len(batch), replyBytes, began)
+		select {
+		case batch = <-l.idle:
+		case <-l.conn.life.Done():
+			return
+		}
 	}
 }
 
-func (l *lane) endTrip(overrun bool) {
+func (l *lane) endTrip(calls, replyBytes int, began time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.trips--
-	if overrun {
+	l.quick = l.conn.isQuick(time.Since(began))
+	if replyBytes > 0 {
+		l.replyBytes = replyBytes / calls
+	}
+	if calls >= largeBatch && time.Since(began) > l.conn.timeout {
 		l.overrun = time.Now()
 	}
 	l.dispatchLocked()
