@@ -38,8 +38,9 @@ type coalesceLayer struct {
 
 // ServeHTTP is the way of a read that has met no cache.
 func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var buf [512]byte
 	var in classified
-	key := in.classify(nil, c.node, c.rules, w, r)
+	key := in.classify(buf[:0], c.node, c.rules, w, r)
 	defer in.end(r)
 	c.enter(w, in.req.Request, func(x exchange) {
 		if x.bypass(&in) {

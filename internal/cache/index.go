@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"iter"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,15 +18,18 @@ const (
 	clockStep = time.Second
 	// slotOverhead covers a slot and otter's own bookkeeping for it.
 	slotOverhead = 208
+	// A key is hot from hotReads recent reads on. otter then hears of only one read in hotSample.
+	hotReads, hotSample = 1024, 16
 )
 
-// A slot is all that is known about one key. It is replaced, never changed.
+// A slot is all that is known about one key. It is replaced, and never changed but for gone.
 type slot struct {
 	key       string
 	hash      uint64
 	entries   []*entry.Entry // those with Vary first, since they fit a request best
 	passUntil time.Time
 	one       [1]*entry.Entry // backs entries in the usual case, which spares a hit one fetch from memory
+	gone      atomic.Bool     // it has been replaced or evicted
 }
 
 // An index keeps slots within a size, and chooses which to evict.
@@ -38,6 +42,8 @@ type index struct {
 	clock      *otter.CoarseClock // only for reclaiming memory; readers check ages themselves
 	evictions  atomic.Uint64
 	popularity *popularity
+	// hot is a short cut past otter, whose record of each read is an eighth of a hit's time.
+	hot [1 << 10]atomic.Pointer[slot]
 }
 
 // A slotTable is an otter cache. Were that type in a field, every package that imports
@@ -62,6 +68,8 @@ func newIndex(maxBytes int64) *index {
 			return e.Value.timeLeft() + 2*clockStep // or a lagging clock would drop it early
 		}),
 		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, *slot]) {
+			e.Value.gone.Store(true)
+			x.hot[e.Key%uint64(len(x.hot))].CompareAndSwap(e.Value, nil)
 			if e.Cause == otter.CauseOverflow {
 				x.evictions.Add(1)
 			}
@@ -76,10 +84,19 @@ func (x *index) hashText(key string) uint64 { return maphash.String(x.seed, key)
 
 // get returns the key's slot, or nil.
 func (x *index) get(key []byte) *slot {
-	if s, ok := x.slots.GetIfPresent(x.hash(key)); ok && s.key == string(key) {
+	hash := x.hash(key)
+	hot := &x.hot[hash%uint64(len(x.hot))]
+	if s := hot.Load(); s != nil && s.key == string(key) && !s.gone.Load() && rand.N(hotSample) != 0 {
 		return s
 	}
-	return nil
+	s, ok := x.slots.GetIfPresent(hash)
+	if !ok || s.key != string(key) {
+		return nil
+	}
+	if reads, _ := x.popularity.of(hash); reads >= hotReads && hot.Swap(s) != s && s.gone.Load() {
+		hot.CompareAndSwap(s, nil) // its deletion came too early to do that
+	}
+	return s
 }
 
 // update replaces the key's slot, atomically. nil stands for none.
@@ -131,10 +148,10 @@ func (s *slot) replace(old, e *entry.Entry) *slot {
 	if s == nil || !slices.Contains(s.entries, old) {
 		return s
 	}
-	next := *s
+	next := &slot{key: s.key, passUntil: s.passUntil}
 	next.entries = append(next.one[:0], s.entries...)
 	next.entries[slices.Index(s.entries, old)] = e
-	return &next
+	return next
 }
 
 func (s *slot) size() uint32 {

@@ -116,6 +116,7 @@ type headers struct {
 // scan is that pass. It appends to fields those that go into the key.
 func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []field) {
 	var watched uint64
+	left := len(h)
 	for name, lines := range h {
 		r := c.headers.of(name)
 		found.kind, watched = found.kind|r.kind, watched|1<<r.watch
@@ -126,6 +127,9 @@ func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []fie
 			found.cookies = lines
 		} else if r.has(acceptEncoding) {
 			found.codings = lines
+		}
+		if left--; left == 0 {
+			break // the iterator would search the rest of the map for more
 		}
 	}
 	if watched&^c.seen.Load() != 0 {

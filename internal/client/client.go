@@ -22,6 +22,9 @@ func Header(h http.Header, name string) string {
 
 // Peer names the other end of the request's connection.
 func Peer(r *http.Request) string {
+	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil && peer.Addr().Is4() { // which has only one spelling
+		return r.RemoteAddr[:strings.LastIndexByte(r.RemoteAddr, ':')]
+	}
 	if addr, ok := parse(r.RemoteAddr); ok {
 		return name(addr)
 	}
