@@ -191,9 +191,8 @@ func bounded(name string) string {
 
 // limits are a node's quotas and fleet-wide rates, which other nodes must know by the same names.
 type limits struct {
-	mu         sync.Mutex // guards the maps
-	bySettings map[string]*equalLimits
-	quotas     map[string]*enforcer // the first of each Name
+	bySettings sync.Map // of *equalLimits
+	quotas     sync.Map // the first *enforcer of each Name
 }
 
 // equalLimits are the quotas, or the rates, that have the same settings.
@@ -208,15 +207,8 @@ type equalLimits struct {
 
 // join adds a limit, and returns its equals and its place among them, from 1.
 func (l *limits) join(settings string) (_ *equalLimits, place int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.bySettings == nil {
-		l.bySettings = map[string]*equalLimits{}
-	}
-	if l.bySettings[settings] == nil {
-		l.bySettings[settings] = &equalLimits{settings: settings, first: map[string]int{}}
-	}
-	equals := l.bySettings[settings]
+	known, _ := l.bySettings.LoadOrStore(settings, &equalLimits{settings: settings, first: map[string]int{}})
+	equals := known.(*equalLimits)
 	return equals, int(equals.count.Add(1))
 }
 

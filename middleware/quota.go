@@ -63,10 +63,13 @@ func Enforce(node *Node, quota Quota) func(http.Handler) http.Handler {
 	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests)}
 	e.windows = bucket.NewWindows(quota.Requests, quota.Window, quota.MaxClients)
 	if node != nil && quota.Name != "" {
-		first := node.limits.firstNamedLike(e)
+		known, _ := node.limits.quotas.LoadOrStore(e.Name, e)
+		first := known.(*enforcer)
 		must(require(first.Requests == e.Requests && first.Window == e.Window,
 			fmt.Sprintf("Quota.Name %q is in use with other Requests or another Window; give each quota its own", e.Name)))
-		e.windows = first.windows
+		if first != e {
+			e.windows = first.windows
+		}
 	}
 	if node.conn() != nil {
 		e.joinFleet(&node.limits)
@@ -81,18 +84,6 @@ type enforcer struct {
 
 	equals          *equalLimits // nil without a fleet
 	name, fixedName string       // in the fleet, and to nodes of the first release
-}
-
-func (l *limits) firstNamedLike(e *enforcer) *enforcer {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.quotas == nil {
-		l.quotas = map[string]*enforcer{}
-	}
-	if l.quotas[e.Name] == nil {
-		l.quotas[e.Name] = e
-	}
-	return l.quotas[e.Name]
 }
 
 func (e *enforcer) joinFleet(all *limits) {

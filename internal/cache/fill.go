@@ -37,7 +37,9 @@ func (q *Query) Find() Found {
 }
 
 // VariantKey returns the key of the request's variant, among responses that vary on the given headers.
-func (q *Query) VariantKey(vary []string) string { return q.Request.VariantKey(q.Key, vary) }
+func (q *Query) VariantKey(vary []string) string {
+	return cachekey.VariantKey(q.Key, vary, string(q.Request.AppendVariant(nil, vary)))
+}
 
 func (q *Query) satisfiedBy(found Found) bool {
 	return found.Fresh() || !q.Refreshing && found.CanServeStale()

@@ -58,7 +58,7 @@ func (m *Memory) InUse() iter.Seq2[[]string, *entry.Response] {
 		for _, s := range slots {
 			for _, e := range s.entries {
 				good := m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Valid && e.Checkpoint.Reached(seq) && time.Since(e.GeneratedAt) < e.Fresh
-				if good && !yield(slices.Compact([]string{s.key, cachekey.KeyOfVariant(s.key, e.Vary, e.Variant)}), &e.Response) {
+				if good && !yield(slices.Compact([]string{s.key, cachekey.VariantKey(s.key, e.Vary, e.Variant)}), &e.Response) {
 					return
 				}
 			}

@@ -53,14 +53,10 @@ type Classifier struct {
 	Settings
 	digest [digestSize]byte // of Sharing and of the built-in lists
 	inKey  kind             // the headers that go into a key
+	seen   atomic.Uint64    // has bit rule.watch for each header that a client has sent
 
-	// watched are the headers that caches further on must hear of once any client
-	// has sent them, from index 1. seen has the bits of those that have been sent.
-	watched []string
-	seen    atomic.Uint64
-
-	ignoredQuery, ignoredCookies, sessionCookies nameSet
-	headers, cookies                             memo
+	credentialNames, ignoredHeaders, ignoredQuery, ignoredCookies, sessionCookies nameSet
+	headers, cookies                                                              memo
 }
 
 const digestSize = 16
@@ -75,14 +71,15 @@ func New(s Settings) *Classifier {
 	for _, list := range []*[]string{&s.CredentialHeaders, &s.KeyHeaders, &s.IgnoreHeaders, &s.IgnoreQuery, &s.IgnoreCookies, &s.SessionCookies} {
 		*list = slices.Compact(slices.Sorted(slices.Values(*list))) // their order decides nothing
 	}
-	sum, kinds := sha256.Sum256(fmt.Appendf(listDigest[:], "%#v", s.Sharing)), newKindTable(&s)
+	sum := sha256.Sum256(fmt.Appendf(listDigest[:], "%#v", s.Sharing))
 	c := &Classifier{
-		Settings: s, digest: [digestSize]byte(sum[:]), inKey: pinned | keyed, watched: kinds.watched,
+		Settings: s, digest: [digestSize]byte(sum[:]), inKey: pinned | keyed,
+		credentialNames: newNameSet(s.CredentialHeaders), ignoredHeaders: newNameSet(s.IgnoreHeaders),
 		ignoredQuery: newNameSet(s.IgnoreQuery), ignoredCookies: newNameSet(ignoredCookies, s.IgnoreCookies), sessionCookies: newNameSet(s.SessionCookies),
 	}
 	if s.VaryDecides {
 		c.inKey = pinned
 	}
-	c.headers.find, c.cookies.find = kinds.find, c.findCookie
+	c.headers.find, c.cookies.find = c.findHeader, c.findCookie
 	return c
 }

@@ -11,19 +11,7 @@ import (
 )
 
 // cookies yields the name=value pairs in the lines of a Cookie header.
-func cookies(lines []string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, line := range lines {
-			for line != "" {
-				var pair string
-				pair, line = cutByte(line, ';')
-				if pair = strings.TrimSpace(pair); pair != "" && !yield(pair) {
-					return
-				}
-			}
-		}
-	}
-}
+func cookies(lines []string) iter.Seq[string] { return httpcache.Split(lines, ';') }
 
 // Identifies reports whether the named cookie is a credential. Any other is hidden from a shared run.
 func (c *Classifier) Identifies(name string) bool { return c.cookies.of(name).has(credential) }
@@ -78,7 +66,9 @@ func (r *Request) LookOutside(w http.ResponseWriter) {
 }
 
 // UnderSession reports whether outer middleware says that it has read the cookies of a request that many users share.
-func (r *Request) UnderSession() bool { return r.User == "" && httpcache.VariesOnCookie(r.Outer) }
+func (r *Request) UnderSession() bool {
+	return r.User == "" && httpcache.Lists(r.Outer["Vary"], "Cookie")
+}
 
 // mayHaveToken reports whether such middleware may have put a token into the context. It may if one of the cookies
 // guards against CSRF, hidden or not; or if the response is held back, so that a new session's cookie would go unseen.

@@ -28,7 +28,7 @@ func (r *Request) Credentials() (headers []string, identifying []Cookie) {
 	}
 	for pair := range cookies(r.Header["Cookie"]) {
 		if name := nameOf(pair); r.Keys.Identifies(name) && HasName(pair) {
-			_, value := cutByte(pair, '=')
+			_, value, _ := strings.Cut(pair, "=")
 			identifying = append(identifying, Cookie{name, value})
 		}
 	}
@@ -38,6 +38,6 @@ func (r *Request) Credentials() (headers []string, identifying []Cookie) {
 
 // HasName reports whether a cookie or a parameter is a name and a value, and not a value alone, such as one in base64.
 func HasName(pair string) bool {
-	_, value := cutByte(pair, '=')
+	_, value, _ := strings.Cut(pair, "=")
 	return strings.Trim(value, "=") != ""
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A nameSet matches the names of cookies or of query parameters. A pattern is a
+// A nameSet matches the names of headers, cookies or query parameters. A pattern is a
 // name, a prefix and "*", or "*" and a suffix. The zero value matches nothing.
 type nameSet struct {
 	exact              map[string]struct{}
@@ -35,16 +35,8 @@ func (s *nameSet) has(name string) bool {
 
 // nameOf returns the name in a name=value pair.
 func nameOf(pair string) string {
-	name, _ := cutByte(pair, '=')
+	name, _, _ := strings.Cut(pair, "=")
 	return strings.TrimSpace(name)
-}
-
-// cutByte is [strings.Cut] for one byte, and small enough to be inlined.
-func cutByte(s string, sep byte) (before, after string) {
-	if i := strings.IndexByte(s, sep); i >= 0 {
-		return s[:i], s[i+1:]
-	}
-	return s, ""
 }
 
 // appendWithout appends query without the parameters whose names are in the set.

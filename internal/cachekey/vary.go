@@ -34,13 +34,8 @@ func (r *Request) AppendVariant(dst []byte, names []string) []byte {
 	return dst
 }
 
-// VariantKey narrows a key to the variant that r selects.
-func (r *Request) VariantKey(key string, vary []string) string {
-	return KeyOfVariant(key, vary, string(r.AppendVariant(nil, vary)))
-}
-
-// KeyOfVariant is [Request.VariantKey] for the values that an entry holds.
-func KeyOfVariant(key string, vary []string, variant string) string {
+// VariantKey narrows a key to one variant of the responses that vary on the named headers.
+func VariantKey(key string, vary []string, variant string) string {
 	if len(vary) == 0 {
 		return key
 	}
@@ -70,8 +65,8 @@ func (r *Request) AppendVary(names []string, credentials bool) []string {
 }
 
 func (c *Classifier) appendSeen(names []string, k kind) []string {
-	for seen := c.seen.Load() &^ 1; seen != 0; seen &= seen - 1 {
-		if name := c.watched[bits.TrailingZeros64(seen)]; c.headers.of(name).kind == k {
+	for seen := c.seen.Load() >> 1; seen != 0; seen &= seen - 1 {
+		if name := watchedHeaders[bits.TrailingZeros64(seen)]; c.headers.of(name).kind == k {
 			names = append(names, name)
 		}
 	}

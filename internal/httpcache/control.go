@@ -164,16 +164,3 @@ func parseSeconds(s string) (time.Duration, bool) {
 	}
 	return time.Duration(n) * time.Second, s != ""
 }
-
-// members yields the non-empty members of a comma-separated header that has no quoted strings.
-func members(lines []string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, line := range lines {
-			for member := range strings.SplitSeq(line, ",") {
-				if member = strings.Trim(member, " \t"); member != "" && !yield(member) {
-					return
-				}
-			}
-		}
-	}
-}

@@ -1,7 +1,9 @@
 package httpcache
 
 import (
+	"iter"
 	"net/http"
+	"net/textproto"
 	"slices"
 	"strings"
 )
@@ -13,12 +15,7 @@ func Storable(name string, h http.Header) bool {
 		"Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization":
 		return false
 	}
-	for hop := range members(h["Connection"]) {
-		if strings.EqualFold(hop, name) {
-			return false
-		}
-	}
-	return !IsQuota(name)
+	return !Lists(h["Connection"], name) && !IsQuota(name)
 }
 
 // IsQuota reports whether a header describes one client's quota.
@@ -68,4 +65,42 @@ func StripForNotModified(h http.Header) {
 	delete(h, "Content-Type")
 	delete(h, "Content-Length")
 	delete(h, "Content-Encoding")
+}
+
+// Split yields the non-empty parts of a header that has no quoted strings.
+func Split(lines []string, separator byte) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, line := range lines {
+			for line != "" {
+				part := line
+				line = ""
+				if i := strings.IndexByte(part, separator); i >= 0 {
+					part, line = part[:i], part[i+1:]
+				}
+				if part = textproto.TrimString(part); part != "" && !yield(part) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func members(lines []string) iter.Seq[string] { return Split(lines, ',') }
+
+// Lists reports whether a comma-separated header has the member, in any letter case.
+func Lists(lines []string, member string) bool {
+	for m := range members(lines) {
+		if strings.EqualFold(m, member) {
+			return true
+		}
+	}
+	return false
+}
+
+// MediaType returns a header's Content-Type in lower case, without its parameters.
+func MediaType(h http.Header) (mediaType string) {
+	if lines := h["Content-Type"]; len(lines) > 0 {
+		mediaType, _, _ = strings.Cut(lines[0], ";")
+	}
+	return strings.ToLower(strings.TrimSpace(mediaType))
 }

@@ -2,7 +2,6 @@ package httpcache
 
 import (
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/dunglas/httpsfv"
@@ -87,7 +86,7 @@ func Judge(status int, h http.Header, d Defaults, asked, received time.Time) Ver
 	}
 
 	// A response that declares itself stale on arrival asks for what no-cache asks for.
-	if c.NoCache || !targeted && len(h["Cache-Control"]) == 0 && saysNoCache(h["Pragma"]) {
+	if c.NoCache || !targeted && len(h["Cache-Control"]) == 0 && Lists(h["Pragma"], "no-cache") {
 		v.Lifetime, v.Declared, v.Unshareable = Lifetime{}, true, NoCache
 	} else if v.Declared && v.Age >= v.Fresh+v.WhileRevalidate {
 		v.Unshareable = NoCache
@@ -148,15 +147,6 @@ func parseAge(lines []string) (time.Duration, bool) {
 		return parseSeconds(member)
 	}
 	return 0, false
-}
-
-func saysNoCache(pragma []string) bool {
-	for member := range members(pragma) {
-		if strings.EqualFold(member, "no-cache") {
-			return true
-		}
-	}
-	return false
 }
 
 // Groups reads a Cache-Groups or Cache-Group-Invalidation header (RFC 9875).

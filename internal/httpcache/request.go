@@ -29,7 +29,7 @@ func NotModified(request http.Header, status int, tag string, modified []string)
 func WantsReload(request http.Header) bool {
 	lines := request["Cache-Control"]
 	if len(lines) == 0 {
-		return saysNoCache(request["Pragma"])
+		return Lists(request["Pragma"], "no-cache")
 	}
 	c := ParseControl(lines)
 	return c.NoCache || c.NoStore || c.MaxAge == 0

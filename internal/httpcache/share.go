@@ -2,7 +2,6 @@ package httpcache
 
 import (
 	"net/http"
-	"strings"
 	"time"
 )
 
@@ -67,12 +66,8 @@ func unshareable(status int, h http.Header, c Control) Reason {
 
 // IsStream reports whether a response announces that it has no foreseeable end.
 func IsStream(status int, h http.Header) bool {
-	if status == http.StatusSwitchingProtocols {
-		return true
-	}
-	mediaType, _, _ := strings.Cut(first(h["Content-Type"]), ";")
-	mediaType = strings.TrimSpace(mediaType)
-	return strings.EqualFold(mediaType, "text/event-stream") || strings.EqualFold(mediaType, "multipart/x-mixed-replace")
+	mediaType := MediaType(h)
+	return status == http.StatusSwitchingProtocols || mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace"
 }
 
 // IsSafe reports whether a method only reads. An unknown method does not.
@@ -82,11 +77,4 @@ func IsSafe(method string) bool {
 		return true
 	}
 	return false
-}
-
-func first(values []string) string {
-	if len(values) == 0 {
-		return ""
-	}
-	return values[0]
 }

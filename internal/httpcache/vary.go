@@ -27,16 +27,6 @@ func varyNames(h http.Header) (names []string, ok bool) {
 	return slices.Compact(names), true
 }
 
-// VariesOnCookie reports whether a response header's Vary names Cookie, as that of session middleware does.
-func VariesOnCookie(h http.Header) bool {
-	for name := range members(h["Vary"]) {
-		if strings.EqualFold(name, "Cookie") {
-			return true
-		}
-	}
-	return false
-}
-
 // AppendVariant appends a text that is equal for two requests exactly when they agree on the
 // lines of the named header. Repeated lines count as one list. An absent header differs from an empty one.
 func AppendVariant(dst []byte, name string, lines []string) []byte {

@@ -6,12 +6,13 @@ import (
 	"math/bits"
 	"net/http"
 	"strings"
+
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // isJSON reports whether a response says that it is JSON, or says nothing and begins like it.
 func isJSON(h http.Header, body []byte) bool {
-	mediaType, _, _ := strings.Cut(h.Get("Content-Type"), ";")
-	if mediaType = strings.ToLower(strings.TrimSpace(mediaType)); mediaType != "" {
+	if mediaType := httpcache.MediaType(h); mediaType != "" {
 		return strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
 	}
 	body = bytes.TrimSpace(body)

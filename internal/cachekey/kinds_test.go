@@ -1,0 +1,28 @@
+package cachekey
+
+import "testing"
+
+func TestEveryWatchedHeaderHasABit(t *testing.T) {
+	if len(watchedHeaders) > 63 {
+		t.Errorf("%d headers are watched", len(watchedHeaders))
+	}
+}
+
+func TestWhichSettingDecidesAHeadersKind(t *testing.T) {
+	c := New(Settings{Sharing: Sharing{
+		CredentialHeaders: []string{"X-Acme-Key", "X-Secret-*"},
+		KeyHeaders:        []string{"User-Agent", "X-Acme-Region", "X-Token"},
+		IgnoreHeaders:     []string{"X-Acme-*", "X-Api-*", "Api-Key", "Co*", "X-Forwarded-Port"},
+	}})
+	for name, want := range map[string]kind{
+		"X-Unknown": keyed, "Accept": keyed, "Referer": hop, "Sec-Fetch-Mode": hop, "Baggage": hidden, "X-Forwarded-Host": pinned,
+		"X-Acme-Hop": hidden, "X-Forwarded-Port": hidden, "Cookie": cookie, "Range": ranged,
+		"X-Acme-Key": credential, "X-Secret-Word": credential, "X-Api-Key": credential, "Api-Key": hidden,
+		"User-Agent": pinned, "X-Acme-Region": pinned, "X-Token": credential | pinned,
+		"authorization": credential, "cookie": credential, "baggage": hidden, "user-agent": pinned, "range": keyed,
+	} {
+		if got := c.headers.of(name).kind; got != want {
+			t.Errorf("%s is of kind %b, want %b", name, got, want)
+		}
+	}
+}
