@@ -19,7 +19,7 @@ type Memory struct {
 	index       *index
 	history     history
 	maxVariants int
-	outage      *Outage       // nil without a fleet
+	outage      *outage       // nil without a fleet
 	sweeping    chan struct{} // holds a value during a sweep
 }
 

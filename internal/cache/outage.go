@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,17 +22,17 @@ const (
 	maxRunning = 8
 )
 
-// An Outage bounds how old an answer can be while a node hears no invalidations.
+// An outage bounds how old an answer can be while a node hears no invalidations.
 // An entry that has been unconfirmed for longer than a limit is refreshed on use,
-// as far as a share of the origin allows. A nil *Outage does nothing.
-type Outage struct {
+// as far as a share of the origin allows. A nil *outage does nothing.
+type outage struct {
 	limit time.Duration
 	lost  func() (since time.Time, lost bool)
 	keys  *popularity
 	reads atomic.Int64 // since the bucket was last filled
 
-	mu        sync.Mutex // guards the fields below
-	since     time.Time  // which outage the bucket is for
+	// The Refresher's lock guards these.
+	since     time.Time // which outage the bucket is for
 	filled    time.Time
 	tokens    float64
 	running   int
@@ -45,12 +44,12 @@ type Outage struct {
 // unconfirmed for limit. lost says since when the node has heard nothing. It must
 // be called before m is used.
 func (m *Memory) BoundOutages(limit time.Duration, lost func() (since time.Time, lost bool)) {
-	m.outage = &Outage{limit: limit, lost: lost, keys: m.index.popularity}
+	m.outage = &outage{limit: limit, lost: lost, keys: m.index.popularity}
 }
 
 // overdue returns for how long e has been due for a refresh, or zero. An entry
 // was confirmed when its run began, and for as long as the node was in step.
-func (o *Outage) overdue(e *entry.Entry) time.Duration {
+func (o *outage) overdue(e *entry.Entry) time.Duration {
 	if o == nil {
 		return 0
 	}
@@ -61,7 +60,7 @@ func (o *Outage) overdue(e *entry.Entry) time.Duration {
 	return max(min(time.Since(since), time.Since(e.Began))-o.limit, 0)
 }
 
-func (o *Outage) countRead() {
+func (o *outage) countRead() {
 	if o == nil {
 		return
 	}
@@ -70,10 +69,8 @@ func (o *Outage) countRead() {
 	}
 }
 
-// begin reports whether the share allows a refresh of the key with this hash. If so, end must follow.
-func (o *Outage) begin(hash uint64) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+// begin reports whether the share allows a refresh of the key with this hash. If so, it counts as running.
+func (o *outage) beginLocked(hash uint64) bool {
 	o.fillLocked()
 	if time.Since(o.ranked) >= time.Second {
 		o.ranked, o.threshold = time.Now(), o.keys.threshold(min(int(popularRate*o.limit.Seconds()), reserve))
@@ -90,7 +87,7 @@ func (o *Outage) begin(hash uint64) bool {
 	return true
 }
 
-func (o *Outage) fillLocked() {
+func (o *outage) fillLocked() {
 	if since, _ := o.lost(); !since.Equal(o.since) {
 		o.since, o.filled, o.tokens = since, since, 0
 	}
@@ -101,10 +98,4 @@ func (o *Outage) fillLocked() {
 	}
 	earned := baseRate*elapsed + float64(o.reads.Swap(0))/readsPerToken
 	o.filled, o.tokens = time.Now(), min(o.tokens+min(earned, maxRate*elapsed), maxTokens)
-}
-
-func (o *Outage) end() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.running--
 }

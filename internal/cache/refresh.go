@@ -52,7 +52,7 @@ func (r *Refresher) Begin(found Found) bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.attempts) >= r.limit || r.life.Err() != nil || !e.Backoff.Due(age) || overdue && !r.memory.outage.begin(found.slot.hash) {
+	if len(r.attempts) >= r.limit || r.life.Err() != nil || !e.Backoff.Due(age) || overdue && !r.memory.outage.beginLocked(found.slot.hash) {
 		return false
 	}
 	e.Backoff.Begin()
@@ -101,7 +101,7 @@ func (r *Refresher) End(e *entry.Entry) {
 	a := r.attempts[e]
 	delete(r.attempts, e)
 	if a.overdue {
-		r.memory.outage.end()
+		r.memory.outage.running--
 	}
 	close(a.done)
 	r.tasks.Done()

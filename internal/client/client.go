@@ -54,10 +54,8 @@ func name(addr netip.Addr) string {
 
 // parse reads an address with or without a port, brackets or a zone, or a prefix within one client's.
 func parse(text string) (_ netip.Addr, ok bool) {
-	if !strings.ContainsAny(text, ".:") { // most other keys, for which the parsers would allocate errors
-		return netip.Addr{}, false
-	}
-	if strings.Contains(text, ",") { // a zone may hold anything, so it would swallow the hops that follow
+	// For most other keys the parsers would allocate errors. And a zone may hold anything, so it would swallow the hops that follow.
+	if !strings.ContainsAny(text, ".:") || strings.Contains(text, ",") {
 		return netip.Addr{}, false
 	}
 	text = strings.TrimSpace(text)

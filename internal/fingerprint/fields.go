@@ -48,14 +48,15 @@ func (f *Fields) Append(dst []byte, d Document, key Path) (_ []byte, certain boo
 	for _, field := range f.fields {
 		paths = append(paths, field.path)
 	}
-	if dst, certain = d.Append(append(dst, f.names...), paths); !certain || len(f.fields) == 0 {
+	dst, found, certain := d.Append(append(dst, f.names...), paths)
+	if !certain || len(f.fields) == 0 {
 		return dst, certain
 	}
 
 	var lacking []*field
 	anyFound := false
-	for _, field := range f.fields {
-		if has(d.root, field.path) {
+	for i, field := range f.fields {
+		if found[len(paths)-len(f.fields)+i] {
 			field.found.Store(true)
 		} else {
 			lacking = append(lacking, field)

@@ -105,18 +105,19 @@ func (v value) element(index string) (_ value, indexed bool) {
 	return value{}, true
 }
 
-// Append appends the canonical form of the fields at paths. It reports false if
-// a handler might read the document otherwise: it has duplicate names, or names
-// that differ only in case from each other or from a path's.
-func (d Document) Append(dst []byte, paths []Path) (_ []byte, certain bool) {
+// Append appends the canonical form of the fields at paths, and says at which there was a
+// value. It reports false if a handler might read the document otherwise: it has
+// duplicate names, or names that differ only in case from each other or from a path's.
+func (d Document) Append(dst []byte, paths []Path) (_ []byte, found []bool, certain bool) {
 	if !unambiguous(d.root, 0) {
-		return dst, false
+		return dst, nil, false
 	}
-	w := writer{out: dst}
-	for _, path := range paths {
+	w, found := writer{out: dst}, make([]bool, len(paths))
+	for i, path := range paths {
 		w.field(d.root, path)
+		found[i], w.found = w.found, false
 	}
-	return w.out, !w.doubted
+	return w.out, found, !w.doubted
 }
 
 func unambiguous(v value, depth int) bool {
@@ -145,8 +146,8 @@ func unambiguous(v value, depth int) bool {
 // A writer gives every part a kind, and a length or an end, so that no two
 // different lists of fields run together into the same bytes.
 type writer struct {
-	out     []byte
-	doubted bool
+	out            []byte
+	found, doubted bool
 }
 
 func (w *writer) mark(kind byte)               { w.out = append(w.out, kind) }
@@ -160,6 +161,7 @@ func AppendText(dst []byte, text string) []byte {
 func (w *writer) field(v value, path Path) {
 	switch {
 	case len(path) == 0:
+		w.found = w.found || !v.missing()
 		w.value(v)
 	case v.is('['):
 		if element, indexed := v.element(path[0]); indexed {

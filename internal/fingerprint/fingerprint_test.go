@@ -26,7 +26,7 @@ func canonical(tb testing.TB, body string, fields ...string) (form string, certa
 		}
 		paths = append(paths, path)
 	}
-	out, certain := doc.Append(nil, paths)
+	out, _, certain := doc.Append(nil, paths)
 	return string(out), certain
 }
 

@@ -6,30 +6,6 @@ import (
 	"strings"
 )
 
-// has reports whether there is a value at path.
-func has(v value, path Path) bool {
-	switch {
-	case len(path) == 0:
-		return !v.missing()
-	case v.is('['):
-		if element, indexed := v.element(path[0]); indexed {
-			return has(element, path[1:])
-		}
-		for element := range v.parts() {
-			if has(element, path) {
-				return true
-			}
-		}
-	case v.is('{'):
-		for name, member := range v.members() {
-			if name.text() == path[0] {
-				return has(member, path[1:])
-			}
-		}
-	}
-	return false
-}
-
 // lastName passes over indexes, unless there is nothing else.
 func (p Path) lastName() string {
 	for _, name := range slices.Backward(p) {

@@ -35,36 +35,27 @@ func AppendVariant(dst []byte, name string, lines []string) []byte {
 	if len(lines) == 0 {
 		return dst
 	}
-	dst = append(dst, strings.Join(lines, ", ")...)
 	// Only where the grammar is known are case and spacing known not to matter.
 	if name == "Accept-Encoding" || name == "Accept-Language" || name == "Accept-Charset" {
-		dst = dst[:start+4+foldList(dst[start+4:])]
+		for member := range members(lines) {
+			dst = append(appendLower(dst, member), ',')
+		}
+	} else {
+		dst = append(dst, strings.Join(lines, ", ")...)
 	}
 	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start))
 	return dst
 }
 
-// foldList lowers the case of list and drops the spaces around its commas, in
-// place, and returns its new length.
-func foldList(list []byte) int {
-	n := 0
-	for _, b := range list {
-		switch {
-		case 'A' <= b && b <= 'Z':
+// appendLower spares a hit the allocation in [strings.ToLower].
+func appendLower(dst []byte, text string) []byte {
+	for _, b := range []byte(text) {
+		if 'A' <= b && b <= 'Z' {
 			b += 'a' - 'A'
-		case b == ' ' || b == '\t':
-			if n == 0 || list[n-1] == ',' {
-				continue
-			}
-		case b == ',':
-			for n > 0 && (list[n-1] == ' ' || list[n-1] == '\t') {
-				n--
-			}
 		}
-		list[n] = b
-		n++
+		dst = append(dst, b)
 	}
-	return n
+	return dst
 }
 
 // JoinVary returns the members of a Vary header as one line, each once.

@@ -5,6 +5,8 @@ package request
 
 import (
 	"context"
+	"net/http"
+	"reflect"
 
 	"github.com/doorstep/doorstep/internal/fleet"
 )
@@ -44,4 +46,22 @@ func scopeWithin(ctx context.Context) scope {
 func Find(ctx context.Context) (*State, *Run) {
 	s := scopeWithin(ctx)
 	return s.state, s.run
+}
+
+// ginKey is gin.ContextKey, under which a *gin.Context returns itself.
+const ginKey = "_gin-gonic/gin/contextkey"
+
+// RunOf returns the run that a handler's context is inside of, or nil. Handlers under gin
+// often pass their *gin.Context, which hides the values of its request's own context.
+func RunOf(ctx context.Context) *Run {
+	if state, run := Find(ctx); state != nil {
+		return run
+	}
+	if c := reflect.Indirect(reflect.ValueOf(ctx.Value(ginKey))); c.Kind() == reflect.Struct {
+		if r, ok := reflect.TypeAssert[*http.Request](c.FieldByName("Request")); ok && r != nil {
+			_, run := Find(r.Context())
+			return run
+		}
+	}
+	return nil
 }
