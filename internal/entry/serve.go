@@ -133,7 +133,7 @@ func (e *Entry) setHeader(h http.Header, unpack bool, tag, length string, age ti
 	values, alone := make([]string, 0, e.lines+4), len(h) == 0
 	copyOf := func(lines ...string) []string {
 		start := len(values)
-		for _, line := range lines { // for one line, far quicker than a bulk copy
+		for _, line := range lines { //nolint:staticcheck // most have one line, for which a bulk copy is slower
 			values = append(values, line)
 		}
 		return slices.Clip(values[start:])
