@@ -28,20 +28,20 @@ type Chain struct {
 	priority Priority
 	dry, own bool
 
-	readOnly, cache, coalesce, limit, ceiling layer
+	readOnly, cache, coalesce, limit, ceiling lazyLayer
 }
 
-// A layer is made once for all the live chains derived from one, and once, without a
+// A lazyLayer is made once for all the live chains derived from one, and once, without a
 // node, for the dry ones. That is not before Handler, where a bad setting is to panic.
-// The zero layer does nothing.
-type layer struct {
+// The zero value does nothing.
+type lazyLayer struct {
 	live, dry func() wrapper
 }
 
 type wrapper = func(http.Handler) http.Handler
 
-func (c Chain) layer(build func(*middleware.Node) wrapper) layer {
-	return layer{
+func (c Chain) layer(build func(*middleware.Node) wrapper) lazyLayer {
+	return lazyLayer{
 		live: sync.OnceValue(func() wrapper { return build(c.node) }),
 		dry:  sync.OnceValue(func() wrapper { return build(nil) }),
 	}
@@ -160,7 +160,7 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 	}
 	readOnly, cache, coalesce := use(c.readOnly.live), use(c.cache.live), use(c.coalesce.live)
 	if c.flight == nil {
-		coalesce = middleware.Invalidate(c.node) // which the two include
+		coalesce = middleware.Invalidate(c.node) // Cache and Coalesce invalidate on writes; without them, that layer stands alone
 	}
 	if c.dry {
 		return readOnly(middleware.DryRun(c.node,

@@ -170,7 +170,7 @@ func (f *flight[V]) rebalanceLocked() {
 		}
 		f.orphans = nil
 	case f.leaders-f.streams >= maxRuns && len(f.orphans) > 0 && f.untilStalledLocked() <= 0:
-		// The older run stays: if the handler is only slow, that one is nearest to its end.
+		// Of two orphans the older stays: if the handler is only slow, that one is nearest to its end.
 		slices.MaxFunc(f.orphans, func(a, b *Member[V]) int { return a.began.Compare(b.began) }).cancelLocked()
 	}
 	switch {

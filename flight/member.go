@@ -104,7 +104,7 @@ func (m *Member[V]) poll(ctx context.Context) (Event, bool) {
 }
 
 // Detach returns the context for a leader's work. It has the values of ctx, but
-// is cancelled only once ctx has ended and no follower is waiting.
+// is cancelled only once ctx has ended, and then if no follower waits or as [Limits.Stall] says.
 func (m *Member[V]) Detach(ctx context.Context) context.Context {
 	if ctx.Done() == nil {
 		return ctx

@@ -42,8 +42,8 @@ func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http
 type cacheLayer struct {
 	*layer
 	*rules
-	// coalesce is the single-flight layer, if that is directly inside. The cache hands it a miss, and not a
-	// plain request, since the two must work as one: an entry has to be stored before the followers are released.
+	// coalesce is the single-flight layer, if that is directly inside. The cache calls its join in place of its
+	// ServeHTTP, since the two must work as one: an entry has to be stored before the followers are released.
 	coalesce *coalesceLayer
 	flight   Flight // its settings, or the defaults
 	// perRequest is set in a layer that was made while the node was serving, until it has had
@@ -57,8 +57,8 @@ func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Step 1, Classify.
 	var buf [512]byte
 	var in classified
-	key := in.classify(buf[:0], c.node, c.rules, w, r)
 	defer in.end(r)
+	key := in.classify(buf[:0], c.node, c.rules, w, r)
 
 	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
 	if in.req.Bypass == "" && !in.req.Reload {
@@ -97,8 +97,9 @@ type classified struct {
 	around *request.Run
 }
 
-// classify is step 1. It appends r's key to buf. end must follow.
+// classify is step 1. It appends r's key to buf. end must have been deferred, since a PerUser function may panic.
 func (in *classified) classify(buf []byte, node *Node, ru *rules, w http.ResponseWriter, r *http.Request) (key []byte) {
+	in.req.Request = r
 	in.outer, in.around = request.Find(r.Context())
 	if ru.audience.kind != cachekey.Public { // a run further out must not give this answer to others
 		in.around.ForbidSharing(httpcache.Private)
@@ -212,7 +213,7 @@ func (rd *read) lookUp() cache.Found {
 func (rd *read) miss(found cache.Found, coalesce *coalesceLayer) answer {
 	switch alone := rd.Request.Alone != ""; {
 	case rd.Request.Reload || found.HitForPass() && !alone:
-		return rd.runAlone()
+		return rd.runOutsideFlight()
 	case alone || coalesce == nil: // Redis may still have what memory lacks
 		return rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary()))
 	}
@@ -247,7 +248,7 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 	ctx, done := request.HooksOf(rd.r.Context()).Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
 	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.refreshTimeout)
-	task.w, task.r, task.around = intercept.NoClient(), rd.r.Clone(ctx), nil
+	task.w, task.r, task.around = intercept.NoClient(), rd.Request.Shared(ctx).Clone(ctx), nil
 	task.r.Body, task.Request.Request, task.Refreshing = http.NoBody, task.r, true
 	go func() {
 		defer refresher.End(e)
@@ -267,7 +268,7 @@ func (rd *read) awaitOverdue(stale answer, began bool) answer {
 	if found := rd.Find(); found.CanServeStale() {
 		return fromCache(found, counters.FromMemory)
 	}
-	return rd.runAlone()
+	return rd.runOutsideFlight()
 }
 
 // endRefresh takes the place of the server's recoverer. It must be deferred.

@@ -40,8 +40,8 @@ type coalesceLayer struct {
 func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var buf [512]byte
 	var in classified
-	key := in.classify(buf[:0], c.node, c.rules, w, r)
 	defer in.end(r)
+	key := in.classify(buf[:0], c.node, c.rules, w, r)
 	c.enter(w, in.req.Request, func(x exchange) {
 		if x.bypass(&in) {
 			return
@@ -56,7 +56,7 @@ func (c *coalesceLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *coalesceLayer) join(rd *read, found cache.Found) answer {
 	if c.audience != rd.audience && (*c.audience.user)(rd.r) != rd.Request.User { // the cache's key would be too wide
 		rd.Request.Alone = cachekey.BypassAudience
-		return rd.runAlone()
+		return rd.runOutsideFlight()
 	}
 	patience := rd.r.Context()
 	if c.flight.MaxWait > 0 {
@@ -103,14 +103,14 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 			return rd.follow(a)
 		case flight.LeaderFailed: // a request that can have a stale answer does not wait for the successor
 			if rd.HasStale() {
-				return failedRun()
+				return staleOr503()
 			}
 		case flight.Expired:
 			member.Leave()
 			if rd.r.Context().Err() != nil {
 				return rd.gaveUp()
 			}
-			return rd.runAlone() // only Flight.MaxWait is over
+			return rd.runOutsideFlight() // only Flight.MaxWait is over
 		}
 	}
 }
@@ -127,10 +127,10 @@ func (rd *read) follow(a answer) answer {
 	switch {
 	case a.outcome != "":
 		return a
-	case a.failed && rd.HasStale():
-		return failedRun()
+	case a.preferStale && rd.HasStale():
+		return staleOr503()
 	}
-	return rd.runAlone() // the response was not for followers
+	return rd.runOutsideFlight() // the response was not for followers
 }
 
 // canUse reports false if another request's entry is another variant, or is outdated.
@@ -157,8 +157,9 @@ type answer struct {
 	found   cache.Found
 	run     *origin.Run // the request's own
 	refusal *Refusal
-	// failed reports that a stale entry would be better than that response.
-	failed bool
+	// preferStale reports an error or a refusal, for which a stored entry should stand in, or does.
+	preferStale   bool
+	handlerStatus int // of the request's own run
 
 	// started reports that the header has been written, and rest is what remains.
 	started bool
@@ -182,10 +183,11 @@ func fromCache(found cache.Found, tier string) answer {
 func (a *answer) cached() bool { return a.outcome == Hit || a.outcome == Stale }
 
 func refused(refusal Refusal) answer {
-	return answer{outcome: Refused, reason: refusal.Layer, refusal: &refusal, failed: true}
+	return answer{outcome: Refused, reason: refusal.Layer, refusal: &refusal, preferStale: true}
 }
 
-func failedRun() answer {
+// staleOr503 is the answer of a follower whose leader has failed.
+func staleOr503() answer {
 	return refused(overloaded("flight", "The handler failed for this resource."))
 }
 
@@ -196,5 +198,5 @@ func (rd *read) gaveUp() answer {
 	if errors.Is(rd.r.Context().Err(), context.DeadlineExceeded) {
 		refusal.Status = http.StatusGatewayTimeout
 	}
-	return answer{outcome: Follower, reason: counters.GaveUp, refusal: &refusal, failed: true}
+	return answer{outcome: Follower, reason: counters.GaveUp, refusal: &refusal, preferStale: true}
 }

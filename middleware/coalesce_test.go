@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"runtime"
 	"strings"
 	"testing"
@@ -251,5 +252,34 @@ func TestASlowKeyHoldsUpNoOther(t *testing.T) {
 		slow := kit.StartGet(h, "/slow")
 		wantTook(t, kit.Get(h, "/fast"), 0)
 		slow.Wait()
+	})
+}
+
+// A stuck client takes nothing until it is closed.
+type stuckClient struct {
+	*httptest.ResponseRecorder
+	closed chan struct{}
+}
+
+func (c stuckClient) Write(p []byte) (int, error) { <-c.closed; return len(p), nil }
+
+func TestAHugeRefusalToAStuckClientHoldsNoFollower(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, MaxBody: 100}).Handler(kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+			if run == 1 {
+				time.Sleep(time.Second)
+				w.WriteHeader(http.StatusTooManyRequests)
+				kit.Say(w, strings.Repeat("x", 200))
+			}
+			kit.Say(w, "v", run)
+		}))
+		client := stuckClient{httptest.NewRecorder(), make(chan struct{})}
+		defer close(client.closed)
+		go h.ServeHTTP(client, kit.Request("GET", "/"))
+		kit.Pass(0)
+		began := time.Now()
+		if kit.Get(h, "/").Want(t, 200, "v2"); time.Since(began) != time.Second {
+			t.Errorf("the follower waited %v", time.Since(began))
+		}
 	})
 }

@@ -59,8 +59,8 @@ func (d *dryLayer) serve(x exchange) {
 		return
 	}
 	var in classified
-	key := in.classify(nil, x.node, d.rules, x.w, x.r)
 	defer in.end(x.r)
+	key := in.classify(nil, x.node, d.rules, x.w, x.r)
 	x.r = in.req.Request
 	if in.req.Bypass != "" {
 		if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {

@@ -277,3 +277,15 @@ func TestEachCallerGetsWhatTheHandlerWouldGiveIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAValueThatTheHandlerEditsChangesNoVariant(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			kit.Add(w.Header(), "Cache-Control: max-age=60", "Vary: X-Tenant")
+			kit.Say(w, "for:"+r.Header.Get("X-Tenant"))
+			r.Header["X-Tenant"][0] = strings.ToLower(r.Header["X-Tenant"][0])
+		}))
+		kit.Get(h, "/p", "X-Tenant: ACME")
+		kit.Get(h, "/p", "X-Tenant: acme").Want(t, 200, "for:acme")
+	})
+}

@@ -73,16 +73,10 @@ func (l *leader) reason(status int, stored bool) string {
 	return l.cause
 }
 
-// explain gives a miss its reason, and tells the advisor.
-func (l *leader) explain(a *answer) {
-	if a.outcome == Miss {
-		a.reason = l.reason(l.run.Status, a.stored)
-		l.state.SetOutcome(Miss, a.reason)
-	}
+// advise tells the advisor why the request ran the handler.
+func (l *leader) advise(reason string) {
 	if !l.Refreshing && !l.state.Refused(l.run.Status) {
-		l.node.advisor.Missed(advice.Miss{
-			Route: l.Route, Reason: a.reason, Request: &l.Request, Sent: l.leftWith(), Response: &l.run.Draft, Size: l.run.Size,
-		})
+		l.node.advisor.Missed(advice.Miss{Route: l.Route, Reason: reason, Request: &l.Request, Sent: l.leftWith(), Response: &l.run.Draft, Size: l.run.Size})
 	}
 }
 

@@ -110,7 +110,7 @@ type Policy struct {
 // Flight bounds how requests wait for a shared handler run. A zero field means its default.
 type Flight struct {
 	// Stall is how long a run may take before one follower runs beside it. A key
-	// never has more than two. A route whose last run was slower gets twice that
+	// has two at most, streams and MaxWait aside. A route whose last run was slower gets twice that
 	// run's time. The default is 5 s.
 	Stall time.Duration
 	// MaxWait is how long a follower waits before it goes on alone, to the bucket
@@ -209,7 +209,7 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 			TTL: p.TTL, NotFoundTTL: p.NotFoundTTL, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError, HeedCDN: p.HeedCDN,
 		},
 		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, MaxBody: cmp.Or(p.MaxBody, config.MaxBody), MaxTags: config.MaxTags,
-		CacheControl: p.CacheControl, OmitVary: p.OmitVary, OptionalAuth: audience.kind == cachekey.PerUserOrPublic, Settling: node.settling,
+		CacheControl: p.CacheControl, OmitVary: p.OmitVary, Settling: node.settling,
 	}}
 	node.urls.Add(ru.keys)
 	// RFC 9111 keeps a response past a failed write. This keeps it for as long as a late commit could.

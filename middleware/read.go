@@ -23,21 +23,22 @@ type read struct {
 	exchange
 	*rules
 	cache.Query
-	flight Flight
-	around *request.Run // the shared run of a chain further out, if there is one
+	settings Flight
+	around   *request.Run // the shared run of a chain further out, if there is one
 
 	inUse    bool       // its key was asked for before
 	recorded entry.Hold // the body that its run records
 	arrived  uint64     // the latest invalidation that the answer must reflect
 	forward  string     // why it missed, in Cache-Status's terms
 	cause    string     // the same in ours
-	inVain   bool       // its latest run failed, or was refused
+	inVain   bool       // its latest run failed, was refused or was inconclusive
 }
 
 func newRead(x exchange, ru *rules, settings Flight, key []byte, in *classified) *read {
-	rd := &read{exchange: x, rules: ru, flight: settings, around: in.around, inUse: x.node.memory.NoteMiss(key)}
+	rd := &read{exchange: x, rules: ru, settings: settings, around: in.around, inUse: x.node.memory.NoteMiss(key)}
 	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Request: in.req, Policy: &ru.policy, Route: x.state.Route()}
-	rd.Request.Request, rd.recorded.Transit = x.r, &x.node.transit
+	rd.recorded.Transit = &x.node.transit
+	rd.Request.Keep(x.r)
 	rd.Request.LookOutside(x.w)
 	if ru.policy.Stores {
 		rd.Fleet = x.node.fleet
@@ -49,58 +50,62 @@ func newRead(x exchange, ru *rules, settings Flight, key []byte, in *classified)
 func (rd *read) HasStale() bool { return rd.Find().CanServeOnError() }
 
 func (rd *read) limits() flight.Limits {
-	return flight.Limits{Stall: rd.Route.Stall(rd.flight.Stall), MaxFollowers: rd.flight.MaxFollowers}
+	return flight.Limits{Stall: rd.Route.Stall(rd.settings.Stall), MaxFollowers: rd.settings.MaxFollowers}
 }
 
-// runAlone runs the handler for this request only. The response may still be stored.
-func (rd *read) runAlone() answer {
+// runOutsideFlight runs the handler with no followers, and without step 4. The response may still be stored.
+func (rd *read) runOutsideFlight() answer {
 	if rd.Request.AsGet { // a GET in this HEAD's place would be more work, for nobody
 		rd.Request.Alone = cachekey.BypassHead
 	}
 	return rd.lead(rd.r.Context(), nil, "")
 }
 
-// lead takes steps 4 to 7, for this request and its followers. member is
-// nil outside any flight. With no key to look for, it leaves out step 4.
+// lead takes steps 4 to 7, for this request and its followers. member is nil outside
+// any flight. key is the variant to look for in step 4, or "" to run the handler regardless.
 func (rd *read) lead(ctx context.Context, member *flight.Member[answer], key string) answer {
 	l := &leader{read: rd, member: member, fill: rd.Begin()}
 	defer l.end()
 	search := fleet.Search{Key: key}
 	if member != nil { // so it contends for the fleet's lease too
-		search.Hold, search.MaxWait, search.Extra = rd.limits().Stall, rd.flight.MaxWait, member.Extra()
+		search.Hold, search.MaxWait, search.Extra = rd.limits().Stall, rd.settings.MaxWait, member.Extra()
 		l.ref = request.HooksOf(ctx).Lead(ctx)
 	}
 
 	// Step 4, Recheck.
 	began := time.Now()
 	if key != "" && l.fill.Recheck(ctx, search) {
-		if waited := time.Since(began); waited > rd.flight.Stall { // for another node's run
+		if waited := time.Since(began); waited > rd.settings.Stall { // for another node's run
 			rd.Route.Ran(waited)
 		}
 		a := fromCache(l.fill.Found, l.fill.Tier)
-		a.seq, a.leader, l.returned = l.fill.Seq, l.ref, true
+		a.seq, a.leader, l.ended = l.fill.Seq, l.ref, true
 		member.Finish(a)
 		return a
 	}
 	switch {
 	case member != nil && ctx.Err() != nil:
 		member.Leave()
-		l.returned, rd.inVain = true, true
+		l.ended, rd.inVain = true, true
 		return rd.gaveUp()
 	case l.fill.HitForPass:
 		member.Finish(answer{})
 	}
 
-	// Steps 5 and 6, Admit and Fetch. The bucket and the ceiling are the layers inside.
+	// Steps 5 and 6, Admit and Fetch. The bucket and the ceiling are the layers inside, which fetch calls.
 	a := l.fetch(ctx)
 
 	// Step 7, Publish.
 	if l.run.Usable && (l.run.Kind != origin.Failed || !l.HasStale()) { // an error that is replaced is not shared either
-		a = l.prepare(a)
+		a = l.buildAndSendHeader(a)
 	}
 	a.stored = l.publish(a.found.Entry)
-	l.returned, rd.inVain = true, l.run.Kind != origin.Shareable && l.run.Kind != origin.NotShareable
-	l.explain(&a)
+	l.ended, rd.inVain = true, l.run.Kind != origin.Shareable && l.run.Kind != origin.NotShareable
+	if a.outcome == Miss {
+		a.reason = l.reason(l.run.Status, a.stored)
+		l.state.SetOutcome(Miss, a.reason)
+	}
+	l.advise(a.reason)
 	return a
 }
 
@@ -110,12 +115,12 @@ const streamAfter = 30 * time.Second
 // A leader is a read while it gets a response for itself and its followers.
 type leader struct {
 	*read
-	member   *flight.Member[answer]
-	fill     cache.Fill
-	run      origin.Run
-	ref      string      // what its hooks call it
-	sent     http.Header // as it left, if that was during the run
-	returned bool        // the handler did not panic
+	member *flight.Member[answer]
+	fill   cache.Fill
+	run    origin.Run
+	ref    string      // what its hooks call it
+	sent   http.Header // as it left, if that was during the run
+	ended  bool        // without a panic
 }
 
 func (l *leader) fetch(ctx context.Context) answer {
@@ -131,12 +136,12 @@ func (l *leader) fetch(ctx context.Context) answer {
 		a.outcome, a.reason = Bypass, l.Request.Alone
 	}
 	l.state.SetOutcome(a.outcome, a.reason) // now, since a panic would skip step 8
-	run.Fetch(ctx, l.call, l.w, max(l.flight.Stall, streamAfter))
-	a.failed = run.Kind == origin.Failed || l.state.Refused(run.Status)
+	run.Fetch(ctx, l.call, l.w, l.r, max(l.settings.Stall, streamAfter))
+	a.preferStale, a.handlerStatus = run.Kind == origin.Failed || l.state.Refused(run.Status), run.HandlerStatus
 	return a
 }
 
-// prepare makes the run's entry, unless outer middleware turns out to have a secret in it.
+// buildAndSendHeader makes the run's entry, unless outer middleware turns out to have a secret in it.
 //
 // Session middleware sets its cookie only when the header leaves:
 //
@@ -145,7 +150,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 //  3. Had the page been published before that, the followers would have this visitor's token.
 //
 // So the leader's header is written first. That does not wait for the client; its body does.
-func (l *leader) prepare(a answer) answer {
+func (l *leader) buildAndSendHeader(a answer) answer {
 	e := entry.New(l.Policy.Build(l.run.Draft, &l.Request), l.run.Seq, l.Route)
 	e.Began, a.found.Entry = l.run.Began, e
 	if !l.run.Started && !l.state.Background {
@@ -174,7 +179,8 @@ func (l *leader) leftWith() http.Header {
 }
 
 // publish ends the run for everyone but its own client, who may be slow. e is its
-// entry, if it has one. It reports whether that was stored.
+// entry, if it has one. It reports whether that was stored. It must bear repeating,
+// since ReleaseFollowers may have called it already, from within the handler's write.
 //
 // The entry is stored before the flight ends. In the other order, a request that
 // came between the two would find neither, and run the handler again.
@@ -198,16 +204,16 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 		l.member.Finish(eachRuns)
 	case origin.Inconclusive: // a follower takes a stale answer if it can, and otherwise runs the handler
 		l.fill.End()
-		eachRuns.failed = true
+		eachRuns.preferStale = true
 		l.member.Finish(eachRuns)
 	case origin.Failed: // one follower succeeds this leader; if this was the successor, all get its error
 		if e == nil {
-			shared = failedRun()
+			shared = staleOr503()
 			shared.leader = l.ref
 		} else if e.EvictAfter > 0 && !isBareError(e) && !l.HasStale() {
 			stored = l.fill.Store(e, false)
 		}
-		shared.failed = true
+		shared.preferStale = true
 		l.member.Fail(shared)
 	case origin.Refused: // the next follower leads, since it may have tokens of its own
 		l.fill.MarkRefused()
@@ -221,11 +227,11 @@ func isBareError(e *entry.Entry) bool {
 	return len(e.Body) == 0 && (e.Status == http.StatusInternalServerError || e.Status == http.StatusGatewayTimeout)
 }
 
-// end is the one place that frees the lease and the flight, however the run ended.
+// end frees the lease if it is still held, however the run ended. After a panic it also fails the flight.
 func (l *leader) end() {
 	l.fill.End()
-	if !l.returned {
-		l.member.Fail(failedRun()) // which does nothing if the flight has ended
+	if !l.ended {
+		l.member.Fail(staleOr503()) // which does nothing if the flight has ended
 		l.run.Wait()
 		l.inVain = true
 		if l.Request.Alone == "" {
@@ -256,7 +262,7 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 		return false
 	}
 	unchanged := l.Request.Conditional && !httpcache.IsStream(status, own) &&
-		httpcache.NotModified(l.r.Header, status, own.Get("Etag"), own["Last-Modified"])
+		httpcache.NotModified(l.Request.Header, status, own.Get("Etag"), own["Last-Modified"])
 	if unchanged {
 		httpcache.StripForNotModified(h)
 		l.state.Note(func(n *request.Notes) { n.NotModified = true })
@@ -291,56 +297,48 @@ func (l *leader) label(status int, h, own http.Header) {
 
 // respond is step 8.
 func (rd *read) respond(a answer) {
+	if a.run != nil {
+		a.run.Wait()
+	}
 	if !a.started {
-		a.rest = rd.start(a)
+		a.rest = rd.start(rd.orStale(a))
 	}
 	a.rest.Send(rd.w)
 }
 
+// orStale is the one place where a stored entry takes the place of an error or a refusal.
+func (rd *read) orStale(a answer) answer {
+	if !a.preferStale || a.run != nil && a.run.Started {
+		return a
+	}
+	found := rd.Find()
+	if !found.CanServeOnError() || found.Entry == a.found.Entry {
+		return a
+	}
+	stale := fromCache(found, counters.FromMemory)
+	if stale.outcome == Stale {
+		stale.reason, rd.forward = counters.IfError, "stale"
+	}
+	stale.preferStale, stale.handlerStatus = true, a.handlerStatus
+	return stale
+}
+
 // start sets the outcome and writes the response, but for the body of an entry.
 func (rd *read) start(a answer) (rest entry.Rest) {
-	if a.run != nil {
-		a.run.Wait()
-	}
-	status := httpcache.CacheStatus{Forward: rd.forward, Stored: a.stored, Collapsed: a.outcome == Follower}
-	if a.outcome == Miss {
-		status.Detail = a.reason
-	}
-	if a.failed && (a.run == nil || !a.run.Started) {
-		if found := rd.Find(); found.CanServeOnError() && found.Entry != a.found.Entry {
-			status = httpcache.CacheStatus{Forward: rd.forward}
-			if a.run != nil {
-				status.ForwardStatus = a.run.HandlerStatus
-			}
-			if a = fromCache(found, counters.FromMemory); a.outcome == Stale {
-				a.reason, status.Forward = counters.IfError, "stale"
-			}
-		}
-	} else if a.cached() {
-		status = httpcache.CacheStatus{}
-	}
 	rd.state.SetOutcome(a.outcome, a.reason)
-
-	e := a.found.Entry
-	switch {
-	case a.run != nil && (e == nil || a.run.Started):
+	switch e := a.found.Entry; {
+	case a.run != nil && (e == nil || a.run.Started): // as it was recorded
 		if a.run.Kind == origin.Failed {
 			rd.around.ForbidSharing(httpcache.Broken) // a chain outside may see only a success
 		}
 		a.run.Send(rd.w)
 	case e != nil:
-		age := time.Since(e.GeneratedAt)
-		if a.outcome == Stale || a.reason == counters.FromRedis {
-			status.Stale, status.Overdue, status.Detail = a.outcome == Stale, age-e.Fresh, a.reason
-		}
 		if a.run != nil {
 			a.run.CopyQuota(rd.w.Header())
-			if a.run.Revalidated() {
-				status.ForwardStatus = http.StatusNotModified
-			}
 		}
 		rd.around.Include(e)
-		rest = e.Start(rd.w, &rd.Request, age, rd.describe(status), &rd.node.transit)
+		age := time.Since(e.GeneratedAt)
+		rest = e.Start(rd.w, &rd.Request, age, rd.describe(rd.cacheStatus(&a, age)), &rd.node.transit)
 		if rest.NotModified {
 			rd.state.Note(func(n *request.Notes) { n.NotModified = true })
 		}
@@ -349,6 +347,21 @@ func (rd *read) start(a answer) (rest entry.Rest) {
 		rd.sendRefusal(*a.refusal)
 	}
 	return rest
+}
+
+// cacheStatus says how an answer came by its entry.
+func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus {
+	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == Follower, Stale: a.outcome == Stale, Overdue: age - a.found.Entry.Fresh}
+	if !a.cached() || a.preferStale {
+		s.Forward = rd.forward
+	}
+	if a.handlerStatus != a.found.Entry.Status {
+		s.ForwardStatus = a.handlerStatus
+	}
+	if a.reason != counters.FromMemory {
+		s.Detail = a.reason
+	}
+	return s
 }
 
 // describe returns the text for Cache-Status, or "" inside a run of the same door:

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/doorstep/doorstep"
@@ -97,5 +98,21 @@ func TestABodyThatIsNotWholeMakesNoKey(t *testing.T) {
 		}))
 		kit.Do(h, httptest.NewRequest("POST", "/", io.MultiReader(strings.NewReader("a"), iotest.ErrReader(io.ErrUnexpectedEOF)))).Want(t, 200, "a unexpected EOF")
 		kit.Do(h, search("POST", "a")).Want(t, 200, "a <nil>")
+	})
+}
+
+func TestAPanicInTheUserFunctionFreesTheUpload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		door := kit.Door(t, doorstep.Config{MaxMemory: 4 << 20})
+		user := doorstep.PerUser(func(*http.Request) string { panic("no session") })
+		search := door.Chain().For(user).Cache(kit.Minute).ReadOnly().Handler(kit.Numbered(0))
+		for range 100 {
+			kit.Do(search, httptest.NewRequest(http.MethodPost, "/search", strings.NewReader(strings.Repeat("q", 100<<10))))
+		}
+		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, _ int) { kit.Say(w, strings.Repeat("x", 200<<10)) })
+		h := kit.Public(door, kit.Minute).Handler(origin)
+		kit.Get(h, "/big")
+		kit.Get(h, "/big")
+		origin.WantRuns(t, 1)
 	})
 }

@@ -2,8 +2,10 @@ package middleware_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -221,4 +223,37 @@ func TestStaleIfError(t *testing.T) {
 	kit.Bubble(t, "not unless asked for", func(t *testing.T, door *doorstep.Door) {
 		kit.Get(expired(kit.Public(door, kit.Minute), thenBad(slowly(500))), "/").WantStatus(t, 500)
 	})
+}
+
+func TestARefreshThatStreamsIsToldToStop(t *testing.T) {
+	for name, r := range map[string]*http.Request{
+		"GET": kit.Request("GET", "/p"), "HEAD": kit.Request("HEAD", "/p"), "conditional": kit.Request("GET", "/p", `If-None-Match: "a"`),
+	} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			var writes atomic.Int64
+			origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
+				if run == 1 {
+					kit.Say(w, "v1")
+					return
+				}
+				kit.Add(w.Header(), "Cache-Control: no-store", `Etag: "a"`)
+				for r.Context().Err() == nil {
+					if _, err := io.WriteString(w, "more"); err != nil {
+						return
+					}
+					writes.Add(1)
+					time.Sleep(time.Second)
+				}
+			})
+			h := kit.Public(door, doorstep.Policy{TTL: time.Second, StaleWhileRevalidate: time.Hour}).Handler(origin)
+			kit.Get(h, "/p")
+			kit.Pass(2 * time.Second)
+			kit.Do(h, r)
+			kit.Pass(time.Minute)
+			origin.WantRuns(t, 2)
+			if n := writes.Load(); n > 0 {
+				t.Errorf("%d writes to nobody succeeded", n)
+			}
+		})
+	}
 }

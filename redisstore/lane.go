@@ -169,6 +169,8 @@ func (l *lane) work(batch []*call) {
 		l.endTrip(len(batch), replyBytes, began)
 		select {
 		case batch = <-l.idle:
+		case <-time.After(time.Minute): // a Cluster's master may have gone for good
+			return
 		case <-l.conn.life.Done():
 			return
 		}

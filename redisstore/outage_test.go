@@ -124,6 +124,9 @@ func TestLosingRedisUnderLoad(t *testing.T) {
 				env.Mend()
 				awaitBreakers(env, 3*time.Second, "closed", nodes...)
 				l.recovered.Store(true)
+				if env.Real { // on a busy machine the outage lasts past OutageTTL, whose refreshes are not the recovery's
+					l.warmRuns.Store(warmKeys)
+				}
 
 				// A new epoch refreshes each warm key: spread over seconds, and about once for the fleet.
 				time.Sleep(500 * time.Millisecond)

@@ -62,7 +62,12 @@ type Fill struct {
 	ending fleet.Ending
 }
 
-// Begin begins a Fill that will run the handler, whatever the cache holds.
+// Begin begins a Fill, and looks in memory again. That closes this gap:
+//
+//  1. A misses, and leads a flight.
+//  2. B misses.
+//  3. A stores its entry, and its flight ends.
+//  4. B finds no flight, and leads one. Without a second look it would run the handler again.
 func (q *Query) Begin() Fill {
 	f := Fill{query: q, Tier: counters.FromMemory, ending: fleet.Failed}
 	if q.Fleet != nil {
@@ -77,16 +82,8 @@ func (f *Fill) look() {
 	f.Found = f.query.Find()
 }
 
-// Recheck looks in memory again and then in Redis, and reports whether Found makes
-// a handler run needless. If search has a Hold it contends for the key's lease, and
-// may wait for another node's run.
-//
-// The second look in memory closes this gap:
-//
-//  1. A misses, and leads a flight.
-//  2. B misses.
-//  3. A stores its entry, and its flight ends.
-//  4. B finds no flight, and leads one. Without a second look it would run the handler again.
+// Recheck reports whether what Begin found, or else what Redis has, makes a handler run needless.
+// If search has a Hold it contends for the key's lease, and may wait for another node's run.
 func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 	q := f.query
 	if done := q.satisfiedBy(f.Found); done || q.Fleet == nil {
@@ -137,7 +134,7 @@ func (f *Fill) Store(e *entry.Entry, hitForPass bool) bool {
 	stored := q.Memory.Apply(q.Key, change)
 	if stored && f.lease != nil {
 		// Under the bare key, a node that knows nothing of this URL learns its Vary.
-		f.lease.Publish(&e.Response, q.Key, q.VariantKey(e.Vary))
+		f.lease.Publish(&e.Response, q.Key, cachekey.VariantKey(q.Key, e.Vary, e.Variant))
 	}
 	return stored
 }

@@ -8,43 +8,41 @@ import (
 )
 
 // A history remembers roughly which keys have been asked for, even after their entries
-// have gone. A lost update only forgets a key, so it needs no compare-and-swap.
-type history [1 << 16]struct {
-	// marks holds 16 bits of two hashes: of the latest key that had a hit, and
-	// of the latest that missed. A flood of new keys overwrites only the second.
-	marks atomic.Uint32
-	// freshUntil is when the second key's entry went stale, in Unix seconds. It is zero if none was stored.
-	freshUntil atomic.Uint32
+// have gone. Each cell holds 16 bits of two hashes: of the latest key that had a hit,
+// and of the latest that missed. A flood of new keys overwrites only the second.
+type history struct{ cells [1 << 16]atomic.Uint32 }
+
+func (h *history) cell(hash uint64) (_ *atomic.Uint32, mark uint32) {
+	return &h.cells[uint16(hash)], uint32(hash>>48) | 1 // never zero, which an unused cell has
 }
 
-// markOf is never zero, which an unused cell has.
-func markOf(hash uint64) uint32 { return uint32(hash>>48) | 1 }
+// A lost update only forgets a key, so these need no compare-and-swap.
 
 func (h *history) noteHit(hash uint64) {
-	marks := &h[uint16(hash)].marks
-	marks.Store(markOf(hash)<<16 | marks.Load()&0xffff)
+	cell, mark := h.cell(hash)
+	cell.Store(mark<<16 | cell.Load()&0xffff)
 }
 
 func (h *history) noteMiss(hash uint64) (known bool) {
-	cell, mark := &h[uint16(hash)], markOf(hash)
-	old := cell.marks.Load()
-	if old&0xffff != mark {
-		cell.marks.Store(old&^0xffff | mark)
-		cell.freshUntil.Store(0)
-	}
+	cell, mark := h.cell(hash)
+	old := cell.Load()
+	cell.Store(old&^0xffff | mark)
 	return old>>16 == mark || old&0xffff == mark
 }
 
-func (h *history) noteStored(hash uint64, freshUntil time.Time) {
-	h.noteMiss(hash)
-	h[uint16(hash)].freshUntil.Store(uint32(freshUntil.Unix()))
+// expiries remembers roughly until when the latest keys to be stored were fresh. A
+// cell holds 32 bits of a key's hash, and that time in Unix seconds.
+type expiries [1 << 15]atomic.Uint64
+
+func (x *expiries) note(hash uint64, freshUntil time.Time) {
+	x[hash%uint64(len(x))].Store(hash>>32<<32 | uint64(uint32(freshUntil.Unix())))
 }
 
-func (h *history) whyGone(hash uint64) string {
-	switch cell := &h[uint16(hash)]; {
-	case cell.marks.Load()&0xffff != markOf(hash) || cell.freshUntil.Load() == 0:
+func (x *expiries) whyGone(hash uint64) string {
+	switch cell := x[hash%uint64(len(x))].Load(); {
+	case cell>>32 != hash>>32:
 		return counters.Cold
-	case cell.freshUntil.Load() > uint32(time.Now().Unix()):
+	case uint32(cell) > uint32(time.Now().Unix()):
 		return counters.Evicted
 	}
 	return counters.Expired
@@ -67,5 +65,5 @@ func (q *Query) WhyMissed(found Found) string {
 	case found.slot != nil:
 		return counters.Cold
 	}
-	return q.Memory.history.whyGone(q.Memory.index.hashText(q.Key))
+	return q.Memory.expiries.whyGone(q.Memory.index.hashText(q.Key))
 }

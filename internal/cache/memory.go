@@ -18,6 +18,7 @@ type Memory struct {
 	log         *invalidation.Log
 	index       *index
 	history     history
+	expiries    expiries
 	maxVariants int
 	outage      *outage       // nil without a fleet
 	sweeping    chan struct{} // holds a value during a sweep
@@ -45,7 +46,7 @@ type Found struct {
 // Fresh reports whether the entry can be served and left alone.
 func (f Found) Fresh() bool { return f.Entry != nil && !f.Suspect && f.Age < f.Entry.Fresh }
 
-// CanServeStale reports whether the entry can be served, if need be while it is refreshed.
+// CanServeStale reports whether the entry is fresh, or may be served while it is refreshed.
 func (f Found) CanServeStale() bool {
 	return f.Entry != nil && f.Age < f.Entry.Fresh+f.Entry.WhileRevalidate
 }
@@ -158,7 +159,7 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		return s
 	})
 	if e := c.Entry; stored {
-		m.history.noteStored(m.index.hashText(key), e.GeneratedAt.Add(e.Fresh))
+		m.expiries.note(m.index.hashText(key), e.GeneratedAt.Add(e.Fresh))
 	}
 	return stored
 }

@@ -69,7 +69,7 @@ func (o *outage) countRead() {
 	}
 }
 
-// begin reports whether the share allows a refresh of the key with this hash. If so, it counts as running.
+// beginLocked reports whether the share allows a refresh of the key with this hash. If so, it counts as running.
 func (o *outage) beginLocked(hash uint64) bool {
 	o.fillLocked()
 	if time.Since(o.ranked) >= time.Second {

@@ -2,6 +2,7 @@ package cachekey
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
@@ -47,8 +48,8 @@ type Request struct {
 	// AsGet reports a HEAD whose shared run is a GET.
 	AsGet bool
 	httpcache.Codings
-
-	unusual bool // its key names a header
+	// unknown reports that its key holds a header that is on no list.
+	unknown bool
 }
 
 // Classify appends to buf the key of the responses that r may be given.
@@ -95,6 +96,7 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, depth int, fits func(
 	}
 	req.Reload = found.has(control) && c.AllowReload && httpcache.WantsReload(r.Header)
 	req.Codings = httpcache.ParseCodings(found.codings)
+	req.unknown = slices.ContainsFunc(fields, func(f field) bool { return f.number == 0 })
 	key = req.appendKey(buf, depth, found.has(forwarded), fields)
 	if len(key) > c.MaxKey {
 		key, req.Bypass = nil, BypassKeyLimit

@@ -6,23 +6,30 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 )
 
+// Keep gives r its own copy of the request that came. A time-out handler hands that back to outer
+// middleware while the run goes on, and the variant and the tags must not follow a change to it.
+func (r *Request) Keep(came *http.Request) {
+	r.Request = new(*came)
+	r.URL, r.Header = new(*came.URL), maps.Clone(came.Header)
+}
+
 // Shared returns a copy of r, under ctx, as a shared run may see it. Whatever could choose
 // the response and is neither in the key nor a credential that the key stands for is gone.
-// Its URL and header are its own, so the key does not follow a change that the handler makes.
+// Its URL and its header's values are its own, so the handler may change them.
 func (r *Request) Shared(ctx context.Context) *http.Request {
 	c, shared := r.Keys, r.WithContext(ctx)
-	shared.URL, shared.Header = new(*r.URL), maps.Clone(r.Header) // which is far quicker than filling a map
-	if r.Header == nil {
-		shared.Header = http.Header{}
-	}
+	shared.URL, shared.Header = new(*r.URL), make(http.Header, len(r.Header))
+	values := make([]string, 0, len(r.Header))
 	for name, lines := range r.Header {
-		if visible, changed := r.hide(name, lines); changed && visible == nil {
-			delete(shared.Header, name)
-		} else if changed {
-			shared.Header[name] = visible
+		if visible := r.visible(name, lines); len(visible) > 0 {
+			values = append(values, visible...)
+			shared.Header[name] = slices.Clip(values[len(values)-len(visible):])
+		} else if lines == nil { // which tells a reverse proxy not to add one
+			shared.Header[name] = nil
 		}
 	}
 	if r.AsGet {
@@ -58,8 +65,8 @@ func (c *Classifier) VisibleQuery(query string) string {
 	return string(c.ignoredQuery.appendWithout(nil, query))
 }
 
-// hide returns what a shared run sees of one header's lines, and whether that differs from them.
-func (r *Request) hide(name string, lines []string) (visible []string, changed bool) {
+// visible returns what a shared run sees of one header's lines.
+func (r *Request) visible(name string, lines []string) []string {
 	c := r.Keys
 	switch k := c.headers.of(name).kind; {
 	case k.has(pinned):
@@ -70,13 +77,13 @@ func (r *Request) hide(name string, lines []string) (visible []string, changed b
 		k == control && !c.VaryDecides && !r.Reload,
 		k.has(credential|cookie) && c.Audience == Everyone,
 		k == acceptEncoding && c.Compress && !r.Gzip:
-		return nil, true
+		return nil
 	case k == cookie:
-		return c.identifyingCookies(lines), true
+		return c.identifyingCookies(lines)
 	case k == acceptEncoding && c.Compress:
-		return []string{"gzip"}, true // the one coding that we can undo
+		return []string{"gzip"} // the one coding that we can undo
 	}
-	return lines, false
+	return lines
 }
 
 // IsHead reports whether a shared run for r is a HEAD, to which the handler may leave out the body.

@@ -48,7 +48,6 @@ func (r *Request) appendKey(key []byte, depth int, forwarded bool, fields []fiel
 		key = append(appendText(key, r.Method), sum[:]...)
 		key = appendLines(appendLines(key, r.Header["Content-Type"]), r.Header["Content-Encoding"])
 	}
-	r.unusual = slices.ContainsFunc(fields, func(f field) bool { return f.number == 0 })
 	return appendFields(key, fields)
 }
 

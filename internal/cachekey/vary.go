@@ -22,8 +22,7 @@ func (r *Request) Lines(name string) []string {
 	if outer, ok := strings.CutPrefix(name, OuterPrefix); ok {
 		return r.Outer[outer]
 	}
-	visible, _ := r.hide(name, r.Header[name])
-	return visible
+	return r.visible(name, r.Header[name])
 }
 
 // AppendVariant appends a text that is equal for two requests exactly when they agree on the named headers.
@@ -50,7 +49,7 @@ func VariantKey(key string, vary []string, variant string) string {
 func (r *Request) AppendVary(names []string, credentials bool) []string {
 	c, start := r.Keys, len(names)
 	names = c.appendSeen(append(names, c.KeyHeaders...), keyed)
-	if r.unusual && !c.VaryDecides {
+	if r.unknown && !c.VaryDecides {
 		for name := range r.Header {
 			if c.headers.of(name) == (rule{kind: keyed}) && httpcache.IsToken(name) {
 				names = append(names, name)

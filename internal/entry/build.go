@@ -29,8 +29,6 @@ type Policy struct {
 	CacheControl string
 	// OmitVary leaves Vary as the handler and compression make it.
 	OmitVary bool
-	// OptionalAuth reports that the same URL has public and private responses.
-	OptionalAuth bool
 	// Grace is how long a response stays fresh after a write to it has failed.
 	Grace time.Duration
 	// Settling is [invalidation.Log.Settling] with the node's window.

@@ -15,20 +15,20 @@ func (p *Policy) downstream(h http.Header, v httpcache.Verdict, to *cachekey.Req
 	// A public response with Expires has told those caches enough already.
 	silent := len(h["Cache-Control"]) == 0 && (len(h["Expires"]) == 0 || tagged || to.Private)
 	if silent && v.Unshareable == "" && p.storable(v) {
-		control = p.defaultControl(v.Lifetime, to.Private, tagged)
+		control = p.defaultControl(v.Lifetime, to, tagged)
 	}
 	names := append(make([]string, 0, 16), v.Vary...)
 	if !p.OmitVary {
-		names = to.AppendVary(names, p.OptionalAuth || control != "" && !to.Private)
+		names = to.AppendVary(names, to.Keys.Audience == cachekey.PerUserOrPublic || control != "" && !to.Private)
 	}
 	return control, httpcache.JoinVary(names)
 }
 
-func (p *Policy) defaultControl(l httpcache.Lifetime, private, tagged bool) string {
+func (p *Policy) defaultControl(l httpcache.Lifetime, to *cachekey.Request, tagged bool) string {
 	switch {
-	case p.CacheControl != "" && (!private || !p.OptionalAuth):
+	case p.CacheControl != "" && (!to.Private || to.Keys.Audience != cachekey.PerUserOrPublic):
 		return p.CacheControl
-	case private:
+	case to.Private:
 		return httpcache.PrivateControl
 	case tagged: // an invalidation cannot reach a browser, and Fastly stores what says only no-cache
 		return "no-cache, max-age=0"

@@ -43,16 +43,25 @@ func (b *Budget) MarkRedisFailed() { b.add(0, true) }
 func (b *Budget) RedisFailed() bool { return b.read().failed }
 
 func (b *Budget) read() spending {
-	if b != nil {
-		if s := b.latest.Load(); s != nil && time.Since(s.at) < budgetPeriod {
-			return *s
-		}
+	if b == nil {
+		return spending{}
 	}
-	return spending{}
+	return b.latest.Load().ifRecent()
 }
 
 func (b *Budget) add(d time.Duration, failed bool) {
-	if s := b.read(); b != nil { // waits that overlap may count as one, as they do for the client
-		b.latest.Store(&spending{time.Now(), s.waited + d, s.failed || failed})
+	for b != nil {
+		old := b.latest.Load()
+		s := old.ifRecent()
+		if b.latest.CompareAndSwap(old, &spending{time.Now(), s.waited + d, s.failed || failed}) {
+			return
+		}
 	}
+}
+
+func (s *spending) ifRecent() spending {
+	if s == nil || time.Since(s.at) >= budgetPeriod {
+		return spending{}
+	}
+	return *s
 }

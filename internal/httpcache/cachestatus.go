@@ -19,7 +19,7 @@ type CacheStatus struct {
 }
 
 func (s CacheStatus) String() string {
-	if s == (CacheStatus{}) {
+	if s.Forward == "" && s.Detail == "" {
 		return "doorstep; hit"
 	}
 	text := append(make([]byte, 0, 96), "doorstep; hit"...)

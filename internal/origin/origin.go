@@ -1,5 +1,5 @@
 // Package origin runs the handler once, records its response and judges it. It
-// knows nothing of the cache, the fleet or flights.
+// knows no cache or fleet, and reaches the followers only through a [Caller].
 package origin
 
 import (
@@ -38,7 +38,7 @@ type Caller interface {
 	// HasStale reports whether an error would be replaced, so that it must not start to leave.
 	HasStale() bool
 	// ReleaseFollowers is called as soon as the response is known to be of no use to followers,
-	// and before anything can block on the client. The Result has its Kind by then.
+	// and before anything can block on the client. The Run has its Kind by then.
 	ReleaseFollowers()
 	// MayBeStream is called while a response keeps being flushed.
 	MayBeStream()
@@ -48,7 +48,7 @@ type Caller interface {
 }
 
 // A Run is one recorded call of the handler. Set the first group of fields, call
-// [Run.Fetch], and read the Result.
+// [Run.Fetch], and read the second.
 type Run struct {
 	request.Run
 	Caller
@@ -60,16 +60,6 @@ type Run struct {
 	// Hold counts the recorded body. The caller releases it, once the response has left.
 	Hold *entry.Hold
 
-	Result
-
-	ctx          context.Context
-	recorder     *flight.Recorder
-	revalidating bool
-	reason       atomic.Pointer[httpcache.Reason] // SendHeader may read it on another goroutine
-}
-
-// A Result is what became of a run.
-type Result struct {
 	Kind Kind
 	// Draft is the response.
 	entry.Draft
@@ -82,13 +72,21 @@ type Result struct {
 	Started bool
 	// Size is how many bytes the handler wrote, recorded or not.
 	Size int
+
+	ctx          context.Context
+	recorder     *flight.Recorder
+	revalidating bool
+	reason       atomic.Pointer[httpcache.Reason] // SendHeader may read it on another goroutine
 }
 
-// Fetch has next answer the request, under ctx. A panic goes on, with its stack, to the caller's
+// Fetch has next answer the request: under ctx and as a shared run sees it, or else as r came if it is Alone.
+// A panic goes on, with its stack, to the caller's
 // recoverer. A response that is still being flushed after streamAfter counts as a stream.
-func (run *Run) Fetch(ctx context.Context, next http.HandlerFunc, w http.ResponseWriter, streamAfter time.Duration) {
+func (run *Run) Fetch(ctx context.Context, next http.HandlerFunc, w http.ResponseWriter, r *http.Request, streamAfter time.Duration) {
 	run.ctx, run.Began = ctx, time.Now()
-	r := run.handlersRequest()
+	if run.Request.Alone == "" {
+		r = run.sharedRequest()
+	}
 	run.recorder = flight.NewRecorder(w, run, run.Policy.MaxBody, streamAfter)
 	run.recorder.Reserve, run.recorder.StillFlushing, run.recorder.Head = run.Hold.Cover, run.MayBeStream, r.Method == http.MethodHead
 	next(run.recorder, r)
@@ -130,8 +128,8 @@ func (run *Run) fail(why httpcache.Reason) {
 }
 
 // Revalidated reports whether the handler confirmed the expired entry with a 304.
-func (r *Result) Revalidated() bool {
-	return r.HandlerStatus == http.StatusNotModified && r.Status != http.StatusNotModified
+func (run *Run) Revalidated() bool {
+	return run.HandlerStatus == http.StatusNotModified && run.Status != http.StatusNotModified
 }
 
 // Send gives the client the response as it was recorded, or what it has not had of it yet.
@@ -150,11 +148,8 @@ func (run *Run) Wait() {
 	}
 }
 
-// handlersRequest returns a copy, so that the key and the tags do not follow a change that is made inside.
-func (run *Run) handlersRequest() *http.Request {
-	if r := run.Request; r.Alone != "" { // so nothing need be hidden
-		return r.Clone(r.Context())
-	}
+// sharedRequest asks the handler to confirm the expired entry, if it can.
+func (run *Run) sharedRequest() *http.Request {
 	r := run.Request.Shared(run.Attach(run.ctx))
 	// A validator can be too coarse to notice the write behind a lost invalidation.
 	if e := run.Expired; e != nil && e.CanRevalidate() && r.Method != http.MethodPost && e.Checkpoint.Reached(run.Seq) {
@@ -249,7 +244,10 @@ func (run *Run) errorMode() flight.Mode {
 
 // Escaped implements [flight.Owner].
 func (run *Run) Escaped(why flight.Escape) {
-	if run.Kind == Failed {
+	if run.Kind == Refused { // to hand on the lead would cancel the handler, which is still writing
+		run.Kind = Inconclusive
+	}
+	if run.Kind == Failed || run.Kind == Inconclusive {
 		run.ReleaseFollowers()
 	}
 	run.Status = max(run.Status, http.StatusSwitchingProtocols)
