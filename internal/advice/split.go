@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
@@ -57,14 +58,9 @@ func (r *recent) nearest(p sketch) (nearest *sketch) {
 // sketchOf returns m's sketch, and what each of its parts is.
 func sketchOf(m *Miss) (p sketch, causes []cause) {
 	type target struct{ host, path, user, content string }
-	type response struct {
-		status   int
-		location string
-		body     uint64
-	}
 	r, d := m.Request, m.Response
 	p.target = maphash.Comparable(seed, target{r.Host, r.URL.Path, r.User, string(r.Content)})
-	p.response = maphash.Comparable(seed, response{d.Status, d.Header.Get("Location"), maphash.Bytes(seed, d.Body)})
+	p.response = entry.Digest(d.Status, d.Header["Location"], d.Body)
 	add := func(c cause, value string) {
 		if len(causes) < maxParts {
 			causes = append(causes, c)

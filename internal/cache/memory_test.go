@@ -66,14 +66,14 @@ func TestAnEntryAges(t *testing.T) {
 func TestALateRunChangesNothing(t *testing.T) {
 	withMemory(t, func(t *testing.T, m *Memory) {
 		invalidated := begin(m, "en", "v1")
-		m.log.Add(tag)
+		m.log.Apply(invalidation.Now(), invalidation.Events(invalidation.Hard, tag))
 		overtaken := begin(m, "en", "v2")
 		time.Sleep(time.Second)
 		if !m.Apply("k", begin(m, "en", "v3")) || m.Apply("k", invalidated) || m.Apply("k", overtaken) {
 			t.Error("want only the latest run stored")
 		}
 		wantBody(t, m, "en", "v3")
-		m.log.Add(tag)
+		m.log.Apply(invalidation.Now(), invalidation.Events(invalidation.Hard, tag))
 		wantBody(t, m, "en", "")
 	})
 }

@@ -159,9 +159,8 @@ func (s *Simulation) End() counters.Outcome {
 // conclude compares the handler's answer with what the chain would have served,
 // and stores it if the chain would have. It returns what followers would have got.
 func (s *Simulation) conclude() *entry.Entry {
-	s.sample.status, s.sample.location = s.Status, hashLocation(s.own["Location"])
 	if !s.tooLarge() {
-		s.sample.body = hashBody(s.content())
+		s.sample.digest = entry.Digest(s.Status, s.own["Location"], s.content())
 	}
 	shadow, sample, r := s.shadow, s.sample, s.Request // a pending check must not hold on to the body
 	check := func(e *entry.Entry, age time.Duration) {

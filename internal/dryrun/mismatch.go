@@ -37,9 +37,7 @@ var sampleSeed = maphash.MakeSeed()
 type sample struct {
 	route   *route.Route
 	headers map[string]uint64 // a hash of each request header
-	status  int
-	// location and body are hashes. A body over the limit has none, and equals no stored one.
-	location, body uint64
+	digest  uint64            // of the answer. One over the limit has none, and so equals no entry.
 }
 
 func hashHeader(h http.Header) map[string]uint64 {
@@ -50,16 +48,10 @@ func hashHeader(h http.Header) map[string]uint64 {
 	return hashes
 }
 
-func hashBody(body []byte) uint64 { return maphash.Bytes(sampleSeed, body) }
-
-func hashLocation(lines []string) uint64 {
-	return maphash.String(sampleSeed, strings.Join(lines, "\n"))
-}
-
 // compare reports a mismatch unless e is the answer that the handler gave.
 func (sh *Shadow) compare(s sample, e *entry.Entry, age time.Duration) {
 	content, _ := e.Content() // a dry run's entries are its own, and whole
-	if e.Status == s.status && s.body == hashBody(content) && s.location == hashLocation(e.Get("Location")) {
+	if s.digest == entry.Digest(e.Status, e.Get("Location"), content) {
 		return
 	}
 	m := Mismatch{Route: s.route.Name(), Age: age, Headers: differing(e.RequestHashes, s.headers)}

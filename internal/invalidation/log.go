@@ -48,9 +48,6 @@ type gap struct {
 // Seq returns the number of the latest invalidation.
 func (l *Log) Seq() uint64 { return l.head.Load() }
 
-// Add makes a [Hard] invalidation of each tag, now.
-func (l *Log) Add(tags ...Tag) { l.Apply(Now(), Events(Hard, tags...)) }
-
 // Apply records events under new numbers.
 func (l *Log) Apply(when Span, events []Event) {
 	for batch := range slices.Chunk(events, batchSize) {

@@ -11,9 +11,9 @@ import (
 func TestAnInvalidationIsNeverForgotten(t *testing.T) {
 	var log invalidation.Log
 	var outdated, untouched invalidation.Checkpoint
-	log.Add(1)
+	log.Apply(invalidation.Now(), invalidation.Events(invalidation.Hard, 1))
 	for i := range invalidation.Tag(3 * invalidation.Capacity) {
-		if log.Add(10 + i); log.Check(&outdated, []invalidation.Tag{1}) != invalidation.Invalid || log.Check(&untouched, []invalidation.Tag{2}) != invalidation.Valid {
+		if log.Apply(invalidation.Now(), invalidation.Events(invalidation.Hard, 10+i)); log.Check(&outdated, []invalidation.Tag{1}) != invalidation.Invalid || log.Check(&untouched, []invalidation.Tag{2}) != invalidation.Valid {
 			t.Fatalf("wrong after %d more invalidations", i)
 		}
 	}

@@ -79,7 +79,7 @@ func TestSweepsKeepACheckpointAndTheOthersAreCounted(t *testing.T) {
 	for i := range tags {
 		tags[i] = invalidation.Tag(10 + i)
 	}
-	log.Add(tags...)
+	log.Apply(invalidation.Now(), invalidation.Events(invalidation.Hard, tags...))
 	for range 2 {
 		if log.Check(&swept, one) != invalidation.Valid || log.Check(&idle, one) != invalidation.Invalid ||
 			log.Check(&outdated, tags[len(tags)-1:]) != invalidation.Invalid || log.Forgotten() != 1 {

@@ -66,12 +66,9 @@ func read(d *entry.Draft, maxBody int) (t text, err error) {
 // HoldsLateValue reports whether the response holds a nonce from the header that left with
 // it, or the value of a header that outer middleware added only as that left.
 func (run *Run) HoldsLateValue(sent http.Header) bool {
-	var late http.Header
+	late := http.Header{}
 	for name, values := range sent {
 		if !isOurs(name) && !saysNothingOfCaller(name) && run.Header[name] == nil && run.Request.Outer[name] == nil {
-			if late == nil {
-				late = http.Header{}
-			}
 			late[name] = values
 		}
 	}
