@@ -11,6 +11,7 @@ import (
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 var tag = invalidation.Named("t")
@@ -36,7 +37,7 @@ func begin(m *Memory, language, body string) Change {
 		Lifetime:   httpcache.Lifetime{Fresh: time.Minute, WhileRevalidate: time.Minute, IfError: 2 * time.Minute},
 		EvictAfter: 3 * time.Minute, Vary: vary, Variant: string(s.AppendVariant(nil, vary)),
 	}
-	return Change{Request: s, Began: time.Now(), Entry: entry.New(res, m.log.Seq(), nil)}
+	return Change{Request: s, Began: time.Now(), Entry: entry.New(res, m.log.Seq(), new(route.Route))}
 }
 
 func wantBody(t *testing.T, m *Memory, language, want string) {
@@ -118,5 +119,31 @@ func TestMemoryKeepsToItsLimitAndFreesWhatExpires(t *testing.T) {
 		if bytes, _ := m.Usage(); bytes != 0 {
 			t.Errorf("%d bytes are held of entries that have expired", bytes)
 		}
+	})
+}
+
+func TestAHotKeyFollowsItsReplacementAndOutlastsAFlood(t *testing.T) {
+	withMemory(t, func(t *testing.T, m *Memory) {
+		request := speaking("en")
+		read := func(times int, want string) {
+			t.Helper()
+			for range times {
+				found := m.Find([]byte("k"), request)
+				if found.Entry == nil || string(found.Entry.Body) != want {
+					t.Fatalf("found %+v, want %q", found.Entry, want)
+				}
+				m.CountRead(found)
+			}
+		}
+		for _, body := range []string{"v1", "v2"} {
+			m.Apply("k", begin(m, "en", body))
+			read(2*hotReads, body)
+		}
+		for i := range 500 {
+			m.Apply(fmt.Sprint(i), begin(m, "en", "cold"))
+			read(hotSample, "v2")
+		}
+		m.Apply("k", Change{Request: request, HitForPass: true})
+		wantBody(t, m, "en", "")
 	})
 }

@@ -123,6 +123,9 @@ func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []fie
 		r := c.headers.of(name)
 		found.kind, watched = found.kind|r.kind, watched|1<<r.watch
 		if r.has(c.inKey) {
+			if len(fields) == cap(fields) {
+				fields = slices.Grow(fields, left) // once
+			}
 			fields = append(fields, field{r.number, name, lines})
 		}
 		if r.has(cookie) {

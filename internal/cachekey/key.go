@@ -1,6 +1,7 @@
 package cachekey
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"net/http"
@@ -77,12 +78,13 @@ func (c *Classifier) appendTarget(key []byte, path, query string) []byte {
 // appendFields sorts fields, since a map gives them in any order.
 func appendFields(key []byte, fields []field) []byte {
 	slices.SortFunc(fields, func(a, b field) int {
-		if a.number != b.number {
-			return int(a.number) - int(b.number)
+		if order := cmp.Or(int(a.number)-int(b.number), len(a.name)-len(b.name)); order != 0 { // any order will do
+			return order
 		}
 		return strings.Compare(a.name, b.name)
 	})
-	key = binary.AppendUvarint(key, uint64(len(fields)))
+	const usualSize = 32
+	key = binary.AppendUvarint(slices.Grow(key, usualSize*len(fields)), uint64(len(fields)))
 	for _, f := range fields {
 		key = append(key, f.number)
 		if f.number == 0 {

@@ -162,9 +162,11 @@ func (s *Simulation) conclude() *entry.Entry {
 	if !s.tooLarge() {
 		s.sample.digest = entry.Digest(s.Status, s.own["Location"], s.content())
 	}
-	shadow, sample, r := s.shadow, s.sample, s.Request // a pending check must not hold on to the body
+	shadow, sample, r := s.shadow, s.sample, &s.Request
+	waiting := *r // a pending check must hold on to neither body
+	waiting.Content, waiting.Request = nil, &http.Request{Header: r.Header}
 	check := func(e *entry.Entry, age time.Duration) {
-		if e.Matches(&r) && !shadow.Log.Check(&e.Checkpoint, e.Tags).Outdated() {
+		if e.Matches(&waiting) && !shadow.Log.Check(&e.Checkpoint, e.Tags).Outdated() {
 			shadow.compare(sample, e, age)
 		}
 	}
@@ -180,7 +182,7 @@ func (s *Simulation) conclude() *entry.Entry {
 
 	d := entry.Draft{Status: s.Status, Header: s.own, Body: s.body, Began: s.began}
 	d.Verdict = httpcache.Judge(d.Status, d.Header, s.Policy.Defaults, s.began, time.Now())
-	why := origin.Complete(s.Policy, &d, &s.run, &r)
+	why := origin.Complete(s.Policy, &d, &s.run, r)
 	if s.tooLarge() {
 		why = httpcache.TooLarge
 	} else if len(s.own["Set-Cookie"]) == 0 && r.Keys.SetsCookie(s.Header()) { // as the header left
@@ -188,12 +190,12 @@ func (s *Simulation) conclude() *entry.Entry {
 	}
 	if s.predicted == counters.Miss {
 		reason := cmp.Or(string(why), string(s.Policy.WhyUnstored(d.Status, d.Verdict)), s.WhyMissed(s.found))
-		shadow.Advisor.Missed(advice.Miss{Route: s.Route, Reason: reason, Request: &r, Sent: s.Header(), Response: &d, Size: s.size})
+		shadow.Advisor.Missed(advice.Miss{Route: s.Route, Reason: reason, Request: r, Sent: s.Header(), Response: &d, Size: s.size})
 	}
-	change := cache.Change{Request: &r, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}
+	change := cache.Change{Request: r, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}
 	var e *entry.Entry
 	if !change.HitForPass {
-		e = entry.New(s.Policy.Build(d, &r), s.run.Seq, nil)
+		e = entry.New(s.Policy.Build(d, r), s.run.Seq, nil)
 		e.RequestHashes = sample.headers
 		if follows && e.Matches(&s.flight.leader.Request) {
 			return nil

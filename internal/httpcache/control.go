@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// Unset marks a duration that no directive gave.
-const Unset time.Duration = -1
+// unset marks a duration that no directive gave.
+const unset time.Duration = -1
 
 // maxSeconds is where RFC 9111, section 1.2.2 lets a cache stop counting.
 const maxSeconds = 1 << 31
@@ -29,7 +29,7 @@ type Control struct {
 // directives the strictest counts. The qualified forms of private and no-cache
 // count as the plain ones.
 func ParseControl(lines []string) Control {
-	c := Control{MaxAge: Unset, SharedMaxAge: Unset, StaleWhileRevalidate: Unset, StaleIfError: Unset}
+	c := Control{MaxAge: unset, SharedMaxAge: unset, StaleWhileRevalidate: unset, StaleIfError: unset}
 	for d := range directives(lines) {
 		c.set(d.name, d.value)
 	}
@@ -78,7 +78,7 @@ func (c *Control) shorten(field *time.Duration, value string) {
 	switch d, ok := parseSeconds(value); {
 	case !ok:
 		c.Malformed = true
-	case *field == Unset || d < *field:
+	case *field == unset || d < *field:
 		*field = d
 	}
 }

@@ -96,9 +96,9 @@ func Judge(status int, h http.Header, d Defaults, asked, received time.Time) Ver
 
 func declaredLifetime(expiresLines []string, c Control, date time.Time) (time.Duration, bool) {
 	switch {
-	case c.SharedMaxAge != Unset:
+	case c.SharedMaxAge != unset:
 		return c.SharedMaxAge, true
-	case c.MaxAge != Unset:
+	case c.MaxAge != unset:
 		return c.MaxAge, true
 	case len(expiresLines) == 0:
 		return 0, false
@@ -130,13 +130,13 @@ func (v *Verdict) setWindows(status int, c Control, d Defaults) {
 	}
 	// The route's windows prolong neither errors nor what was never fresh. s-maxage
 	// forbids them too (section 5.2.2.10), but not those that the handler states beside it.
-	if status < http.StatusBadRequest && v.Fresh > v.Age && c.SharedMaxAge == Unset {
+	if status < http.StatusBadRequest && v.Fresh > v.Age && c.SharedMaxAge == unset {
 		v.WhileRevalidate, v.IfError = d.StaleWhileRevalidate, d.StaleIfError
 	}
-	if c.StaleWhileRevalidate != Unset {
+	if c.StaleWhileRevalidate != unset {
 		v.WhileRevalidate = c.StaleWhileRevalidate
 	}
-	if c.StaleIfError != Unset {
+	if c.StaleIfError != unset {
 		v.IfError = c.StaleIfError
 	}
 }

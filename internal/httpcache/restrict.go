@@ -26,7 +26,7 @@ func MakePrivate(h http.Header) {
 // request had credentials (RFC 9111, section 3.5).
 func SaysPublic(h http.Header) bool {
 	c := ParseControl(h["Cache-Control"])
-	return c.Public || c.SharedMaxAge != Unset
+	return c.Public || c.SharedMaxAge != unset
 }
 
 // Curtail returns the lines that a response header must have if browsers and
