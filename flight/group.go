@@ -162,14 +162,14 @@ func (f *flight[V]) finishLocked(result V) {
 
 // rebalanceLocked restores the flight's invariants after any change of its members.
 func (f *flight[V]) rebalanceLocked() {
-	f.orphans = slices.DeleteFunc(f.orphans, func(m *Member[V]) bool { return m.role != leader && !f.finished })
-	switch {
-	case f.finished || f.waiting() == 0:
-		for _, m := range f.orphans {
+	f.orphans = slices.DeleteFunc(f.orphans, func(m *Member[V]) bool {
+		unwanted := m.role != leader || f.finished || f.waiting() == 0
+		if unwanted {
 			m.cancelLocked()
 		}
-		f.orphans = nil
-	case f.leaders-f.streams >= maxRuns && len(f.orphans) > 0 && f.untilStalledLocked() <= 0:
+		return unwanted
+	})
+	if f.leaders-f.streams >= maxRuns && len(f.orphans) > 0 && f.untilStalledLocked() <= 0 {
 		// Of two orphans the older stays: if the handler is only slow, that one is nearest to its end.
 		slices.MaxFunc(f.orphans, func(a, b *Member[V]) int { return a.began.Compare(b.began) }).cancelLocked()
 	}

@@ -156,13 +156,16 @@ func (m *Member[V]) Fail(result V) {
 	})
 }
 
+// Yield gives up the lead to the next follower, and counts as no failure. Unlike Leave, it lets the work go on.
+func (m *Member[V]) Yield() { m.update(func(*flight[V]) { m.vacateLocked() }) }
+
 // Leave ends the membership and ends the context from Detach. It may be called again.
 func (m *Member[V]) Leave() {
 	if m != nil && m.cancel != nil {
 		m.unwatch()
 		m.cancel()
 	}
-	m.update(func(*flight[V]) { m.vacateLocked() })
+	m.Yield()
 }
 
 func (m *Member[V]) update(change func(*flight[V])) {

@@ -263,23 +263,45 @@ type stuckClient struct {
 
 func (c stuckClient) Write(p []byte) (int, error) { <-c.closed; return len(p), nil }
 
-func TestAHugeRefusalToAStuckClientHoldsNoFollower(t *testing.T) {
+func TestAHugeRefusalToAStuckClientHandsOnTheLead(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
-		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, MaxBody: 100}).Handler(kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+			time.Sleep(time.Second)
 			if run == 1 {
-				time.Sleep(time.Second)
-				w.WriteHeader(http.StatusTooManyRequests)
-				kit.Say(w, strings.Repeat("x", 200))
+				http.Error(w, strings.Repeat("x", 200), http.StatusTooManyRequests)
+				return
 			}
 			kit.Say(w, "v", run)
-		}))
+		})
+		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, MaxBody: 100}).Handler(origin)
 		client := stuckClient{httptest.NewRecorder(), make(chan struct{})}
 		defer close(client.closed)
 		go h.ServeHTTP(client, kit.Request("GET", "/"))
 		kit.Pass(0)
 		began := time.Now()
-		if kit.Get(h, "/").Want(t, 200, "v2"); time.Since(began) != time.Second {
-			t.Errorf("the follower waited %v", time.Since(began))
+		for _, reply := range kit.Herd(50, func(int) kit.Reply { return kit.Get(h, "/") }) {
+			reply.Want(t, 200, "v2")
+		}
+		if waited := time.Since(began); waited != 2*time.Second {
+			t.Errorf("the followers waited %v", waited)
 		}
 	})
+}
+
+func TestAnErrorTooLargeToRecordIsCancelledWithItsClient(t *testing.T) {
+	for _, status := range []int{http.StatusTooManyRequests, http.StatusBadGateway} {
+		kit.Bubble(t, http.StatusText(status), func(t *testing.T, door *doorstep.Door) {
+			h := kit.Public(door, doorstep.Policy{TTL: time.Minute, MaxBody: 100}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				http.Error(w, strings.Repeat("x", 200), status)
+				select {
+				case <-r.Context().Done():
+				case <-time.After(time.Minute):
+					t.Error("the handler was never cancelled")
+				}
+			}))
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			kit.Do(h, kit.Request("GET", "/").WithContext(ctx)).WantStatus(t, status)
+		})
+	}
 }

@@ -1,7 +1,6 @@
 package middleware
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/doorstep/doorstep/internal/cache"
@@ -71,8 +70,7 @@ func (d *dryLayer) serve(x exchange) {
 		return
 	}
 	query := cache.Query{Key: string(key), Request: in.req, Policy: &d.policy, Route: x.state.Route()}
-	query.Request.Request = x.r.Clone(context.Background())
-	query.Request.LookOutside(x.w)
+	query.Request.Keep(x.w, x.r)
 	rd := x.node.shadow().Begin(dryrun.Read{Query: query, Owner: x.state, MaxFollowers: d.flight.MaxFollowers})
 	defer func() { x.predict(rd.End()) }()
 	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }

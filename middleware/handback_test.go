@@ -25,7 +25,7 @@ func outliveTimeout(h http.Handler, target string, headers ...string) {
 	kit.Pass(5 * time.Second)
 }
 
-func TestAHeaderRemovedAfterATimeoutChangesNoVariant(t *testing.T) {
+func TestAHeaderRedactedAfterATimeoutChangesNoVariant(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
 			tenant := r.Header.Get("X-Tenant")
@@ -38,10 +38,10 @@ func TestAHeaderRemovedAfterATimeoutChangesNoVariant(t *testing.T) {
 		inner := http.TimeoutHandler(kit.Public(door, doorstep.Policy{}).Handler(origin), time.Second, "")
 		h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			inner.ServeHTTP(w, r)
-			r.Header.Del("X-Tenant") // as a logger that redacts would
+			r.Header["X-Tenant"][0] = "redacted" // as a logger might
 		})
 		outliveTimeout(h, "/p", "X-Tenant: acme")
-		kit.Get(h, "/p").Want(t, 200, "for:")
+		kit.Get(h, "/p", "X-Tenant: redacted").Want(t, 200, "for:redacted")
 	})
 }
 

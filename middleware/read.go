@@ -38,8 +38,7 @@ func newRead(x exchange, ru *rules, settings Flight, key []byte, in *classified)
 	rd := &read{exchange: x, rules: ru, settings: settings, around: in.around, inUse: x.node.memory.NoteMiss(key)}
 	rd.Query = cache.Query{Memory: x.node.memory, Key: string(key), Request: in.req, Policy: &ru.policy, Route: x.state.Route()}
 	rd.recorded.Transit = &x.node.transit
-	rd.Request.Keep(x.r)
-	rd.Request.LookOutside(x.w)
+	rd.Request.Keep(x.w, x.r)
 	if ru.policy.Stores {
 		rd.Fleet = x.node.fleet
 	}
@@ -217,7 +216,7 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 		l.member.Fail(shared)
 	case origin.Refused: // the next follower leads, since it may have tokens of its own
 		l.fill.MarkRefused()
-		l.member.Leave()
+		l.member.Yield()
 	}
 	return stored
 }
@@ -355,7 +354,7 @@ func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus 
 	if !a.cached() || a.preferStale {
 		s.Forward = rd.forward
 	}
-	if a.handlerStatus != a.found.Entry.Status {
+	if a.cached() || a.handlerStatus != a.found.Entry.Status {
 		s.ForwardStatus = a.handlerStatus
 	}
 	if a.reason != counters.FromMemory {

@@ -257,3 +257,21 @@ func TestARefreshThatStreamsIsToldToStop(t *testing.T) {
 		})
 	}
 }
+
+func TestAStaleAnswerNamesTheStatusOfABrokenRun(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, doorstep.Policy{TTL: time.Second, StaleIfError: time.Hour}).Handler(kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+			if run > 1 {
+				w.Header().Set("Content-Length", "100")
+			}
+			kit.Say(w, "v", run)
+		}))
+		kit.Get(h, "/")
+		kit.Pass(3 * time.Second)
+		r := kit.Get(h, "/")
+		r.Want(t, 200, "v1")
+		if got := r.Field("Cache-Status"); !strings.Contains(got, "fwd-status=200") {
+			t.Error(got)
+		}
+	})
+}

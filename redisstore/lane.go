@@ -155,7 +155,7 @@ func (l *lane) takeLocked() (batch []*call) {
 }
 
 // work carries one batch after another. A new goroutine for each would spend a tenth
-// of a quick trip on growing its stack. It ends after a trip that was written off.
+// of a quick trip on growing its stack. It ends when idle, or after a trip that was written off.
 func (l *lane) work(batch []*call) {
 	for {
 		began := time.Now()

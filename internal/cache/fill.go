@@ -147,8 +147,11 @@ func (f *Fill) MarkHitForPass(began time.Time) {
 	f.End()
 }
 
-// MarkRefused records that the run was not admitted.
-func (f *Fill) MarkRefused() { f.ending = fleet.Refused }
+// MarkRefused records that the run was not admitted, and ends the Fill.
+func (f *Fill) MarkRefused() {
+	f.ending = fleet.Refused
+	f.End()
+}
 
 // End frees the lease, unless an entry has taken its place. It may be called again.
 func (f *Fill) End() {

@@ -25,7 +25,7 @@ const (
 
 // A Request is a classified request: all that the later steps need to know of it, besides its key.
 type Request struct {
-	// Request is as it came, with its body whole again if that had to be read.
+	// Request is the one that came, with its body whole again if that had to be read, or a copy: see [Request.Keep].
 	*http.Request
 	Keys *Classifier
 	// Content is the body of a POST or a QUERY that is a read, and otherwise nil.

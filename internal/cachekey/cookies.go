@@ -55,9 +55,11 @@ func (c *Classifier) SetsCookie(response http.Header) bool {
 	})
 }
 
-// LookOutside keeps a copy of what outer middleware has set in w, and
-// leaves the request Alone if that may have made a secret for its response.
-func (r *Request) LookOutside(w http.ResponseWriter) {
+// Keep takes copies of the request that came and of what outer middleware has set in w, and leaves
+// r Alone if that may have made a secret for its response. The variant and the tags must not follow a later
+// change: a time-out handler gives the request back to outer middleware while the run goes on.
+func (r *Request) Keep(w http.ResponseWriter, came *http.Request) {
+	r.Request = came.Clone(came.Context())
 	var held bool
 	r.Outer, held = intercept.Outer(w)
 	if r.Alone == "" && (r.Keys.SetsCookie(r.Outer) || r.UnderSession() && r.mayHaveToken(held)) {

@@ -4,18 +4,10 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 )
-
-// Keep gives r its own copy of the request that came. A time-out handler hands that back to outer
-// middleware while the run goes on, and the variant and the tags must not follow a change to it.
-func (r *Request) Keep(came *http.Request) {
-	r.Request = new(*came)
-	r.URL, r.Header = new(*came.URL), maps.Clone(came.Header)
-}
 
 // Shared returns a copy of r, under ctx, as a shared run may see it. Whatever could choose
 // the response and is neither in the key nor a credential that the key stands for is gone.
@@ -25,7 +17,7 @@ func (r *Request) Shared(ctx context.Context) *http.Request {
 	shared.URL, shared.Header = new(*r.URL), make(http.Header, len(r.Header))
 	values := make([]string, 0, len(r.Header))
 	for name, lines := range r.Header {
-		if visible := r.visible(name, lines); len(visible) > 0 {
+		if visible := r.visible(name, lines); visible != nil {
 			values = append(values, visible...)
 			shared.Header[name] = slices.Clip(values[len(values)-len(visible):])
 		} else if lines == nil { // which tells a reverse proxy not to add one

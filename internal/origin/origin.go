@@ -244,10 +244,7 @@ func (run *Run) errorMode() flight.Mode {
 
 // Escaped implements [flight.Owner].
 func (run *Run) Escaped(why flight.Escape) {
-	if run.Kind == Refused { // to hand on the lead would cancel the handler, which is still writing
-		run.Kind = Inconclusive
-	}
-	if run.Kind == Failed || run.Kind == Inconclusive {
+	if run.Kind == Failed || run.Kind == Refused {
 		run.ReleaseFollowers()
 	}
 	run.Status = max(run.Status, http.StatusSwitchingProtocols)
