@@ -67,7 +67,7 @@ func (l *leader) reason(status int, stored bool) string {
 		return string(why)
 	case !stored && status >= http.StatusInternalServerError:
 		return string(httpcache.Status)
-	case !stored: // an invalidation or a later run has overtaken it
+	case !stored:
 		return counters.Invalidated
 	}
 	return l.cause

@@ -101,7 +101,8 @@ func (rd *read) lead(ctx context.Context, member *flight.Member[answer], key str
 	a.stored = l.publish(a.found.Entry)
 	l.ended, rd.inVain = true, l.run.Kind != origin.Shareable && l.run.Kind != origin.NotShareable
 	if a.outcome == Miss {
-		a.reason = l.reason(l.run.Status, a.stored)
+		overtaken := !a.stored && l.run.Kind == origin.Shareable && l.fill.WouldStore(a.found.Entry) // by a later run
+		a.reason = l.reason(l.run.Status, a.stored || overtaken)
 		l.state.SetOutcome(Miss, a.reason)
 	}
 	l.advise(a.reason)
@@ -215,7 +216,10 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 		shared.preferStale = true
 		l.member.Fail(shared)
 	case origin.Refused: // the next follower leads, since it may have tokens of its own
-		l.fill.MarkRefused()
+		if l.state.Refused(l.run.Status) { // a handler's own 429 is no sign of a flood
+			l.fill.MarkRefused()
+		}
+		l.fill.End()
 		l.member.Yield()
 	}
 	return stored

@@ -12,6 +12,7 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/kit"
+	"github.com/doorstep/doorstep/middleware"
 )
 
 // wantMiss checks that a GET misses for one reason, in all the places that give it.
@@ -201,6 +202,22 @@ func TestFollowersThatGiveUpAreNoHits(t *testing.T) {
 		kit.Pass(time.Hour)
 		if s := door.Stats(); s.GaveUp != 9 || s.HitRate() != 0 {
 			t.Errorf("%d gave up, and the hit rate is %v; want 9 and 0", s.GaveUp, s.HitRate())
+		}
+	})
+}
+
+func TestARunThatALaterOneOvertakesWasNotInvalidated(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := middleware.Cache(door.Node(), doorstep.Public, kit.Minute)(kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+			time.Sleep(time.Minute / time.Duration(run*run))
+			kit.Say(w, "v", run)
+		}))
+		slow := kit.StartGet(h, "/")
+		kit.Pass(time.Second)
+		kit.Get(h, "/").Want(t, 200, "v2")
+		slow.Wait().Want(t, 200, "v1")
+		if reasons := door.Stats().MissReasons; reasons["cold"] != 2 {
+			t.Errorf("the reasons are %v", reasons)
 		}
 	})
 }

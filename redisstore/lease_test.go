@@ -231,3 +231,19 @@ func TestALeaseEndsWheneverItsRunsContextDoes(t *testing.T) {
 		})
 	}
 }
+
+func TestAHandlersOwn429CostsTheFleetOneMoreRun(t *testing.T) {
+	t.Parallel()
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
+			time.Sleep(150 * time.Millisecond)
+			if run == 1 {
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+			kit.Say(w, "v", run)
+		})
+		_, h := fleet(t, env, cached, origin)
+		kit.Herd(30, func(i int) kit.Reply { return kit.Get(h[i%3], "/") })
+		origin.WantRuns(t, 2)
+	})
+}

@@ -147,11 +147,8 @@ func (f *Fill) MarkHitForPass(began time.Time) {
 	f.End()
 }
 
-// MarkRefused records that the run was not admitted, and ends the Fill.
-func (f *Fill) MarkRefused() {
-	f.ending = fleet.Refused
-	f.End()
-}
+// MarkRefused records that the run was not admitted.
+func (f *Fill) MarkRefused() { f.ending = fleet.Refused }
 
 // End frees the lease, unless an entry has taken its place. It may be called again.
 func (f *Fill) End() {
@@ -160,7 +157,7 @@ func (f *Fill) End() {
 	}
 }
 
-// WouldStore reports whether Store would keep e, were it called now.
+// WouldStore reports whether Store would keep e now, unless a later run has overtaken it.
 func (f *Fill) WouldStore(e *entry.Entry) bool {
 	return e.EvictAfter > 0 && f.query.Memory.log.Check(&e.Checkpoint, e.Tags) != invalidation.Invalid
 }
