@@ -248,7 +248,7 @@ func (rd *read) refresh(stale answer, perRequest bool) answer {
 	ctx, done := request.HooksOf(rd.r.Context()).Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
 	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.refreshTimeout)
-	task.w, task.r, task.around = intercept.NoClient(), rd.Request.Shared(ctx), nil
+	task.w, task.r, task.around = intercept.NoClient(), rd.Request.Shared(ctx).Clone(ctx), nil
 	task.r.Body, task.Request.Request, task.Refreshing = http.NoBody, task.r, true
 	go func() {
 		defer refresher.End(e)

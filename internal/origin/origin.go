@@ -80,8 +80,8 @@ type Run struct {
 }
 
 // Fetch has next answer the request: under ctx and as a shared run sees it, or else as r came if it is Alone.
-// A panic goes on, with its stack, to the caller's
-// recoverer. A response that is still being flushed after streamAfter counts as a stream.
+// A panic goes on, with its stack, to the caller's recoverer. A response that is still being
+// flushed after streamAfter counts as a stream.
 func (run *Run) Fetch(ctx context.Context, next http.HandlerFunc, w http.ResponseWriter, r *http.Request, streamAfter time.Duration) {
 	run.ctx, run.Began = ctx, time.Now()
 	if run.Request.Alone == "" {
