@@ -46,7 +46,7 @@ type load struct {
 }
 
 const (
-	warmKeys = 20
+	warmKeys = 50 // each is refreshed at a random moment, so a share of fewer would vary too much
 	ceiling  = 4
 	work     = 5 * time.Millisecond
 )
