@@ -2,7 +2,8 @@ package admin
 
 import (
 	"context"
-	"sync/atomic"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/doorstep/doorstep"
@@ -25,13 +26,15 @@ type point struct {
 	hitRates                                            map[string]float64 // of the routes that had requests
 }
 
-// A history holds the latest points. Each new one replaces the slice, so readers need no lock.
-type history = atomic.Pointer[[]point]
+// A history holds the latest points.
+type history struct {
+	mu     sync.Mutex
+	points []point
+}
 
 // record returns a history that gains a point every interval, until life ends.
 func record(life context.Context, door *doorstep.Door) *history {
 	h := new(history)
-	h.Store(new([]point))
 	go func(before doorstep.Stats, then time.Time) {
 		for ticks := time.Tick(interval); ; {
 			select {
@@ -40,8 +43,7 @@ func record(life context.Context, door *doorstep.Door) *history {
 			case <-ticks:
 			}
 			stats, now := door.Stats(), time.Now()
-			points := *h.Load()
-			h.Store(new(append(points[max(len(points)-maxPoints+1, 0):], between(before, stats, now, now.Sub(then).Seconds()))))
+			h.add(between(before, stats, now, now.Sub(then).Seconds()))
 			before, then = stats, now
 		}
 	}(door.Stats(), time.Now())
@@ -83,4 +85,16 @@ func sum(counts map[string]uint64) (total uint64) {
 		total += n
 	}
 	return total
+}
+
+func (h *history) add(p point) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.points = append(h.points[max(len(h.points)-maxPoints+1, 0):], p)
+}
+
+func (h *history) all() []point {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.points)
 }

@@ -64,7 +64,7 @@ type stored struct {
 func (p *page) report() *report {
 	stats := p.door.Stats()
 	rep := &report{
-		Total: countsOf(stats.Counts), History: *p.history.Load(), Ceiling: stats.CeilingStats, DryRunCeiling: stats.DryRunCeiling,
+		Total: countsOf(stats.Counts), History: p.history.all(), Ceiling: stats.CeilingStats, DryRunCeiling: stats.DryRunCeiling,
 		MostRead: p.view.MostRead(maxPaths), Mismatches: stats.Mismatches,
 	}
 	slices.Reverse(rep.Mismatches)

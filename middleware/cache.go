@@ -158,7 +158,7 @@ func (x exchange) bypass(in *classified) bool {
 			return
 		}
 		h := w.Header()
-		h["Cache-Status"] = append(h["Cache-Status"], bypassed(reason).String())
+		h["Cache-Status"] = append(h["Cache-Status"], bypassStatus(reason))
 		if private && !httpcache.SaysPublic(h) { // caches further on may not know the caller's credentials for such
 			httpcache.MakePrivate(h)
 		}
@@ -173,11 +173,20 @@ func (x exchange) bypass(in *classified) bool {
 	return true
 }
 
-func bypassed(reason string) httpcache.CacheStatus {
-	if reason == cachekey.BypassMethod {
-		return httpcache.CacheStatus{Forward: "method"}
+// The usual bypasses' Cache-Status is made once, which spares each an allocation.
+var (
+	methodStatus      = httpcache.CacheStatus{Forward: "method"}.String()
+	credentialsStatus = httpcache.CacheStatus{Forward: "bypass", Detail: cachekey.BypassCredentials}.String()
+)
+
+func bypassStatus(reason string) string {
+	switch reason {
+	case cachekey.BypassMethod:
+		return methodStatus
+	case cachekey.BypassCredentials:
+		return credentialsStatus
 	}
-	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}
+	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}.String()
 }
 
 // lookUp is step 2 for a read that had no fresh hit. It looks again, now that it knows the route and all of the outer header.

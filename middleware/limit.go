@@ -95,19 +95,13 @@ func (l *limiter) take(x exchange) bucket.Decision {
 	if route == nil || x.node == nil {
 		route = l.routes.Route(x.pattern)
 	}
-	method, tenant, priority := "", l.tenant(x.r), priorityOf(x.r, route)
-	if x.pattern != "" {
-		method = knownMethod(x.r.Method)
-	}
-	name := x.pattern // the usual bucket needs no new string, unless other nodes must know it
-	if l.equals != nil || tenant != "" || method != "" && method != http.MethodGet {
-		name = method + " " + x.pattern + "\x00" + tenant
-	}
+	name := l.name(x)
+	key, priority := name.key(), priorityOf(x.r, route)
 	if l.equals == nil {
-		return l.tokens.TakeAt(name, priority)
+		return l.tokens.TakeAt(key, priority)
 	}
-	return l.tokens.TakeShared(name, priority, func(burst int) (bucket.Decision, error) {
-		return x.node.fleet.Take(x.r.Context(), l.equals.nameOn(route.Pattern, l.place)+name, l.interval, burst)
+	return l.tokens.TakeShared(key, priority, func(burst int) (bucket.Decision, error) {
+		return x.node.fleet.Take(x.r.Context(), l.equals.nameOn(route.Pattern, l.place)+name.String(), l.interval, burst)
 	})
 }
 
@@ -124,15 +118,32 @@ func priorityOf(r *http.Request, route *route.Route) bucket.Priority {
 	return bucket.Normal
 }
 
-func (l *limiter) tenant(r *http.Request) string {
-	if l.Tenant == nil {
-		return ""
+// A bucketName tells one limiter's buckets apart.
+type bucketName struct{ method, pattern, tenant string }
+
+// String is the name that other nodes know it by.
+func (n bucketName) String() string { return n.method + " " + n.pattern + "\x00" + n.tenant }
+
+// key is the name in this node's table. The usual one needs no new string.
+func (n bucketName) key() string {
+	if n.tenant == "" && (n.method == http.MethodGet || n.pattern == "") {
+		return n.pattern
 	}
-	tenant := l.Tenant(r)
-	if address, ok := client.Address(r, tenant); ok {
-		tenant = address
+	return n.String()
+}
+
+func (l *limiter) name(x exchange) bucketName {
+	var method, tenant string
+	if x.pattern != "" {
+		method = knownMethod(x.r.Method)
 	}
-	return bounded(tenant)
+	if l.Tenant != nil {
+		tenant = l.Tenant(x.r)
+		if address, ok := client.Address(x.r, tenant); ok {
+			tenant = address
+		}
+	}
+	return bucketName{method, x.pattern, bounded(tenant)}
 }
 
 // warnOfUnknownRouter logs, once, that two paths have shared a bucket for want of a route.

@@ -279,10 +279,12 @@ func (l *leader) SendHeader(status int, own http.Header) (wantsBody bool) {
 // label adds our headers to a response that leaves as it was recorded.
 func (l *leader) label(status int, h, own http.Header) {
 	why, verdict, alone := l.run.Reason(), l.run.Verdict, l.Request.Alone
-	verdict.Unshareable = cmp.Or(verdict.Unshareable, why)
-	text := l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: l.reason(status, status < http.StatusInternalServerError)})
+	var text string
 	if alone != "" {
-		verdict, text = httpcache.Verdict{Unshareable: httpcache.Private}, bypassed(alone).String()
+		verdict, text = httpcache.Verdict{Unshareable: httpcache.Private}, bypassStatus(alone)
+	} else {
+		verdict.Unshareable = cmp.Or(verdict.Unshareable, why)
+		text = l.describe(httpcache.CacheStatus{Forward: l.forward, Detail: l.reason(status, status < http.StatusInternalServerError)})
 	}
 	l.Policy.Label(h, own, verdict, &l.Request)
 	if text != "" {

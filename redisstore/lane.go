@@ -51,7 +51,7 @@ type lane struct {
 	queuedBytes int
 	replyBytes  int // the mean size of the latest batch's replies
 	trips       int
-	quick       bool      // the latest to end was
+	quick       bool      // the latest trip to end was quick
 	departed    time.Time // when the latest trip began
 	timerSet    bool
 	overrun     time.Time // when a trip last showed that Redis cannot keep up

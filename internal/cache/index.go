@@ -133,6 +133,16 @@ func (x *index) inUse() iter.Seq2[*slot, uint16] {
 	}
 }
 
+func (x *index) usage() (bytes, evictions uint64) {
+	x.slots.CleanUp()
+	return x.slots.WeightedSize(), x.evictions.Load()
+}
+
+func (x *index) close() {
+	x.slots.StopAllGoroutines()
+	x.clock.Stop()
+}
+
 // replace returns a slot with e in the place of old, or s itself if it has no such entry. s may be nil.
 func (s *slot) replace(old, e *entry.Entry) *slot {
 	if s == nil || !slices.Contains(s.entries, old) {

@@ -194,15 +194,11 @@ func worth(e *entry.Entry) int {
 }
 
 // Usage returns the bytes held, and how many keys were evicted to make room.
-func (m *Memory) Usage() (bytes, evictions uint64) {
-	m.index.slots.CleanUp()
-	return m.index.slots.WeightedSize(), m.index.evictions.Load()
-}
+func (m *Memory) Usage() (bytes, evictions uint64) { return m.index.usage() }
 
 // Close stops the goroutines that drop expired entries. The tier keeps working.
 func (m *Memory) Close() {
 	m.sweeping <- struct{}{} // which waits for a sweep in progress
 	<-m.sweeping
-	m.index.slots.StopAllGoroutines()
-	m.index.clock.Stop()
+	m.index.close()
 }

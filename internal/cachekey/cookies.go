@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/intercept"
 )
 
 // cookies yields the name=value pairs in the lines of a Cookie header.
@@ -53,18 +52,6 @@ func (c *Classifier) SetsCookie(response http.Header) bool {
 		name := nameOf(line)
 		return !c.ignoredCookies.has(name) || c.sessionCookies.has(name)
 	})
-}
-
-// Keep takes copies of the request that came and of what outer middleware has set in w, and leaves
-// r Alone if that may have made a secret for its response. The variant and the tags must not follow a later
-// change: a time-out handler gives the request back to outer middleware while the run goes on.
-func (r *Request) Keep(w http.ResponseWriter, came *http.Request) {
-	r.Request = came.Clone(came.Context())
-	var held bool
-	r.Outer, held = intercept.Outer(w)
-	if r.Alone == "" && (r.Keys.SetsCookie(r.Outer) || r.UnderSession() && r.mayHaveToken(held)) {
-		r.Alone = BypassOuterCookie
-	}
 }
 
 // UnderSession reports whether outer middleware says that it has read the cookies of a request that many users share.

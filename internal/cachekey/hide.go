@@ -7,7 +7,21 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/doorstep/doorstep/internal/intercept"
 )
+
+// Keep takes copies of the request that came and of what outer middleware has set in w, and leaves
+// r Alone if that may have made a secret for its response. The variant and the tags must not follow a later
+// change: a time-out handler gives the request back to outer middleware while the run goes on.
+func (r *Request) Keep(w http.ResponseWriter, came *http.Request) {
+	r.Request = came.Clone(came.Context())
+	var held bool
+	r.Outer, held = intercept.Outer(w)
+	if r.Alone == "" && (r.Keys.SetsCookie(r.Outer) || r.UnderSession() && r.mayHaveToken(held)) {
+		r.Alone = BypassOuterCookie
+	}
+}
 
 // Shared returns a copy of r, under ctx, as a shared run may see it. Whatever could choose
 // the response and is neither in the key nor a credential that the key stands for is gone.

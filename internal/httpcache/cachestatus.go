@@ -19,13 +19,8 @@ type CacheStatus struct {
 }
 
 func (s CacheStatus) String() string {
-	switch { // the usual ones need no allocation
-	case s.Forward == "" && s.Detail == "":
+	if s.Forward == "" && s.Detail == "" {
 		return "doorstep; hit"
-	case s.Forward == "method":
-		return "doorstep; fwd=method"
-	case s.Detail == "credentials":
-		return "doorstep; fwd=bypass; detail=credentials"
 	}
 	text := append(make([]byte, 0, 96), "doorstep; hit"...)
 	if s.Forward != "" {
