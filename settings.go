@@ -48,6 +48,10 @@ const (
 // See [middleware.CeilingStats].
 type CeilingStats = middleware.CeilingStats
 
+// A CeilingState is one ceiling's part of [Stats]: its Limit, its Used slots, the requests
+// Waiting, and its Refusals by route. See [middleware.CeilingState].
+type CeilingState = middleware.CeilingState
+
 // A Refusal is what Config.Refuse is told of a request that was turned away: its
 // Status, Layer, Detail and RetryAfter. See [middleware.Refusal].
 type Refusal = middleware.Refusal

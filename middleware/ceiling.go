@@ -206,6 +206,29 @@ type CeilingStats struct {
 	CeilingWaited time.Duration
 }
 
+// A CeilingState is one [Adapt] or [Ceiling] by itself.
+type CeilingState struct {
+	// Adaptive is true for an Adapt, and false for a Ceiling.
+	Adaptive bool
+	// Limit is the present limit, Used the handler runs that hold a slot, and Waiting the requests that wait for one.
+	Limit, Used, Waiting int
+	// Refusals counts the runs refused since the start, under the names of [Stats.Routes]. It has
+	// every route that has met this ceiling. A refusal counts even if a stale answer replaced it.
+	Refusals map[string]uint64
+}
+
+func listGates(gates []*admit.Gate) (list []CeilingState) {
+	for _, gate := range gates {
+		s := gate.Stats()
+		state := CeilingState{Adaptive: s.Adaptive, Limit: s.Limit, Used: s.Used, Waiting: s.Waiting, Refusals: map[string]uint64{}}
+		for pattern, n := range s.Refusals {
+			state.Refusals[cmp.Or(pattern, "(unmatched)")] = n
+		}
+		list = append(list, state)
+	}
+	return list
+}
+
 func sumGates(gates []*admit.Gate) (sum CeilingStats) {
 	for _, gate := range gates {
 		s := gate.Stats()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -189,4 +190,24 @@ func TestASlotOutlastsAnOuterTimeoutAndNotAPanic(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestStatsGiveEachCeilingByItself(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		mux, fixed := http.NewServeMux(), door.Chain().Ceiling(2)
+		mux.Handle("/full", fixed.Handler(kit.Numbered(time.Second)))
+		mux.Handle("/early", fixed.Handler(kit.Numbered(0)))
+		mux.Handle("/other", door.Chain().Adapt(doorstep.Adaptive{Max: 1}).Handler(kit.Numbered(time.Second)))
+		for _, path := range []string{"/early", "/full", "/full", "/full", "/other", "/other"} {
+			kit.StartGet(mux, path)
+		}
+		want := []doorstep.CeilingState{
+			{Limit: 2, Used: 2, Refusals: map[string]uint64{"/early": 0, "/full": 1}},
+			{Adaptive: true, Limit: 1, Used: 1, Waiting: 1, Refusals: map[string]uint64{"/other": 0}},
+		}
+		if got := door.Stats().Ceilings; !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		kit.Pass(time.Minute)
+	})
 }

@@ -26,6 +26,8 @@ type Stats struct {
 	// CeilingStats is the sum over the live ceilings, and DryRunCeiling over those of dry runs.
 	CeilingStats
 	DryRunCeiling CeilingStats
+	// Ceilings has each live ceiling by itself. The list only grows, so an index always means the same one.
+	Ceilings []CeilingState
 	// Flights is the shared handler runs in progress.
 	Flights int
 	// BreakerOpen reports that the node has given up on Redis for now.
@@ -136,6 +138,7 @@ func (n *Node) Stats() Stats {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	s.CeilingStats, s.DryRunCeiling = sumGates(n.gates), sumGates(n.dryGates)
+	s.Ceilings = listGates(n.gates)
 	if n.dry != nil {
 		s.Mismatches = n.dry.Mismatches()
 	}

@@ -17,6 +17,7 @@ package admit
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -54,6 +55,10 @@ type Stats struct {
 	// Waits counts the requests that have left the queue, and Waited is their time in it.
 	Waits  uint64
 	Waited time.Duration
+	// Adaptive is false if the limit is fixed.
+	Adaptive bool
+	// Refusals has every route pattern that has asked for a slot, and how often it was refused.
+	Refusals map[string]uint64
 }
 
 // A Gate is a ceiling on the runs that work at once. It is safe for concurrent use.
@@ -76,7 +81,7 @@ type Gate struct {
 func Fixed(limit int) *Gate {
 	start := time.Now()
 	epoch := time.Duration(start.UnixNano())
-	return &Gate{now: func() time.Duration { return epoch + time.Since(start) }, stats: Stats{Limit: limit}}
+	return &Gate{now: func() time.Duration { return epoch + time.Since(start) }, stats: Stats{Limit: limit, Refusals: map[string]uint64{}}}
 }
 
 // Adaptive returns a gate that finds its own limit, from least to most. No
@@ -93,6 +98,7 @@ func (g *Gate) Stats() Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.stats
+	s.Adaptive, s.Refusals = g.control != nil, maps.Clone(s.Refusals)
 	s.Used, s.Waiting = len(g.working), len(g.queue.waiters)
 	return s
 }
@@ -113,6 +119,7 @@ const (
 type Ticket struct {
 	gate *Gate
 	// Ask sets these, and they do not change.
+	pattern   string
 	rehearsal bool
 	admitted  bool // without waiting
 	place     *waiter
@@ -133,6 +140,10 @@ func (g *Gate) Ask(t *Ticket, r Request) {
 	t.gate, t.rehearsal = g, r.Rehearsal
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if _, known := g.stats.Refusals[r.Route.Pattern]; known || len(g.stats.Refusals) < maxBaselines {
+		t.pattern = r.Route.Pattern
+	}
+	g.stats.Refusals[t.pattern] += 0
 	if g.control != nil {
 		g.control.asked++
 		if len(g.working) >= g.stats.Limit {
@@ -151,6 +162,8 @@ func (g *Gate) Ask(t *Ticket, r Request) {
 		// A fixed gate has no queue, but a slot is about to be lent if that client is slow.
 		g.queue.add(t, Request{}, g.now(), pace{})
 		t.place.patience = lendingWait
+	default:
+		g.stats.Refusals[t.pattern]++
 	}
 	t.client.timed = g.control != nil && (t.place != nil || t.sample != sampleID{})
 }
@@ -307,6 +320,9 @@ func (g *Gate) shedLocked() {
 func (g *Gate) dequeueLocked(t *Ticket, next state) {
 	t.state = next
 	g.queue.remove(t)
+	if next == refused {
+		g.stats.Refusals[t.pattern]++
+	}
 	if waited := g.now() - t.place.since; next != refused || waited >= time.Millisecond {
 		g.stats.Waits++
 		g.stats.Waited += waited
