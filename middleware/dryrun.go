@@ -12,13 +12,6 @@ import (
 	"github.com/doorstep/doorstep/internal/route"
 )
 
-// A Mismatch is a request to which a chain, had it been live, would have given another
-// status, Location or body than the handler did. It has the Route, the Age of the stored
-// response, and the names of the request Headers in which the two requests differed. If one
-// of those identifies a user, the route leaks. If none matters, the data changed without
-// an invalidation.
-type Mismatch = dryrun.Mismatch
-
 // DryRun returns middleware that predicts what the given layers would do, and puts
 // its findings in [Node.Stats]. The handler answers every request, unchanged.
 //

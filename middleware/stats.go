@@ -37,8 +37,24 @@ type Stats struct {
 	// "breaker", "behind", "slow", "queue", "error" or "shedding".
 	Unshared map[string]uint64
 
-	// Mismatches are a dry run's latest 100 findings, oldest first.
+	// Mismatches are the latest 100, oldest first.
 	Mismatches []Mismatch
+}
+
+// A Mismatch is a request for which the cache had another status, Location or body than the handler gave.
+type Mismatch struct {
+	Route string
+	// Time is when it was found.
+	Time time.Time
+	// Path is the response's path, without its query. It is empty for a private response.
+	Path string
+	// Age is how old the stored response was, and Tags are the names that its handler gave it.
+	Age  time.Duration
+	Tags []string
+	// Headers names, never with their values, what differed between this request and the one
+	// that the stored response answered. If one of them identifies a user, the route leaks.
+	// If none matters, the data changed without an invalidation.
+	Headers []string
 }
 
 // Counts says how requests ended. Each is counted when it ends, and under one
@@ -63,6 +79,8 @@ type Counts struct {
 	RunTimes RunTimes
 	// Running is the handler runs in progress, and PeakRunning the most that one route has had at once.
 	Running, PeakRunning int
+	// Mismatched counts every [Mismatch], also those that Stats no longer lists.
+	Mismatched uint64
 
 	// DryRun is what would have happened to the requests that met a dry run.
 	DryRun DryRunCounts
@@ -140,7 +158,9 @@ func (n *Node) Stats() Stats {
 	s.CeilingStats, s.DryRunCeiling = sumGates(n.gates), sumGates(n.dryGates)
 	s.Ceilings = listGates(n.gates)
 	if n.dry != nil {
-		s.Mismatches = n.dry.Mismatches()
+		for _, m := range n.dry.Mismatches() {
+			s.Mismatches = append(s.Mismatches, Mismatch{Route: m.Route, Age: m.Age, Headers: m.Headers})
+		}
 	}
 	return s
 }
@@ -157,6 +177,7 @@ func (c *Counts) add(r *route.Route) {
 	c.NotModified += r.NotModified.Load()
 	c.HandlerRuns += r.Runs.Load()
 	c.Refreshes += r.Refreshes.Load()
+	c.Mismatched += r.Mismatches.Load()
 	c.DryRun.Mismatches += r.Mismatches.Load()
 	for label, n := range r.Requests() {
 		c.Requests += n

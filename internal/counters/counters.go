@@ -49,6 +49,8 @@ type Label struct {
 	Reason  string
 	// Predicted is how a dry run found that it would have ended.
 	Predicted Outcome
+	// Write reports a request that was not a read.
+	Write bool
 }
 
 // MemoryHit is the label of most requests.

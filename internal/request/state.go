@@ -9,6 +9,7 @@ import (
 
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/route"
 )
 
@@ -217,6 +218,7 @@ func (s *State) End() {
 	defer s.mu.Unlock()
 	s.begun = false
 	if route, n := s.routeLocked(), &s.notes; route != nil {
-		route.Count(counters.Label{Outcome: n.Outcome, Reason: n.Reason, Predicted: n.Predicted}, n.HandlerRan, n.NotModified)
+		write := !n.ReadOnly && !httpcache.IsSafe(n.Method)
+		route.Count(counters.Label{Outcome: n.Outcome, Reason: n.Reason, Predicted: n.Predicted, Write: write}, n.HandlerRan, n.NotModified)
 	}
 }
