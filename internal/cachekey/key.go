@@ -54,8 +54,8 @@ func (r *Request) appendKey(key []byte, depth int, forwarded bool, fields []fiel
 
 const privateFlag = 128
 
-// Describe returns the host and the path in a key, and whether its responses are kept from the public.
-func Describe(key string) (host, path string, private bool) {
+// Describe returns the host, the path and the query in a key, and whether its responses are kept from the public.
+func Describe(key string) (host, path, query string, private bool) {
 	flags, rest := key[digestSize], key[digestSize+2:]
 	next := func() (text string) {
 		size, n := binary.Uvarint([]byte(rest[:min(len(rest), binary.MaxVarintLen32)]))
@@ -63,7 +63,7 @@ func Describe(key string) (host, path string, private bool) {
 		return text
 	}
 	next() // the user
-	return next(), next(), flags&privateFlag != 0
+	return next(), next(), next(), flags&privateFlag != 0
 }
 
 func (c *Classifier) appendTarget(key []byte, path, query string) []byte {

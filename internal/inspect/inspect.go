@@ -35,7 +35,7 @@ type Path struct {
 // MostRead returns at most n paths, the most read first.
 func (v View) MostRead(n int) []Path {
 	public := func(key string, _ []invalidation.Tag) bool {
-		_, _, private := cachekey.Describe(key)
+		_, _, _, private := cachekey.Describe(key)
 		return !private
 	}
 	paths, at := []Path{}, map[string]int{}
@@ -43,7 +43,7 @@ func (v View) MostRead(n int) []Path {
 		if held.Reads == 0 || held.Entry.Status >= http.StatusBadRequest {
 			continue
 		}
-		_, path, _ := cachekey.Describe(held.Key)
+		_, path, _, _ := cachekey.Describe(held.Key)
 		if _, ok := at[path]; !ok {
 			at[path], paths = len(paths), append(paths, Path{Path: (&url.URL{Path: path}).EscapedPath(), Route: held.Entry.Route.Name()})
 		}
@@ -91,7 +91,7 @@ func describe(held cache.Held) Entry {
 		Route: e.Route.Name(), State: "stale", Status: e.Status, Bytes: len(e.Body), ContentBytes: e.ContentSize(),
 		Age: held.Age, FreshFor: e.Fresh, Vary: cachekey.RequestNames(e.Vary),
 	}
-	d.Host, _, d.Private = cachekey.Describe(held.Key)
+	d.Host, _, _, d.Private = cachekey.Describe(held.Key)
 	if held.Invalid {
 		d.State = "invalidated"
 	} else if held.Fresh() {
