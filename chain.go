@@ -27,6 +27,7 @@ type Chain struct {
 	flight   *Flight // nil without Cache or Coalesce
 	priority Priority
 	dry, own bool
+	harmless bool // its writes invalidate nothing
 
 	readOnly, cache, coalesce, limit, ceiling lazyLayer
 }
@@ -133,13 +134,21 @@ func (c Chain) InvalidateOwn() Chain {
 	return c
 }
 
+// NoInvalidate is for writes that change nothing that is cached, such as a beacon or a
+// heartbeat. Otherwise each would cost its caller every untagged page. It holds for chains
+// further out too. Groups that the handler names in Cache-Group-Invalidation still count.
+func (c Chain) NoInvalidate() Chain {
+	c.harmless = true
+	return c
+}
+
 // DryRun with true makes the chain only predict what it would do. The handler
 // answers every request, unchanged, and nothing is refused or coalesced.
 // [Door.Stats] gives the hit rate and the shedding that there would have been, and
 // each time that a stored response would have differed from the handler's.
 //
 // A dry chain uses none of the memory, tokens or slots of live ones, and stores
-// nothing in Redis. A write through it is real, so it still invalidates its URL.
+// nothing in Redis. A write through it is real, so it still invalidates.
 func (c Chain) DryRun(on bool) Chain {
 	c.dry = on
 	return c
@@ -157,6 +166,12 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 	}
 	if c.own {
 		next = middleware.InvalidateOwn(c.node, c.audience)(next)
+	}
+	if c.harmless {
+		next = middleware.NoInvalidate(c.node)(next)
+	}
+	if c.flight == nil || c.dry { // a live Cache or Coalesce names the writer itself
+		next = middleware.NameWriter(c.node, c.audience)(next)
 	}
 	readOnly, cache, coalesce := use(c.readOnly.live), use(c.cache.live), use(c.coalesce.live)
 	if c.flight == nil {

@@ -34,7 +34,8 @@ func (d *Door) Close() error { return d.node.Close() }
 // Node returns the state for layers of package middleware that are composed by hand.
 func (d *Door) Node() *middleware.Node { return d.node }
 
-// Chain returns a chain with no layers. Even so, a write through it invalidates its URL.
+// Chain returns a chain with no layers. Even so, a write through it invalidates its
+// path, the untagged pages above that, and every untagged page of the caller who wrote.
 func (d *Door) Chain() Chain { return Chain{node: d.node} }
 
 // Invalidate outdates every response that has one of the tags (see [Tag]). Call
@@ -57,7 +58,7 @@ func (d *Door) Expire(ctx context.Context, tags ...string) error {
 
 // InvalidateURL is [Door.Invalidate] for the responses to one path and query,
 // such as "/products?page=2", and to that path alone. It covers all hosts, users
-// and variants.
+// and variants. A wildcard or a route's pattern is an error: use [Door.InvalidatePrefix].
 func (d *Door) InvalidateURL(ctx context.Context, target string) error {
 	return d.node.InvalidateURL(ctx, target)
 }
@@ -65,7 +66,8 @@ func (d *Door) InvalidateURL(ctx context.Context, target string) error {
 // InvalidatePrefix is [Door.Invalidate] for the responses to a path and to all
 // below it, with any query. It matches whole segments: "/products/" covers
 // "/products" and "/products/42?fields=name", but not "/products-old". Its cost
-// does not depend on how many responses there are.
+// does not depend on how many responses there are. A prefix with a query, a
+// pattern or an empty segment is an error.
 func (d *Door) InvalidatePrefix(ctx context.Context, prefix string) error {
 	return d.node.InvalidatePrefix(ctx, prefix)
 }

@@ -164,6 +164,7 @@ func (x exchange) bypass(in *classified) bool {
 		}
 	}
 	if !httpcache.IsSafe(x.r.Method) && !x.state.Notes().ReadOnly {
+		x.noteWriter(in.req.Keys.User)
 		x.write(writeHold, label)
 		return true
 	}

@@ -143,7 +143,7 @@ func (rd *read) canUse(a answer, joined time.Time) bool {
 	if c := rd.node.settling(e.Began, e.Tags); a.outcome == Follower && !c.At.IsZero() && joined.After(c.At) {
 		return false // the run has outlasted the time for which its response was good
 	}
-	return e.Matches(&rd.Request) && (a.unkeyed == "" || a.unkeyed == rd.Request.Unkeyed()) &&
+	return e.Matches(&rd.Request) && e.FitsFollower(&rd.Request, rd.node.log, rd.arrived) && (a.unkeyed == "" || a.unkeyed == rd.Request.Unkeyed()) &&
 		(a.seq >= rd.arrived || !rd.node.log.Check(&e.Checkpoint, e.Tags).Outdated())
 }
 

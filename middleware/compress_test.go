@@ -75,7 +75,7 @@ func TestNoSpellingOfAcceptEncodingCostsARun(t *testing.T) {
 				kit.Get(h, "/", "Accept-Encoding: "+first)
 				for spelling, coding := range spellings {
 					reply := kit.Get(h, "/", "Accept-Encoding: "+spelling)
-					reply.WantStatus(t, 200, "Content-Encoding: "+coding, "Vary: Accept-Encoding, Authorization, Cookie")
+					reply.WantStatus(t, 200, "Content-Encoding: "+coding, "Vary: Accept-Encoding")
 					if content(t, reply) != longText {
 						t.Errorf("%q got another body", spelling)
 					}

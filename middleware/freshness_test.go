@@ -88,6 +88,8 @@ func TestKeysWarmedTogetherExpireApart(t *testing.T) {
 func TestWhatCachesDownstreamAreTold(t *testing.T) {
 	custom := kit.Minute
 	custom.CacheControl = "public, max-age=5"
+	const usual = "Accept, Accept-Language, Origin"
+	const anonymous = usual + ", Authorization, Cookie"
 	for name, c := range map[string]struct {
 		policy        doorstep.Policy
 		perUser       bool
@@ -95,15 +97,15 @@ func TestWhatCachesDownstreamAreTold(t *testing.T) {
 		outer         []string
 		control, vary string
 	}{
-		"public":       {kit.Minute, false, kit.Numbered(0), nil, "public, max-age=60", "Authorization, Cookie"},
-		"windows":      {lenient, false, kit.Numbered(0), nil, "public, max-age=60, stale-while-revalidate=60, stale-if-error=600", "Authorization, Cookie"},
-		"tagged":       {lenient, false, tagged("t"), nil, "no-cache, max-age=0", "Authorization, Cookie"},
-		"grouped":      {lenient, false, kit.Numbered(0, `Cache-Groups: "t"`), nil, "no-cache, max-age=0", "Authorization, Cookie"},
-		"per user":     {lenient, true, kit.Numbered(0), nil, "private, no-cache", ""},
-		"outer cookie": {custom, false, kit.Numbered(0), []string{"Set-Cookie: AWSALB=1"}, "private, no-cache", "Authorization, Cookie"},
-		"outer's own":  {lenient, false, kit.Numbered(0), []string{"Cache-Control: no-store"}, "no-store", "Authorization, Cookie"},
-		"handler's":    {custom, false, kit.Numbered(0, "Cache-Control: max-age=99"), nil, "max-age=99", ""},
-		"policy's":     {custom, false, tagged("t"), nil, "public, max-age=5", "Authorization, Cookie"},
+		"public":        {lenient, false, kit.Numbered(0), nil, "no-cache, max-age=0", ""},
+		"tagged":        {lenient, false, tagged("t"), nil, "no-cache, max-age=0", ""},
+		"per user":      {lenient, true, kit.Numbered(0), nil, "private, no-cache", ""},
+		"outer cookie":  {custom, false, kit.Numbered(0), []string{"Set-Cookie: AWSALB=1"}, "private, no-cache", anonymous},
+		"outer forbids": {custom, false, kit.Numbered(0), []string{"Cache-Control: no-store"}, "no-store", ""},
+		"outer allows":  {lenient, false, kit.Numbered(0), []string{"Cache-Control: max-age=9"}, "max-age=9", anonymous},
+		"for a CDN":     {lenient, false, kit.Numbered(0, "Surrogate-Control: max-age=9"), nil, "no-cache, max-age=0", anonymous},
+		"handler's":     {custom, false, kit.Numbered(0, "Cache-Control: max-age=99"), nil, "max-age=99", usual},
+		"policy's":      {custom, false, tagged("t"), nil, "public, max-age=5", anonymous},
 	} {
 		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
 			chain := kit.Public(door, c.policy)
@@ -117,10 +119,10 @@ func TestWhatCachesDownstreamAreTold(t *testing.T) {
 		})
 	}
 	kit.Bubble(t, "a response that leaves before it is whole", func(t *testing.T, door *doorstep.Door) {
-		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, KeyHeaders: []string{"X-Lang"}}).
+		h := kit.Public(door, doorstep.Policy{TTL: time.Minute, KeyHeaders: []string{"X-Lang"}, CacheControl: "private, max-age=5"}).
 			For(doorstep.PerUser(func(*http.Request) string { return "a" })).
 			Handler(around(kit.Numbered(time.Second), func(w http.ResponseWriter, _ *http.Request) { w.(http.Flusher).Flush() }))
-		kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: private, no-cache", "Vary: X-Lang", "Age: 0")
+		kit.Get(h, "/").Want(t, 200, "v1", "Cache-Control: private, max-age=5", "Vary: "+usual+", X-Lang", "Age: 0")
 	})
 	kit.Bubble(t, "an upstream cache comes first", func(t *testing.T, door *doorstep.Door) {
 		h := kit.Public(door, kit.Minute).Handler(kit.Numbered(0, "Cache-Status: origin; hit"))

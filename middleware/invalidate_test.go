@@ -269,11 +269,11 @@ func TestAFinalSlashDoesNotHideAResponseFromAWrite(t *testing.T) {
 			h := kit.Public(door, kit.Minute).Handler(origin)
 			kit.Get(h, "/p/1")
 			kit.Get(h, "/p/1/")
-			kit.Get(h, "/p/")
+			kit.Get(h, "/p/10/")
 			kit.Do(h, kit.Request("PUT", written))
 			kit.Get(h, "/p/1").Want(t, 200, "v5")
 			kit.Get(h, "/p/1/").Want(t, 200, "v6")
-			kit.Get(h, "/p/").Want(t, 200, "v3")
+			kit.Get(h, "/p/10/").Want(t, 200, "v3")
 		})
 	}
 }

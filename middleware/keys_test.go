@@ -132,7 +132,7 @@ func TestOrPublic(t *testing.T) {
 		h := door.Chain().For(doorstep.PerUser(verified).OrPublic()).Cache(kit.Minute).Handler(origin)
 		for range 2 {
 			kit.Get(h, "/", "Authorization: a").Want(t, 200, "a", "Cache-Control: private, no-cache")
-			kit.Get(h, "/").Want(t, 200, "", "Cache-Control: public, max-age=60", "Vary: Authorization, Cookie")
+			kit.Get(h, "/").Want(t, 200, "", "Cache-Control: no-cache, max-age=0", "Vary:")
 			kit.Get(h, "/", "Authorization: forged").Want(t, 200, "forged", "Cache-Status: doorstep; fwd=bypass; detail=credentials")
 		}
 		origin.WantRuns(t, 4)
@@ -151,13 +151,15 @@ func TestCachesFurtherOnKeepCallersApart(t *testing.T) {
 		kit.Get(perUser.Handler(kit.Numbered(0, "Cache-Control: max-age=30", "Trailer: X")), "/passed", "X-Api-Key: a").
 			WantStatus(t, 200, "Cache-Control: private, max-age=30")
 
-		public := kit.Public(door, kit.Minute)
+		kept := doorstep.Policy{TTL: time.Minute, CacheControl: "public, max-age=60"}
+		public := kit.Public(door, kept)
 		h := public.Handler(kit.Numbered(0))
 		kit.Get(h, "/", "X-Api-Key: a").WantStatus(t, 200, "Cache-Control: private")
 		kit.Get(public.Handler(kit.Numbered(0, "Cache-Control: public, max-age=5")), "/", "X-Api-Key: a").WantStatus(t, 200, "Cache-Control: public, max-age=5")
-		kit.Get(h, "/", "X-User-Id: a", "Accept-Language: de").WantStatus(t, 200, "Vary: Accept-Language, X-User-Id, Authorization, Cookie, X-Api-Key")
-		kit.Get(h, "/").WantStatus(t, 200, "Vary: Accept-Language, Authorization, Cookie, X-Api-Key")
-		kit.Get(kit.Public(door, doorstep.Policy{TTL: time.Minute, OmitVary: true}).Handler(kit.Numbered(0)), "/bare", "Accept: */*").WantStatus(t, 200, "Vary:")
+		kit.Get(h, "/", "X-User-Id: a", "Accept-Language: de").WantStatus(t, 200, "Vary: Accept, Accept-Language, Origin, X-User-Id, Authorization, Cookie")
+		kit.Get(h, "/").WantStatus(t, 200, "Vary: Accept, Accept-Language, Origin, Authorization, Cookie") // whatever others have sent
+		kept.OmitVary = true
+		kit.Get(kit.Public(door, kept).Handler(kit.Numbered(0)), "/bare", "Accept: */*").WantStatus(t, 200, "Vary:")
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/doorstep/doorstep/internal/admit"
 	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
@@ -21,6 +22,7 @@ type Node struct {
 	config    Config
 	log       *invalidation.Log
 	urls      invalidation.URLs
+	callers   *cachekey.Classifier // finds the credentials of a write, whose chain may have no audience
 	memory    *cache.Memory
 	refresher *cache.Refresher
 	flights   flight.Group[answer]
@@ -45,7 +47,8 @@ func NewNode(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, log: new(invalidation.Log)}
+	n := &Node{config: config, log: &invalidation.Log{SettleTime: config.SettleTime}}
+	n.callers = newRules(n, Public, Policy{}, false).keys
 	n.memory, n.advisor.Logger = n.newMemory(), config.Logger
 	n.log.Sweep, n.refresher = n.memory.Sweep, cache.NewRefresher(n.memory, config.MaxRefreshes)
 	if config.Shared != nil {

@@ -251,7 +251,7 @@ func TestImpliedVary(t *testing.T) {
 		bothWays(t, request, func(t *testing.T, door *doorstep.Door, serve pair) {
 			h := kit.Public(door, kit.Minute).Handler(echo(request, response))
 			_, b := serve(h, get("/", request+": a"), get("/", request+": b"))
-			b.Want(t, 200, "b", "Vary: "+request+", Authorization, Cookie")
+			b.Want(t, 200, "b", "Vary: "+request)
 		})
 	}
 }
@@ -271,7 +271,7 @@ func TestOuterMiddlewareKeepsItsHeaders(t *testing.T) {
 		a, b := serve(h, get("/", "Referer: a"), get("/", "Referer: b"))
 		for id, reply := range map[string]kit.Reply{"a": a, "b": b, "c": kit.Get(h, "/", "Referer: c")} {
 			reply.Want(t, 200, "v1", "X-Request-Id: "+id, "Access-Control-Allow-Origin: "+id, "X-Own: kept",
-				"Vary: Origin, Accept, Authorization, Cookie", "Content-Type: text/csv", "Connection:", "X-Hop:")
+				"Vary: Origin, Accept", "Content-Type: text/csv", "Connection:", "X-Hop:")
 		}
 		for range 2 { // and where nothing has to be merged
 			bare := kit.Get(inner, "/")

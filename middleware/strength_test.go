@@ -183,7 +183,7 @@ func TestAResponseMadeJustAfterAnInvalidationIsShortLived(t *testing.T) {
 		flush   bool
 		want    []string
 	}{
-		"by policy": {nil, false, []string{"Cache-Control: public, max-age=0"}},
+		"by policy": {nil, false, []string{"Cache-Control: no-cache, max-age=0"}},
 		"by the handler": {
 			[]string{"Cache-Control: max-age=600, s-maxage=900, immutable, no-transform", "CDN-Cache-Control: max-age=900", `Etag: "same"`},
 			false,

@@ -89,7 +89,7 @@ func TestOuterValuesThatAreNoSecretCostNoRun(t *testing.T) {
 			h = withSecret(h, inHeader(format))
 		}
 		_, b := serve(h, get("/"), get("/"))
-		b.WantStatus(t, 200, "Vary: Authorization, Cookie")
+		b.WantStatus(t, 200, "Vary:")
 		origin.WantRuns(t, 1)
 	})
 }

@@ -103,6 +103,13 @@ func (l *sharedLog) validate(res *entry.Response, s stamp) bool {
 	if s.epoch != m.epoch {
 		return false
 	}
+	made := res.GeneratedAt
+	res.MissedWrite = func(caller invalidation.Tag) invalidation.Cutoff {
+		if l.outbox.outdates([]invalidation.Tag{caller}) {
+			return invalidation.Cutoff{At: made, Strength: invalidation.Hard}
+		}
+		return m.WritesOf(caller, s.number, made)
+	}
 	var checkpoint invalidation.Checkpoint
 	checkpoint.Start(s.number)
 	state := m.Check(&checkpoint, res.Tags)

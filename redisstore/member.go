@@ -24,9 +24,6 @@ const standIn kind = 3
 
 func appendMembers(members []member, events []invalidation.Event) []member {
 	for _, e := range events {
-		if !e.Tag.IsBasic() {
-			members = append(members, member{e.Wider, standIn})
-		}
 		members = append(members, member{e.Tag, kind(e.Strength)})
 	}
 	return members

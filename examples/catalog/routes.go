@@ -31,11 +31,12 @@ func (s *shop) routes() http.Handler {
 	origin := s.door.Chain().Limit(doorstep.Rate{PerSecond: 2000, Burst: 4000}).Adapt(doorstep.Adaptive{})
 	public := origin.For(doorstep.Public)
 
-	// An old listing is better than none.
+	// An old listing is better than none. Browsers and CDNs may keep it too, though no write can reach their copies.
 	listing := public.Cache(doorstep.Policy{
 		TTL:                  45 * time.Second,
 		StaleWhileRevalidate: 15 * time.Second,
 		StaleIfError:         10 * time.Minute,
+		CacheControl:         "public, max-age=45, stale-while-revalidate=15",
 		Compress:             true,
 		IgnoreQuery:          doorstep.TrackingParameters(),
 	})
@@ -68,7 +69,7 @@ func (s *shop) routes() http.Handler {
 
 	// A real shop authenticates these too.
 	r.With(origin.Handler).Put("/products/{id}", s.handle(s.putProduct))
-	r.With(unchanged.Handler, origin.Handler).Post("/telemetry", s.handle(s.postTelemetry))
+	r.With(unchanged.Handler, origin.NoInvalidate().Handler).Post("/telemetry", s.handle(s.postTelemetry))
 	r.With(oneAtATime.Handler, payment.Handler).Post("/cards/{id}/redeem", s.handle(s.redeem))
 	// A balance is never cached or coalesced.
 	r.With(origin.Handler).Get("/cards/{id}", s.handle(s.getCard))

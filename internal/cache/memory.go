@@ -87,6 +87,10 @@ func (m *Memory) Find(key []byte, request *cachekey.Request) Found {
 			}
 			continue
 		}
+		if e = e.For(request, m.log); e == nil {
+			best.lost = counters.Invalidated
+			continue
+		}
 		found := Found{Entry: e, Age: age, slot: s}
 		if age < e.Fresh {
 			found.Overdue = m.outage.overdue(e)

@@ -58,6 +58,9 @@ func (m *Memory) InUse() iter.Seq2[[]string, *entry.Response] {
 		for _, s := range slots {
 			for _, e := range s.entries {
 				good := m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Valid && e.Checkpoint.Reached(seq) && time.Since(e.GeneratedAt) < e.Fresh
+				if _, _, _, private := cachekey.Describe(s.key); private && e.MayPredateWrite(m.log) {
+					continue // under a new stamp, it would seem newer than its reader's own write
+				}
 				if good && !yield(slices.Compact([]string{s.key, cachekey.VariantKey(s.key, e.Vary, e.Variant)}), &e.Response) {
 					return
 				}

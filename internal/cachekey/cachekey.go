@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync/atomic"
 )
 
 // An Audience is who may be given the same response. Package middleware describes them.
@@ -53,7 +52,6 @@ type Classifier struct {
 	Settings
 	digest [digestSize]byte // of Sharing and of the built-in lists
 	inKey  kind             // the headers that go into a key
-	seen   atomic.Uint64    // has bit rule.watch for each header that a client has sent
 
 	credentialNames, ignoredHeaders, ignoredQuery, ignoredCookies, sessionCookies nameSet
 	headers, cookies                                                              memo

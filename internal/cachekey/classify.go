@@ -117,11 +117,10 @@ type headers struct {
 
 // scan is that pass. It appends to fields those that go into the key.
 func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []field) {
-	var watched uint64
 	left := len(h)
 	for name, lines := range h {
 		r := c.headers.of(name)
-		found.kind, watched = found.kind|r.kind, watched|1<<r.watch
+		found.kind |= r.kind
 		if r.has(c.inKey) {
 			if len(fields) == cap(fields) {
 				fields = slices.Grow(fields, left) // once
@@ -136,9 +135,6 @@ func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []fie
 		if left--; left == 0 {
 			break // the iterator would search the rest of the map for more
 		}
-	}
-	if watched&^c.seen.Load() != 0 {
-		c.seen.Or(watched)
 	}
 	return found, fields
 }

@@ -36,15 +36,11 @@ type rule struct {
 	kind
 	// number, unless zero, is its place among the numbered headers. A key holds that, and not its name.
 	number uint8
-	// watch, unless zero, is its place among the watched headers.
-	watch uint8
 }
 
 var (
 	hopNames, hiddenNames = newNameSet(hopHeaders), newNameSet(hiddenHeaders)
 	numberedHeaders       = slices.Concat(usualHeaders, targetHeaders)
-	// watchedHeaders are those that caches further on must hear of once any client has sent them. There is room for 63.
-	watchedHeaders = slices.Concat(usualHeaders, credentialHeaders)
 
 	cacheHeaders = map[string]kind{
 		"Forwarded": forwarded, "Accept-Encoding": acceptEncoding, "Range": ranged, "Upgrade": upgrade, "Cache-Control": control, "Pragma": control,
@@ -56,9 +52,6 @@ func (c *Classifier) findHeader(name string) rule {
 	r := rule{kind: c.kindOf(name), number: uint8(slices.Index(numberedHeaders, name) + 1)}
 	if slices.Contains(c.KeyHeaders, name) {
 		r.kind = r.kind&^(keyed|hidden|hop) | pinned
-	}
-	if r.kind == credential || r.kind == keyed && !c.VaryDecides {
-		r.watch = uint8(slices.Index(watchedHeaders, name) + 1)
 	}
 	// Middleware further out can put any spelling into the map. The cache reads only
 	// the canonical one, so another is either kept from the run or in its key.

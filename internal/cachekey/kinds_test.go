@@ -2,12 +2,6 @@ package cachekey
 
 import "testing"
 
-func TestEveryWatchedHeaderHasABit(t *testing.T) {
-	if len(watchedHeaders) > 63 {
-		t.Errorf("%d headers are watched", len(watchedHeaders))
-	}
-}
-
 func TestWhichSettingDecidesAHeadersKind(t *testing.T) {
 	c := New(Settings{Sharing: Sharing{
 		CredentialHeaders: []string{"X-Acme-Key", "X-Secret-*"},

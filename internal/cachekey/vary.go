@@ -1,7 +1,6 @@
 package cachekey
 
 import (
-	"math/bits"
 	"slices"
 	"strings"
 
@@ -44,11 +43,16 @@ func VariantKey(key string, vary []string, variant string) string {
 // AppendVary appends the names by which caches further on must tell responses apart,
 // as our key does. For a response to anonymous callers, they need the credentials too.
 //
-// A response to a request that lacked a header must name it as well, or such a cache would
-// give that response to everyone. So the usual headers are named once any client has sent them.
+// The names follow from the settings. Only a response to a request with an unknown header also
+// names that header, or such a cache would give the response to requests that lack it.
 func (r *Request) AppendVary(names []string, credentials bool) []string {
 	c, start := r.Keys, len(names)
-	names = c.appendSeen(append(names, c.KeyHeaders...), keyed)
+	names = append(names, c.KeyHeaders...)
+	for _, name := range usualHeaders {
+		if c.headers.of(name).has(c.inKey) {
+			names = append(names, name)
+		}
+	}
 	if r.unknown && !c.VaryDecides {
 		for name := range r.Header {
 			if c.headers.of(name) == (rule{kind: keyed}) && httpcache.IsToken(name) {
@@ -58,16 +62,7 @@ func (r *Request) AppendVary(names []string, credentials bool) []string {
 	}
 	slices.Sort(names[start:])
 	if credentials {
-		names = c.appendSeen(append(append(names, "Authorization", "Cookie"), c.CredentialHeaders...), credential)
-	}
-	return names
-}
-
-func (c *Classifier) appendSeen(names []string, k kind) []string {
-	for seen := c.seen.Load() >> 1; seen != 0; seen &= seen - 1 {
-		if name := watchedHeaders[bits.TrailingZeros64(seen)]; c.headers.of(name).kind == k {
-			names = append(names, name)
-		}
+		names = append(append(names, "Authorization", "Cookie"), c.CredentialHeaders...)
 	}
 	return names
 }

@@ -3,6 +3,7 @@ package entry
 import (
 	"slices"
 
+	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
@@ -42,9 +43,43 @@ func (r *Response) CanRevalidate() bool { return r.EvictAfter > r.Usable() }
 
 // Expire returns the entry that takes the place of e, which log has found [invalidation.Expired].
 func (e *Entry) Expire(log *invalidation.Log) *Entry {
-	cutoff, seq := log.Expiry(&e.Checkpoint, e.Began, e.Tags, e.Grace)
+	return e.cutOffAt(log.Expiry(&e.Checkpoint, e.Began, e.Tags, e.Grace))
+}
+
+// cutOffAt returns a copy of e that is cut off, and reflects the expiries up to seq.
+func (e *Entry) cutOffAt(cutoff invalidation.Cutoff, seq uint64) *Entry {
 	next := New(e.CutOff(cutoff), 0, e.Route)
 	next.Began, next.RequestHashes = e.Began, e.RequestHashes
 	next.Checkpoint.Resume(&e.Checkpoint, seq)
 	return next
 }
+
+// For returns the entry as r may have it. That is e, unless e is untagged and older than a write by r's caller.
+// Then it is nil, or, if that write failed, a copy that may only stand in for an error.
+func (e *Entry) For(r *cachekey.Request, log *invalidation.Log) *Entry {
+	if !r.Private || e.IsTagged() {
+		return e
+	}
+	switch cutoff := log.OwnWrites(r, invalidation.Start{Seq: e.Checkpoint.Started(), Time: e.Began, Missed: e.MissedWrite}); {
+	case cutoff.At.IsZero():
+		return e
+	case cutoff.Strength == invalidation.Hard:
+		return nil
+	default:
+		return e.cutOffAt(cutoff, log.Seq())
+	}
+}
+
+// FitsFollower is [Entry.For] for a follower that arrived when the log's number was seq. A run that
+// began after that is new enough: otherwise a caller who keeps writing would never be answered.
+func (e *Entry) FitsFollower(r *cachekey.Request, log *invalidation.Log, seq uint64) bool {
+	return e.MissedWrite == nil && e.Checkpoint.Started() >= seq || e.For(r, log) == e
+}
+
+// MayPredateWrite reports whether [Entry.For] could withhold e from some signed-in caller.
+func (e *Entry) MayPredateWrite(log *invalidation.Log) bool {
+	return !e.IsTagged() && (e.MissedWrite != nil || log.HasAnyWrite(e.Checkpoint.Started()))
+}
+
+// IsTagged reports whether the handler has said what the response depends on.
+func (r *Response) IsTagged() bool { return slices.ContainsFunc(r.Tags, invalidation.Tag.IsNamed) }

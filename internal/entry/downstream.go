@@ -2,49 +2,57 @@ package entry
 
 import (
 	"net/http"
-	"strconv"
-	"time"
+	"slices"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// downstream returns the Cache-Control to add and the whole Vary, either of which may
-// be empty, so that browsers and caches further on tell apart what we tell apart.
+// askAgain is the Cache-Control of a public response by default, since an invalidation cannot
+// reach a browser or a CDN. Fastly stores a response that says only no-cache.
+const askAgain = "no-cache, max-age=0"
+
+// downstream returns the Cache-Control to add to a handler's header h, and the whole Vary. Either may be empty.
 func (p *Policy) downstream(h http.Header, v httpcache.Verdict, to *cachekey.Request, tagged bool) (control, vary string) {
-	// A public response with Expires has told those caches enough already.
+	// Expires is left to stand alone only on an untagged public response.
 	silent := len(h["Cache-Control"]) == 0 && (len(h["Expires"]) == 0 || tagged || to.Private)
 	if silent && v.Unshareable == "" && p.storable(v) {
-		control = p.defaultControl(v.Lifetime, to, tagged)
+		control = p.defaultControl(to)
 	}
-	names := append(make([]string, 0, 16), v.Vary...)
-	if !p.OmitVary {
-		names = to.AppendVary(names, to.Keys.Audience == cachekey.PerUserOrPublic || control != "" && !to.Private)
+	if p.OmitVary || !othersMayReuse(h, to.Outer, control) {
+		return control, httpcache.JoinVary(v.Vary)
 	}
-	return control, httpcache.JoinVary(names)
+	credentials := to.Keys.Audience == cachekey.PerUserOrPublic || control != "" && !to.Private
+	return control, httpcache.JoinVary(to.AppendVary(slices.Clone(v.Vary), credentials))
 }
 
-func (p *Policy) defaultControl(l httpcache.Lifetime, to *cachekey.Request, tagged bool) string {
+func (p *Policy) defaultControl(to *cachekey.Request) string {
 	switch {
 	case p.CacheControl != "" && (!to.Private || to.Keys.Audience != cachekey.PerUserOrPublic):
 		return p.CacheControl
 	case to.Private:
 		return httpcache.PrivateControl
-	case tagged: // an invalidation cannot reach a browser, and Fastly stores what says only no-cache
-		return "no-cache, max-age=0"
 	}
-	text := make([]byte, 0, 96)
-	directive := func(name string, d time.Duration) {
-		text = strconv.AppendInt(append(text, name...), int64(d/time.Second), 10)
+	return askAgain
+}
+
+// othersMayReuse reports whether a browser or a CDN may use a response again without
+// asking. own is the handler's header, outer is outer middleware's, and control is ours.
+func othersMayReuse(own, outer http.Header, control string) bool {
+	for _, name := range [...]string{"Cdn-Cache-Control", "Surrogate-Control"} {
+		if len(own[name])+len(outer[name]) > 0 {
+			return true
+		}
 	}
-	directive("public, max-age=", l.Fresh)
-	if l.WhileRevalidate >= time.Second {
-		directive(", stale-while-revalidate=", l.WhileRevalidate)
+	lines := own["Cache-Control"]
+	if len(lines) == 0 {
+		lines = outer["Cache-Control"]
 	}
-	if l.IfError >= time.Second {
-		directive(", stale-if-error=", l.IfError)
+	if len(lines) == 0 {
+		lines = []string{control}
 	}
-	return string(text)
+	c := httpcache.ParseControl(lines)
+	return !c.NoCache && !c.NoStore
 }
 
 // Label adds to h what an entry would have added, for a response that leaves as the

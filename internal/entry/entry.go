@@ -40,6 +40,8 @@ type Response struct {
 	Vary    []string
 	Variant string
 	Tags    []invalidation.Tag
+	// MissedWrite is set on a response from Redis: see [invalidation.Start].
+	MissedWrite func(caller invalidation.Tag) invalidation.Cutoff
 }
 
 // An Entry is a response that can be given to many clients. Once shared, only

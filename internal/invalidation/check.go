@@ -26,14 +26,16 @@ func (s State) Outdated() bool { return s == Invalid || s == Expired }
 // A Checkpoint is a response's place in the log. It moves forward with every check
 // that passes, so a response in use never becomes too old to check.
 type Checkpoint struct {
+	started   uint64 // the seq of its run
 	checked   atomic.Uint64
 	expiries  uint64        // the response's lifetime reflects those up to this number
-	phase     time.Duration // its moment in the first half of a GapPeriod
+	phase     time.Duration // how long after a gap it turns Suspect
 	forgotten atomic.Bool   // Log.Forgotten has counted it
 }
 
 // Start places the checkpoint at the seq of the run that made the response.
 func (m *Checkpoint) Start(seq uint64) {
+	m.started = seq
 	m.checked.Store(seq)
 	m.phase = rand.N(GapPeriod / 2)
 }
@@ -41,14 +43,17 @@ func (m *Checkpoint) Start(seq uint64) {
 // Resume makes m the checkpoint of a copy of old's response, whose lifetime reflects the expiries up to seq.
 func (m *Checkpoint) Resume(old *Checkpoint, seq uint64) {
 	m.checked.Store(old.checked.Load())
-	m.expiries, m.phase = seq, old.phase
+	m.started, m.expiries, m.phase = old.started, seq, old.phase
 }
+
+// Started returns the seq that the checkpoint was started at.
+func (m *Checkpoint) Started() uint64 { return m.started }
 
 // Forgotten reports whether a check failed only because the log had forgotten too much.
 func (m *Checkpoint) Forgotten() bool { return m.forgotten.Load() }
 
 // Reached reports whether the response is known to reflect every invalidation up
-// to seq. After a check that passed, only a gap keeps it from that.
+// to seq. After a check that passed, that is false only if the log has a gap.
 func (m *Checkpoint) Reached(seq uint64) bool { return m.checked.Load() >= seq }
 
 // Check judges the response that has the given checkpoint and tags. It takes no
@@ -66,7 +71,7 @@ func (l *Log) Check(m *Checkpoint, tags []Tag) State {
 		}
 		expired = expired || r.number > max(checked, m.expiries)
 	}
-	if checked < l.floor {
+	if checked < l.tags.floor {
 		if !m.forgotten.Swap(true) {
 			l.CountForgotten()
 		}
@@ -107,8 +112,8 @@ func (l *Log) Expiry(m *Checkpoint, began time.Time, tags []Tag, grace time.Dura
 	seen := max(m.checked.Load(), m.expiries)
 	for strength, r := range l.recordsLocked(tags) {
 		if r.number > seen {
-			// An event that the run has missed came after its beginning. But of another
-			// node's run only the end is known, which may be after the event.
+			// The event came after the run began, and no later than this node heard of it. The
+			// second bound matters for an entry from Redis, whose began is really its run's end.
 			at := min(max(r.firstAfter(seen), began.Sub(l.start)), r.heard)
 			if strength == ErrorsOnly {
 				at += grace

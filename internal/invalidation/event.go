@@ -21,9 +21,6 @@ const (
 type Event struct {
 	Tag      Tag
 	Strength Strength
-	// Wider covers at least the responses of a Tag that is not [Tag.IsBasic]. It
-	// is for the nodes of a fleet that do not give their responses such tags.
-	Wider Tag
 }
 
 // Events returns an event of the given strength for each tag.
@@ -35,9 +32,8 @@ func Events(strength Strength, tags ...Tag) []Event {
 	return events
 }
 
-// A Span holds the time of an event of which a node may have heard late. Stale
-// windows count from Earliest and the settling time from Latest, so that neither
-// errs towards old data.
+// A Span bounds the time of an event, of which a node may have heard late. Stale windows
+// count from Earliest and the settling time from Latest, so the doubt never prolongs old data.
 type Span struct{ Earliest, Latest time.Time }
 
 // Now returns the span of an event that has just happened.
@@ -57,6 +53,9 @@ type Cutoff struct {
 func (c Cutoff) and(other Cutoff) Cutoff {
 	if c.At.IsZero() {
 		return other
+	}
+	if other.At.IsZero() {
+		return c
 	}
 	if other.At.Before(c.At) {
 		c.At = other.At

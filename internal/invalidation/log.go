@@ -22,19 +22,20 @@ const GapPeriod = 10 * time.Second
 // A Log remembers the latest invalidations of recent tags. The zero value is
 // ready, and it is safe for concurrent use.
 type Log struct {
-	// Sweep, if set before use, is called whenever so many tags have been added that
-	// the responses in use must be checked, or the log would forget too much to vouch for them.
+	// Sweep, if set before use, is called well before the log forgets any tags. It must check
+	// the responses in use, which moves their checkpoints past what will be forgotten.
 	Sweep func()
+	// SettleTime is how long after an invalidation the origin may still give old data.
+	SettleTime time.Duration
 
 	head      atomic.Uint64 // the latest number; written under mu
+	lastWrite atomic.Uint64 // the latest number of a caller's tag
 	forgotten atomic.Uint64
 
 	mu            sync.RWMutex // guards the fields below
 	start         time.Time
 	all           [Strengths]record // of the tag All
-	recent, older generation
-	rotated       uint64 // no number in older is above this
-	floor         uint64 // invalidations up to this number may have been forgotten
+	tags, callers table             // apart, so that a flood of tags does not make the log forget who wrote
 	unswept       int
 	gaps          []gap
 }
@@ -86,8 +87,9 @@ func (l *Log) Skip(number uint64) {
 func (l *Log) Forget(upTo uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.floor = max(upTo, l.head.Load()+1)
-	l.head.Store(l.floor)
+	floor := max(upTo, l.head.Load()+1)
+	l.tags.floor, l.callers.floor = floor, floor
+	l.head.Store(floor)
 }
 
 // Forgotten returns how many responses were [Invalid] only because the log had forgotten too much.
@@ -103,23 +105,23 @@ func (l *Log) MarkGap() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for len(l.gaps) > 1 && time.Since(l.gaps[1].at) >= GapPeriod {
-		l.gaps = l.gaps[1:] // the next one voids all that this one does
+		l.gaps = l.gaps[1:] // the next gap invalidates every response that this one does
 	}
 	l.gaps = append(l.gaps, gap{l.head.Add(1), time.Now()})
 }
 
 // Settling returns the cutoff for a response whose run began at the given time,
-// if that was less than window after an invalidation of one of its tags. The run
+// if that was less than SettleTime after an invalidation of one of its tags. The run
 // may have read a replica that lagged, or come before a late commit, so the
-// invalidation applies once more when the window ends.
-func (l *Log) Settling(began time.Time, tags []Tag, window time.Duration) (c Cutoff) {
-	if window <= 0 {
+// invalidation applies once more when that time ends.
+func (l *Log) Settling(began time.Time, tags []Tag) (c Cutoff) {
+	if l.SettleTime <= 0 {
 		return c
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for strength, r := range l.recordsLocked(tags) {
-		if end := l.start.Add(r.heard).Add(window); began.Before(end) {
+		if end := l.start.Add(r.heard).Add(l.SettleTime); began.Before(end) {
 			c = c.and(Cutoff{end, strength})
 		}
 	}

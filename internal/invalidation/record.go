@@ -15,13 +15,14 @@ type latest struct {
 	heard  time.Duration // its Span.Latest
 }
 
-// A record adds what stale windows count from. Those of [Hard] invalidations do not keep that.
+// A record also holds the time of the invalidation, when the stale windows start.
+// A [Hard] invalidation leaves no stale window, so only its latest is kept.
 type record struct {
 	latest
 	since time.Duration // Span.Earliest of the latest burst
 
-	// A response that nobody read between two expiries is stale from the first.
-	olderNumber uint64        // of the latest before that burst
+	// A response that has missed two expiries is stale from the first, so these describe the earlier ones.
+	olderNumber uint64        // of the last one before that burst
 	olderSince  time.Duration // Span.Earliest of the first that is remembered
 }
 
@@ -70,6 +71,34 @@ func (g *generation) put(e Event, r record) {
 	}
 }
 
+// A table holds two generations. When the recent one is full, it forgets the older.
+type table struct {
+	recent, older generation
+	rotated       uint64 // no number in older is above this
+	floor         uint64 // invalidations up to this number may have been forgotten
+}
+
+func (t *table) get(tag Tag, strength Strength) record {
+	if r := t.recent.get(tag, strength); r.number != 0 {
+		return r
+	}
+	return t.older.get(tag, strength)
+}
+
+// put records an event, and reports whether its tag is new to the recent generation.
+func (t *table) put(e Event, number uint64, since, heard time.Duration) (added bool) {
+	r := t.recent.get(e.Tag, e.Strength)
+	if added = r.number == 0; added {
+		r = t.older.get(e.Tag, e.Strength)
+		if t.recent.size() >= Capacity {
+			t.floor = max(t.floor, t.rotated)
+			t.older, t.recent, t.rotated = t.recent, generation{}, number
+		}
+	}
+	t.recent.put(e, r.with(number, since, heard))
+	return added
+}
+
 // recordsLocked yields what the log remembers of a response's tags.
 func (l *Log) recordsLocked(tags []Tag) iter.Seq2[Strength, record] {
 	return func(yield func(Strength, record) bool) {
@@ -77,11 +106,11 @@ func (l *Log) recordsLocked(tags []Tag) iter.Seq2[Strength, record] {
 			if r := l.all[strength]; r.number != 0 && !yield(strength, r) {
 				return
 			}
-			if strength != Hard && len(l.recent.weak[strength])+len(l.older.weak[strength]) == 0 {
+			if strength != Hard && len(l.tags.recent.weak[strength])+len(l.tags.older.weak[strength]) == 0 {
 				continue
 			}
 			for _, tag := range tags {
-				if r := l.recordLocked(tag, strength); r.number != 0 && !yield(strength, r) {
+				if r := l.tags.get(tag, strength); r.number != 0 && !yield(strength, r) {
 					return
 				}
 			}
@@ -89,33 +118,19 @@ func (l *Log) recordsLocked(tags []Tag) iter.Seq2[Strength, record] {
 	}
 }
 
-func (l *Log) recordLocked(tag Tag, strength Strength) record {
-	if r := l.recent.get(tag, strength); r.number != 0 {
-		return r
-	}
-	return l.older.get(tag, strength)
-}
-
 func (l *Log) rememberLocked(e Event, number uint64, when Span) {
 	if l.start.IsZero() {
 		l.start = time.Now()
 	}
-	l.head.Store(number)
 	since, heard := when.Earliest.Sub(l.start), when.Latest.Sub(l.start)
-	if e.Tag == All {
+	switch {
+	case e.Tag == All:
 		l.all[e.Strength] = l.all[e.Strength].with(number, since, heard)
-		return
-	}
-	r := l.recent.get(e.Tag, e.Strength)
-	if r.number == 0 {
-		if e.Strength != Hard { // which keeps nothing of the one before
-			r = l.older.get(e.Tag, e.Strength)
-		}
+	case e.Tag.isCaller():
+		l.callers.put(e, number, since, heard)
+		l.lastWrite.Store(number)
+	case l.tags.put(e, number, since, heard):
 		l.unswept++
-		if l.recent.size() >= Capacity {
-			l.floor = max(l.floor, l.rotated)
-			l.older, l.recent, l.rotated = l.recent, generation{}, number
-		}
 	}
-	l.recent.put(e, r.with(number, since, heard))
+	l.head.Store(number)
 }

@@ -2,8 +2,6 @@ package invalidation_test
 
 import (
 	"runtime"
-	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -102,23 +100,5 @@ func TestTheLogsMemoryIsBounded(t *testing.T) {
 	}
 	if grown := heap() - before; grown > 16<<20 || log.Seq() == 0 {
 		t.Errorf("the log holds %d bytes", grown)
-	}
-}
-
-func TestAPrefixIsWholeSegments(t *testing.T) {
-	deep := strings.Repeat("/a", 40)
-	for _, c := range []struct {
-		prefix, path string
-		covers       bool
-	}{
-		{"/p/", "/p/1", true}, {"/p", "/p/1/x", true}, {"/p/", "/p", true}, {"/p/1", "//p//1/", true}, {deep, deep + "/b", true},
-		{"/p", "/p1", false}, {"/p/1", "/p/10", false}, {"/p/1", "/p", false}, {"/p", "/q/p", false}, {"/a/b", "/ab", false},
-	} {
-		if got := slices.Contains(invalidation.AppendPrefixes(nil, c.path), invalidation.Prefix(c.prefix)); got != c.covers {
-			t.Errorf("%s covers %s: %v", c.prefix, c.path, got)
-		}
-	}
-	if invalidation.Prefix("/") != invalidation.All || len(invalidation.AppendPrefixes(nil, deep)) > 16 {
-		t.Error("the root is not everything, or a deep path has a tag for every segment")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/route"
 )
 
@@ -24,8 +25,8 @@ type Notes struct {
 
 	// ReadOnly reports a read, whatever its method.
 	ReadOnly bool
-	// Writer, unless empty, is the only user who is shown what it changes.
-	Writer string
+	// Reach is what its chains have said about its write.
+	Reach invalidation.Reach
 	// Skipper names the outermost that has found its key, so that nested ones do not take
 	// each other for another writer. Reported says that the Skippers have been told of the write.
 	Skipper  string

@@ -10,7 +10,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/deploy"
 	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
@@ -155,11 +154,6 @@ func TestARollingDeploy(t *testing.T) {
 			failing := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) })
 			kit.Do(door.Chain().Handler(failing), kit.Request("PUT", "/pages/failed"))
 		})
-		outdates(t, old, "/me/own", "/me/kept", "alice", func() {
-			own := door.Chain().For(doorstep.PerUser(deploy.User)).InvalidateOwn()
-			kit.Do(own.Handler(kit.Numbered(0)), kit.Request("PUT", "/me/own", "Authorization: alice"))
-		})
-		outdates(t, old, "/pages/below/1?q", "", "", func() { check(t, door.InvalidatePrefix(t.Context(), "/pages/below/")) })
 	})
 	t.Run("everything", func(t *testing.T) { // last, since the new node then keeps nothing for a while
 		outdates(t, fresh, "/pages/last", "", "", func() { old.want(t, 200, "POST", "/all", "", "") })

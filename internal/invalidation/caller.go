@@ -1,0 +1,75 @@
+package invalidation
+
+import (
+	"time"
+
+	"github.com/doorstep/doorstep/internal/cachekey"
+)
+
+// A write is also recorded under its caller's tags. Those are looked up for the request
+// that reads a response, so a write changes nothing for other readers of the same entry.
+
+func userTag(id string) Tag { return callerTag(All.hash(id)) }
+
+func appendCallers(tags []Tag, credentials []cachekey.Credential) []Tag {
+	for _, c := range credentials {
+		tags = append(tags, callerTag(c.Hash))
+	}
+	return tags
+}
+
+// A Start says when the run that made a response began.
+type Start struct {
+	// Seq is the latest number that the log had then, or when the response came from another node.
+	Seq  uint64
+	Time time.Time
+	// Missed is nil for this node's runs. For another's, it returns the cutoff that a caller's
+	// writes put on the response, by the fleet's log.
+	Missed func(caller Tag) Cutoff
+}
+
+// OwnWrites returns the cutoff that the writes of r's caller put on a response. That is zero
+// unless the run began before such a write, or within a SettleTime of it that has ended.
+func (l *Log) OwnWrites(r *cachekey.Request, run Start) (c Cutoff) {
+	if l.lastWrite.Load() == 0 {
+		return c
+	}
+	var credentials [8]cachekey.Credential
+	var room [8]Tag
+	callers := appendCallers(room[:0], r.Keys.AppendCredentials(credentials[:0], r.Request))
+	if r.User != "" {
+		callers = append(callers, userTag(r.User))
+	}
+	for _, caller := range callers {
+		c = c.and(l.WritesOf(caller, run.Seq, run.Time))
+		if run.Missed != nil {
+			c = c.and(run.Missed(caller))
+		}
+	}
+	return c
+}
+
+// HasAnyWrite reports whether any caller has written after the given number.
+func (l *Log) HasAnyWrite(seq uint64) bool { return l.lastWrite.Load() > seq }
+
+// WritesOf is [Log.OwnWrites] for one of a caller's tags, and a run that began at the given number and time.
+func (l *Log) WritesOf(caller Tag, seq uint64, began time.Time) (c Cutoff) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if seq < l.callers.floor {
+		return Cutoff{began, Hard}
+	}
+	for _, strength := range [...]Strength{Hard, ErrorsOnly} {
+		r := l.callers.get(caller, strength)
+		if r.number == 0 {
+			continue
+		}
+		heard := l.start.Add(r.heard)
+		if r.number > seq {
+			c = c.and(Cutoff{heard, strength})
+		} else if end := heard.Add(l.SettleTime); l.SettleTime > 0 && began.Before(end) && time.Since(end) >= 0 {
+			c = c.and(Cutoff{end, strength})
+		}
+	}
+	return c
+}
