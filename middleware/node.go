@@ -15,6 +15,7 @@ import (
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/keylock"
 	"github.com/doorstep/doorstep/internal/route"
+	"github.com/doorstep/doorstep/internal/source"
 )
 
 // A Node holds what the layers of one process share. It is safe for concurrent use.
@@ -33,6 +34,7 @@ type Node struct {
 	advisor   advice.Advisor
 	guard     *keylock.Guard
 	limits    limits
+	observers atomic.Pointer[[]source.Observer]
 	close     func() error
 
 	mu              sync.Mutex // guards the fields below

@@ -136,7 +136,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 		a.outcome, a.reason = Bypass, l.Request.Alone
 	}
 	l.state.SetOutcome(a.outcome, a.reason) // now, since a panic would skip step 8
-	run.Fetch(ctx, l.call, l.w, l.r, max(l.settings.Stall, streamAfter))
+	run.Fetch(ctx, l.node.observed(l.call), l.w, l.r, max(l.settings.Stall, streamAfter))
 	a.preferStale, a.handlerStatus = run.Kind == origin.Failed || l.state.Refused(run.Status), run.HandlerStatus
 	return a
 }

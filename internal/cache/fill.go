@@ -92,7 +92,7 @@ func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 	search.Route, search.InUse = q.Route.Pattern, f.Found.Entry != nil
 	search.Accept = func(stored entry.Response, seq uint64) bool {
 		e := entry.New(stored, seq, q.Route)
-		if !q.Policy.Allows(e) || e.For(&q.Request, q.Memory.log) != e {
+		if !q.Policy.Allows(e) || q.Memory.distrusts(&stored) || e.For(&q.Request, q.Memory.log) != e {
 			return false
 		}
 		offered, matches := Found{Entry: e, Age: time.Since(e.GeneratedAt)}, e.Matches(&q.Request)

@@ -3,6 +3,7 @@ package cache
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
@@ -22,6 +23,7 @@ type Memory struct {
 	maxVariants int
 	outage      *outage       // nil without a fleet
 	sweeping    chan struct{} // holds a value during a sweep
+	distrusted  sync.Map      // the time of the latest Distrust, by tag
 }
 
 // NewMemory returns a tier of at most maxBytes, whose entries are valid as log says. It must be closed.
