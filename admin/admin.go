@@ -3,16 +3,14 @@
 //	internal.Handle("/door/", http.StripPrefix("/door", admin.Handler(door, admin.Options{})))
 //
 // Like pprof, it answers whoever reaches it, so mount it on an internal port or behind
-// authentication. It shows route patterns, public paths and the names of headers and cookies,
+// authentication. It shows route patterns, public URLs and the names of headers and cookies,
 // and no body or user. It describes one node.
 package admin
 
 import (
-	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/doorstep/doorstep"
@@ -32,8 +30,7 @@ type Options struct {
 // From now until the door is closed, it reads the door's statistics every 5 s for its graphs.
 func Handler(door *doorstep.Door, options Options) http.Handler {
 	view := door.Node().Inspect()
-	p := &page{door: door, view: view, history: record(view.Life, door), options: options}
-	return http.NewCrossOriginProtection().Handler(p)
+	return &page{door: door, view: view, history: record(door, view), options: options}
 }
 
 type page struct {
@@ -41,6 +38,8 @@ type page struct {
 	view    inspect.View
 	history *history
 	options Options
+	origins http.CrossOriginProtection
+	notices noticeQueue
 }
 
 const maxForm = 64 << 10
@@ -50,80 +49,61 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.Set("Cache-Control", "no-store")
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Content-Security-Policy", securityPolicy)
-	mayAct := p.options.Authorize != nil && p.options.Authorize(r)
 	switch {
 	case r.Method == http.MethodGet || r.Method == http.MethodHead:
-		p.show(w, r, http.StatusOK, notice{Done: notices[r.URL.Query().Get("done")]}, mayAct)
+		p.show(w, r, http.StatusOK, p.notices.take(r.URL.Query().Get("done")))
 	case r.Method != http.MethodPost:
 		h.Set("Allow", "GET, HEAD, POST")
-		http.Error(w, "Read with GET, and act with POST.", http.StatusMethodNotAllowed)
-	case !mayAct:
-		http.Error(w, "This page is read-only: admin.Options.Authorize has not allowed this request.", http.StatusForbidden)
+		refuse(w, r, http.StatusMethodNotAllowed, "read with GET, and act with POST")
+	case p.origins.Check(r) != nil:
+		refuse(w, r, http.StatusForbidden, "a browser sent this action from another site")
+	case !p.mayAct(r):
+		refuse(w, r, http.StatusForbidden, "this page is read-only: admin.Options.Authorize has not allowed this request")
 	default:
-		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
-		done, err := p.act(r)
-		switch {
-		case err != nil:
-			p.show(w, r, http.StatusBadRequest, notice{Error: strings.TrimPrefix(err.Error(), "doorstep: ")}, mayAct)
-		case wantsJSON(r):
-			writeJSON(w, http.StatusOK, notice{Done: notices[done]})
-		default: // so that reloading the page does not act again
-			h.Set("Location", "?done="+done)
-			w.WriteHeader(http.StatusSeeOther)
-		}
+		p.post(w, r)
 	}
 }
 
-// A notice is the result of an action.
-type notice struct {
-	Done  string `json:",omitempty"`
-	Error string `json:",omitempty"`
+func (p *page) mayAct(r *http.Request) bool {
+	return p.options.Authorize != nil && p.options.Authorize(r)
 }
 
-var notices = map[string]string{
-	"purge":   "Purged. Those responses will not be served again.",
-	"expire":  "Expired. Those responses are stale now.",
-	"alone":   "Done on this node. The others will hear of it when Redis is back.",
-	"suspend": "Suspended. On this node, the route's reads now bypass the cache.",
-	"resume":  "Resumed. The route uses the cache again.",
-}
-
-// act does what a form asks, and returns the key of its notice.
-func (p *page) act(r *http.Request) (done string, err error) {
+func (p *page) post(w http.ResponseWriter, r *http.Request) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	if err := r.ParseForm(); err != nil {
-		return "", err
+		refuse(w, r, http.StatusBadRequest, err.Error())
+		return
 	}
-	door, action, by, target := p.door, r.PostForm.Get("action"), r.PostForm.Get("by"), r.PostForm.Get("target")
-	switch action {
-	case "suspend":
-		return action, door.Suspend(target)
-	case "resume":
-		return action, door.Resume(target)
+	n, err := p.act(r.Context(), r.PostForm)
+	switch {
+	case err != nil && wantsJSON(r):
+		refuse(w, r, http.StatusBadRequest, describe(err))
+	case err != nil:
+		p.show(w, r, http.StatusBadRequest, notice{Error: describe(err), By: n.By, Target: n.Target})
+	case wantsJSON(r) && n.Partial:
+		writeJSON(w, http.StatusAccepted, n)
+	case wantsJSON(r):
+		writeJSON(w, http.StatusOK, n)
+	default: // a redirect, so that reloading the page does not act again
+		query := url.Values{"done": {p.notices.put(n)}}
+		if n.By == "url" {
+			query.Set("url", n.Target)
+		}
+		// On Back, Chromium shows even a no-store page as it was, old notice included, unless a cookie has changed since.
+		//nolint:gosec // it holds no secret, and the page is often on plain HTTP
+		http.SetCookie(w, &http.Cookie{Name: "doorstep_acted", Value: query.Get("done"), MaxAge: 1, HttpOnly: true, SameSite: http.SameSiteStrictMode})
+		w.Header().Set("Location", "?"+query.Encode())
+		w.WriteHeader(http.StatusSeeOther)
 	}
-	invalidate := map[string]func(context.Context, string) error{
-		"purge tag":     func(ctx context.Context, tag string) error { return door.Invalidate(ctx, tag) },
-		"expire tag":    func(ctx context.Context, tag string) error { return door.Expire(ctx, tag) },
-		"purge url":     door.InvalidateURL,
-		"expire url":    door.ExpireURL,
-		"purge prefix":  door.InvalidatePrefix,
-		"expire prefix": door.ExpirePrefix,
-	}[action+" "+by]
-	if target = strings.TrimSpace(target); invalidate == nil || target == "" {
-		return "", errors.New("give an action (purge or expire, with by as tag, url or prefix; or suspend or resume) and a target")
-	}
-	if err = invalidate(context.WithoutCancel(r.Context()), target); errors.Is(err, doorstep.ErrUnavailable) {
-		return "alone", nil
-	}
-	return action, err
 }
 
-func (p *page) show(w http.ResponseWriter, r *http.Request, status int, n notice, mayAct bool) {
+func (p *page) show(w http.ResponseWriter, r *http.Request, status int, n notice) {
 	rep := p.report()
-	rep.notice, rep.MayAct = n, mayAct
-	if target := strings.TrimSpace(r.URL.Query().Get("url")); target != "" {
+	rep.notice, rep.MayAct = n, p.mayAct(r)
+	if rep.LookUp = strings.TrimSpace(r.URL.Query().Get("url")); rep.LookUp != "" && n.Error == "" {
 		var err error
-		if rep.Stored, err = p.lookUp(target); err != nil {
-			status, rep.Error = http.StatusBadRequest, cmp.Or(rep.Error, err.Error())
+		if rep.Stored, err = p.lookUp(rep.LookUp); err != nil {
+			status, rep.Error = http.StatusBadRequest, describe(err)
 		}
 	}
 	if wantsJSON(r) {
@@ -134,6 +114,17 @@ func (p *page) show(w http.ResponseWriter, r *http.Request, status int, n notice
 	w.WriteHeader(status)
 	_ = pageTemplate.Execute(w, rep) // it fails only for a client that has gone
 }
+
+// refuse answers with an error, and without the report.
+func refuse(w http.ResponseWriter, r *http.Request, status int, why string) {
+	if wantsJSON(r) {
+		writeJSON(w, status, notice{Error: why})
+	} else {
+		http.Error(w, "Not done: "+why+".", status)
+	}
+}
+
+func describe(err error) string { return strings.TrimPrefix(err.Error(), "doorstep: ") }
 
 func wantsJSON(r *http.Request) bool {
 	accept := strings.ToLower(strings.Join(r.Header.Values("Accept"), ","))

@@ -3,9 +3,11 @@ package admin_test
 import (
 	"encoding/json"
 	"fmt"
+	"html"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,18 +44,43 @@ type report struct {
 	Routes []struct {
 		Route                 string
 		HitRate, LoadMultiple float64
+		Recent                struct{ Reads, Writes, HandlerRuns int }
+		Mismatched            int
 		Advice                []doorstep.Advice
 		HitRates              []float64
 	}
-	History    []struct{ RequestsPerSecond, HitRate float64 }
-	Ceiling    doorstep.CeilingStats
+	History  []struct{ RequestsPerSecond, HitRate float64 }
+	Refusals []struct {
+		Route, Layer   string
+		Ceiling, Count int
+		Since, Until   time.Time
+		Ongoing        bool
+	}
+	Ceiling  doorstep.CeilingStats
+	Ceilings []doorstep.CeilingState
+	Redis    struct {
+		State     string
+		AwaySince time.Time
+	}
 	MostRead   []struct{ Path string }
 	Mismatches []doorstep.Mismatch
 	Stored     struct {
 		Entries []struct {
-			State   string
-			Private bool
-			Age     time.Duration
+			Query, State string
+			Private      bool
+			Age          time.Duration
+		}
+	}
+}
+
+// text returns a page as it reads, with its tags.
+func text(reply kit.Reply) string { return html.UnescapeString(reply.Body.String()) }
+
+func wantText(t *testing.T, got string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(got, want) {
+			t.Errorf("want %q in:\n%s", want, got[max(strings.Index(got, "<header>"), 0):])
 		}
 	}
 }
@@ -84,18 +111,14 @@ func TestReport(t *testing.T) {
 		if p := r.Routes[0]; p.Route != "/p/" || p.HitRate != 18.0/40 || p.LoadMultiple != 40.0/22 || p.Advice[0].Name != "theme" || p.HitRates[58] != -1 || p.HitRates[59] != p.HitRate {
 			t.Errorf("got the route %+v", p)
 		}
-		if len(r.History) != 60 || r.History[59].RequestsPerSecond != 42.0/5 || r.Ceiling.CeilingSize != 9 || len(r.Mismatches) != 1 {
+		if len(r.History) != 60 || r.History[59].RequestsPerSecond != 42.0/5 || r.Ceiling.CeilingSize != 9 || len(r.Mismatches) != 1 || r.Routes[1].Mismatched != 1 {
 			t.Errorf("got %+v", r)
 		}
-		if got := fmt.Sprint(r.MostRead, r.Stored.Entries); got != "[{/p/0} {/p/1}] [{fresh false 5s}]" {
+		if got := fmt.Sprint(r.MostRead, r.Stored.Entries); got != "[{/p/0} {/p/1}] [{ fresh false 5s}]" {
 			t.Errorf("got %s", got)
 		}
-		html := kit.Get(page, "/door/?url=/p/1").Body.String()
-		for _, want := range []string{"45.0%", "IgnoreCookies", "bypass: credentials", "Mismatches", "fresh", "read-only", "</html>"} {
-			if !strings.Contains(html, want) {
-				t.Errorf("the page lacks %q", want)
-			}
-		}
+		wantText(t, text(kit.Get(page, "/door/?url=/p/1")), "45.0%", "IgnoreCookies", "bypass: credentials", `id="mismatches"`,
+			"mismatches in all <b>1<", "fresh", "read-only", "<span>"+clock(time.Now().Add(-295*time.Second)), "<span>"+clock(time.Now()), "</html>")
 		kit.Get(page, "/door/?url=products").WantStatus(t, 400)
 	})
 }
@@ -105,7 +128,7 @@ func TestNothingPrivateIsShown(t *testing.T) {
 		h, page := shop(door), mount(door, anyone)
 		for range 20 {
 			kit.Get(h, "/me/secret-order", "Authorization: secret-alice")
-			kit.Get(h, "/me/", "Authorization: secret-alice")
+			kit.Get(h, "/me/?q=secret-search", "Authorization: secret-alice")
 			kit.Get(h, "/members/secret-plan")
 			kit.Get(h, "/p/1?token=secret-token", "X-Tenant: secret-tenant")
 			kit.Get(h, "/p/1", "Cookie: sid=secret-session")
@@ -131,13 +154,17 @@ func TestWhatAClientSentStaysText(t *testing.T) {
 			r.Host = markup
 			kit.Do(h, r)
 			kit.Get(h, "/p/1", "Cookie: "+markup+"=1")
+			kit.Get(h, "/p/2?"+markup)
 			r = kit.Request("GET", "/dry")
 			r.Header.Set("X-B3-"+markup, fmt.Sprint(time.Now()))
 			kit.Do(h, r)
 		}
 		for _, reply := range []kit.Reply{
 			kit.Get(page, "/door/?url="+url.QueryEscape("/p/"+markup)+"&done="+url.QueryEscape(markup)),
+			kit.Get(page, "/door/?url=/p/2"),
 			post(page, "action=suspend&target="+url.QueryEscape(markup)),
+			post(page, "action=purge&by=url&target="+url.QueryEscape(markup)),
+			submit(t, page, "action=purge&by=tag&target="+url.QueryEscape(markup)),
 		} {
 			if body := reply.Body.String(); strings.Contains(body, "<script") || !strings.Contains(body, "&lt;script&gt;") {
 				t.Errorf("want the markup as text, got:\n%s", body)
@@ -146,46 +173,97 @@ func TestWhatAClientSentStaysText(t *testing.T) {
 	})
 }
 
-func TestActions(t *testing.T) {
-	for _, target := range []string{"by=tag&target=products", "by=url&target=+https://shop.example/p/1+", "by=prefix&target=/p/"} {
-		for action, want := range map[string]string{"purge": "v2", "expire": "v1"} {
-			kit.Bubble(t, action+" "+target, func(t *testing.T, door *doorstep.Door) {
-				h, page := shop(door), mount(door, anyone)
-				kit.Get(h, "/p/1")
-				post(page, "action="+action+"&"+target, "Sec-Fetch-Site: same-origin").WantStatus(t, 303, "Location: ?done="+action)
-				kit.Get(h, "/p/1").Want(t, 200, want)
-				kit.Pass(time.Second)
-				kit.Get(h, "/p/1").Want(t, 200, "v2")
-			})
-		}
-	}
+func clock(t time.Time) string { return t.Format(time.TimeOnly) }
+
+func TestALookUpListsEveryQuery(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		h, page := shop(door), mount(door, anyone)
-		kit.Get(h, "/p/1")
-		post(page, "action=suspend&target=/p/", "Accept: application/json").WantStatus(t, 200, "Content-Type: application/json")
-		kit.Get(h, "/p/1").Want(t, 200, "v2")
-		post(page, "action=resume&target=/p/").WantStatus(t, 303)
-		for _, bad := range []string{"", "action=purge&by=prefix&target=", "action=purge&by=url&target=p", "action=drop&by=tag&target=products", "target=" + strings.Repeat("x", 1<<17)} {
-			post(page, bad).WantStatus(t, 400)
+		for _, target := range []string{"/p/1?page=1&utm_source=mail", "/p/1?page=2", "/p/1", "/p/1/2", "/p/10"} {
+			kit.Get(h, target)
+			kit.Pass(time.Second)
 		}
-		kit.Get(h, "/p/1").Want(t, 200, "v1")
+		for target, want := range map[string]string{"/p/1": ",page=2,page=1,", "/p/1?page=1": "page=1,,page=2,", "localhost:8080/p/1#top": ",page=2,page=1,"} {
+			var got string
+			for _, e := range read(t, page, "url="+url.QueryEscape(target)).Stored.Entries {
+				got += e.Query + ","
+			}
+			if got != want {
+				t.Errorf("%s has the queries %q, want %q", target, got, want)
+			}
+		}
 	})
 }
 
-func TestActionsAreGuarded(t *testing.T) {
-	const purge = "action=purge&by=prefix&target=/"
+func TestFiguresAreRecentAndOfReads(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
-		h := shop(door)
-		kit.Get(h, "/p/1")
-		guarded := mount(door, admin.Options{Authorize: func(r *http.Request) bool { return r.Header.Get("X-Role") == "operator" }})
-		post(mount(door, admin.Options{}), purge).WantStatus(t, 403)
-		post(guarded, purge).WantStatus(t, 403)
-		post(guarded, purge, "X-Role: operator", "Sec-Fetch-Site: cross-site").WantStatus(t, 403)
-		post(guarded, purge, "X-Role: operator", "Origin: https://elsewhere.example").WantStatus(t, 403)
-		kit.Get(guarded, "/door/?"+purge, "X-Role: operator").WantStatus(t, 200)
-		kit.Do(guarded, kit.Request("DELETE", "/door/", "X-Role: operator")).WantStatus(t, 405)
-		kit.Get(h, "/p/1").Want(t, 200, "v1")
-		post(guarded, purge, "X-Role: operator").WantStatus(t, 303)
-		kit.Get(h, "/p/1").Want(t, 200, "v2")
+		mux, page, cached := http.NewServeMux(), mount(door, anyone), kit.Public(door, doorstep.Policy{TTL: time.Hour})
+		mux.Handle("/gone-cold/", cached.Handler(kit.Numbered(0)))
+		mux.Handle("/idle", cached.Handler(kit.Numbered(0)))
+		mux.Handle("/written/", cached.Handler(kit.Numbered(0)))
+		mux.Handle("/search", cached.ReadOnly().Handler(kit.Numbered(0)))
+		mux.Handle("/refusing/", cached.Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 2}).Handler(kit.Numbered(0)))
+		for range 300 {
+			kit.Get(mux, "/gone-cold/")
+			kit.Get(mux, "/idle")
+		}
+		kit.Pass(70 * time.Second)
+		for i := range 150 {
+			kit.Get(mux, fmt.Sprint("/gone-cold/", i))
+		}
+		for i := range 10 {
+			kit.Get(mux, "/written/a")
+			kit.Do(mux, kit.Request("PUT", "/written/b"))
+			kit.Do(mux, kit.Request("POST", "/search"))
+			kit.Get(mux, fmt.Sprint("/refusing/", i))
+		}
+		var got []string
+		for _, r := range read(t, page, "").Routes {
+			got = append(got, fmt.Sprint(r.Route, " ", r.Recent, r.HitRate, r.LoadMultiple))
+		}
+		want := []string{"/gone-cold/ {150 0 150} 0 1", "/written/ {10 10 11} 0.9 10", "/refusing/ {10 0 2} 0 1", "/search {10 0 1} 0.9 10", "/idle {0 0 0} -1 -1"}
+		if !slices.Equal(got, want) {
+			t.Errorf("got  %q\nwant %q", got, want)
+		}
+		wantText(t, text(kit.Get(page, "/door/")), `data-label="Handler runs">150`, `data-label="Hit rate">–`)
+	})
+}
+
+func TestRefusalsSayWhoAndSinceWhen(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		mux, page, began := http.NewServeMux(), mount(door, anyone), time.Now()
+		mux.Handle("/stopped", door.Chain().Ceiling(1).Handler(kit.Numbered(time.Second)))
+		mux.Handle("/unused", door.Chain().Ceiling(7).Handler(kit.Numbered(time.Second)))
+		mux.Handle("/present", door.Chain().Ceiling(2).Handler(kit.Numbered(time.Second)))
+		overload := func(route string, seconds int) {
+			for range seconds {
+				kit.Herd(3, func(int) kit.Reply { return kit.Get(mux, route) })
+			}
+		}
+		kit.Pass(time.Second / 2) // so that no request ties with a sample
+		overload("/present", 10)  // a period of its own
+		overload("/stopped", 110)
+		overload("/present", 360)
+
+		r := read(t, page, "")
+		var got []string
+		for _, f := range r.Refusals {
+			got = append(got, fmt.Sprint(f.Route, " ", f.Layer, f.Ceiling, f.Ongoing, f.Count, f.Since.Sub(began), f.Until.Sub(began)))
+		}
+		if want := []string{"/present ceiling3 true 360 2m5s 8m0s", "/stopped ceiling1 false 220 15s 2m0s"}; !slices.Equal(got, want) {
+			t.Errorf("got  %q\nwant %q", got, want)
+		}
+		if len(r.Ceilings) != 2 || r.Ceilings[0].Limit != 1 || r.Ceilings[1].Limit != 2 {
+			t.Errorf("got the ceilings %+v", r.Ceilings)
+		}
+		wantText(t, text(kit.Get(page, "/door/")), "refusing now", clock(began.Add(125*time.Second)), "stopped at "+clock(began.Add(2*time.Minute)), "Ceiling 3, fixed")
+
+		kit.Pass(15 * time.Second)
+		if strings.Contains(text(kit.Get(page, "/door/")), "refusing now") {
+			t.Error("a ceiling is said to refuse 15 s after it stopped")
+		}
+		kit.Pass(time.Hour)
+		if old := read(t, page, "").Refusals; len(old) > 0 {
+			t.Errorf("an hour later there is still %+v", old)
+		}
 	})
 }

@@ -1,20 +1,27 @@
 package admin
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/inspect"
 )
 
 const (
 	interval  = 5 * time.Second
 	maxPoints = 60
-	// none stands for the hit rate of an interval without requests.
-	none = -1
+	// recentSamples span a minute.
+	recentSamples = 13
 )
+
+// A sample is the door's counters at one time.
+type sample struct {
+	doorstep.Stats
+	time     time.Time
+	outcomes map[string]inspect.Outcomes // by route
+}
 
 // A point describes the interval that ends at its Time.
 type point struct {
@@ -23,78 +30,73 @@ type point struct {
 	HitRate                                             float64
 	Running                                             int
 	MemoryBytes                                         uint64
-	hitRates                                            map[string]float64 // of the routes that had requests
+	hitRates                                            map[string]float64 // by route
 }
 
-// A history holds the latest points.
+// A history remembers what the door's counters cannot say: what happened when.
 type history struct {
-	mu     sync.Mutex
-	points []point
+	door *doorstep.Door
+	view inspect.View
+
+	mu       sync.Mutex // guards the fields below
+	samples  []sample   // the latest recentSamples, oldest first
+	points   []point    // the latest maxPoints, oldest first
+	refusals refusalLog
 }
 
-// record returns a history that gains a point every interval, until life ends.
-func record(life context.Context, door *doorstep.Door) *history {
-	h := new(history)
-	go func(before doorstep.Stats, then time.Time) {
+// record returns a history that gains a point every interval, until the door is closed.
+func record(door *doorstep.Door, view inspect.View) *history {
+	h := &history{door: door, view: view}
+	h.samples = []sample{h.sample()}
+	h.refusals = newRefusalLog(h.samples[0])
+	go func() {
 		for ticks := time.Tick(interval); ; {
 			select {
-			case <-life.Done():
+			case <-view.Life.Done():
 				return
 			case <-ticks:
+				h.addPoint()
 			}
-			stats, now := door.Stats(), time.Now()
-			h.add(between(before, stats, now, now.Sub(then).Seconds()))
-			before, then = stats, now
 		}
-	}(door.Stats(), time.Now())
+	}()
 	return h
 }
 
-func between(before, after doorstep.Stats, now time.Time, seconds float64) point {
+func (h *history) sample() sample { return sample{h.door.Stats(), time.Now(), h.view.Outcomes()} }
+
+func (h *history) addPoint() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	before, now := h.samples[len(h.samples)-1], h.sample()
+	total, routes := between(before, now)
+	seconds := max(now.time.Sub(before.time), time.Millisecond).Seconds()
 	p := point{
-		Time:              now,
-		RequestsPerSecond: float64(after.Requests-before.Requests) / seconds,
-		RunsPerSecond:     float64(after.HandlerRuns-before.HandlerRuns) / seconds,
-		RefusalsPerSecond: float64(sum(after.Refusals)-sum(before.Refusals)) / seconds,
-		HitRate:           hitRate(before.Counts, after.Counts),
-		Running:           after.Running,
-		MemoryBytes:       after.MemoryBytes,
+		Time:              now.time,
+		RequestsPerSecond: float64(total.Recent.Reads+total.Recent.Writes) / seconds,
+		RunsPerSecond:     float64(total.Recent.HandlerRuns) / seconds,
+		RefusalsPerSecond: float64(total.Recent.Refused) / seconds,
+		HitRate:           total.HitRate,
+		Running:           now.Running,
+		MemoryBytes:       now.MemoryBytes,
 		hitRates:          map[string]float64{},
 	}
-	for name, c := range after.Routes {
-		if rate := hitRate(before.Routes[name], c); rate != none {
-			p.hitRates[name] = rate
-		}
+	for name, f := range routes {
+		p.hitRates[name] = f.HitRate
 	}
-	return p
+	h.samples, h.points = appendLatest(h.samples, now, recentSamples), appendLatest(h.points, p, maxPoints)
+	h.refusals.update(now)
 }
 
-func hitRate(before, after doorstep.Counts) float64 {
-	if after.Requests == before.Requests {
-		return none
-	}
-	return doorstep.Counts{
-		Requests: after.Requests - before.Requests, MemoryHits: after.MemoryHits - before.MemoryHits,
-		RedisHits: after.RedisHits - before.RedisHits, Stale: after.Stale - before.Stale,
-		Followers: after.Followers - before.Followers, GaveUp: after.GaveUp - before.GaveUp,
-	}.HitRate()
-}
-
-func sum(counts map[string]uint64) (total uint64) {
-	for _, n := range counts {
-		total += n
-	}
-	return total
-}
-
-func (h *history) add(p point) {
+// read returns the counters as they were about a minute ago and as they are, and what is remembered.
+func (h *history) read() (before, now sample, points []point, refusals []refusal) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.points = append(h.points[max(len(h.points)-maxPoints+1, 0):], p)
+	now = h.sample()
+	h.refusals.update(now)
+	return h.samples[0], now, slices.Clone(h.points), h.refusals.list(now.time)
 }
 
-func (h *history) all() []point {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clone(h.points)
+// appendLatest appends item, and keeps the last n.
+func appendLatest[T any](list []T, item T, n int) []T {
+	return append(slices.Delete(list, 0, max(len(list)+1-n, 0)), item)
 }

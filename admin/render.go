@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
@@ -34,14 +33,34 @@ var (
 		"size":     func(n int) string { return bytes(float64(n)) },
 		"duration": duration,
 		"p99":      p99,
-		"reasons":  reasons,
+		"clock":    clock,
+		"multiple": multiple,
 		"graphs":   graphs,
 		"line":     line,
 		"join":     strings.Join,
 	}).Parse(pageText))
 )
 
-func percent(share float64) string { return strconv.FormatFloat(100*share, 'f', 1, 64) + "%" }
+func clock(t time.Time) string { return t.Local().Format(time.TimeOnly) }
+
+// When returns a time of day, and how long before the report that was.
+func (r *report) When(t time.Time) string {
+	return fmt.Sprintf("%s (%v ago)", clock(t), r.Time.Sub(t).Round(time.Second))
+}
+
+func percent(share float64) string {
+	if share == none {
+		return "–"
+	}
+	return strconv.FormatFloat(100*share, 'f', 1, 64) + "%"
+}
+
+func multiple(n float64) string {
+	if n == none {
+		return "–"
+	}
+	return number(n)
+}
 
 func number(n float64) string {
 	if n >= 10_000 {
@@ -80,27 +99,9 @@ func p99(t doorstep.RunTimes) string {
 	return "> " + bounds[len(bounds)-1].String()
 }
 
-type reason struct {
-	Outcome doorstep.Outcome
-	Reason  string
-	Count   uint64
-}
+type graph struct{ Title, Latest, Top, Line, From, To string }
 
-// reasons returns why requests did not hit, the most frequent first.
-func reasons(c doorstep.Counts) (list []reason) {
-	for outcome, counts := range map[doorstep.Outcome]map[string]uint64{doorstep.Miss: c.MissReasons, doorstep.Bypass: c.Bypasses, doorstep.Refused: c.Refusals} {
-		for why, n := range counts {
-			list = append(list, reason{outcome, why, n})
-		}
-	}
-	slices.SortFunc(list, func(a, b reason) int {
-		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Outcome, b.Outcome))
-	})
-	return list
-}
-
-type graph struct{ Title, Latest, Top, Line string }
-
+// graphs needs at least one point.
 func graphs(points []point) []graph {
 	of := func(title string, format func(float64) string, value func(point) float64) graph {
 		values, top := make([]float64, len(points)), 1.0
@@ -108,11 +109,8 @@ func graphs(points []point) []graph {
 			values[i] = value(p)
 			top = max(top, values[i])
 		}
-		g := graph{Title: title, Latest: "–", Top: format(top), Line: line(values, top)}
-		if len(values) > 0 && values[len(values)-1] != none {
-			g.Latest = format(values[len(values)-1])
-		}
-		return g
+		end := points[len(points)-1].Time
+		return graph{title, format(values[len(values)-1]), format(top), line(values, top), clock(end.Add(-(maxPoints - 1) * interval)), clock(end)}
 	}
 	return []graph{
 		of("Requests a second", number, func(p point) float64 { return p.RequestsPerSecond }),

@@ -37,5 +37,5 @@ func (n *Node) setSuspended(name string, suspended bool) error {
 
 // Inspect is for package admin, and for no other.
 func (n *Node) Inspect() inspect.View {
-	return inspect.View{Memory: n.memory, URLs: &n.urls, Life: n.refresher.Life(), InFleet: n.fleet != nil}
+	return inspect.View{Memory: n.memory, URLs: &n.urls, Routes: &n.routes, Invalidate: n.invalidate, Life: n.refresher.Life(), Fleet: n.fleet}
 }
