@@ -259,3 +259,15 @@ func TestAnEntryThatIsWrittenToRedisAgainDoesNotSeemNewer(t *testing.T) {
 		kit.Get(everyone(reader).Handler(origin), "/unread", asAlice).Want(t, 200, "v2")
 	})
 }
+
+func TestAChainInsideAnotherGivesAWriterNoOlderPage(t *testing.T) {
+	for name, inner := range map[string]doorstep.Audience{"Public": doorstep.Public, "Everyone": doorstep.Everyone} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			read := everyone(door).Handler(door.Chain().For(inner).Cache(lenient).Handler(kit.Numbered(0)))
+			kit.Get(read, "/unread", asAlice)
+			mark(door.Chain(), 204, asAlice)
+			kit.Get(read, "/unread", asAlice).Want(t, 200, "v2")
+			kit.Get(read, "/unread", asBob).Want(t, 200, "v2")
+		})
+	}
+}

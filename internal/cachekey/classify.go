@@ -50,6 +50,10 @@ type Request struct {
 	httpcache.Codings
 	// unknown reports that its key holds a header that is on no list.
 	unknown bool
+	// Nested reports that it comes from a shared run, which may have hidden its credentials.
+	Nested bool
+	// tokens holds the values of its credential headers.
+	tokens []string
 }
 
 // Classify appends to buf the key of the responses that r may be given.
@@ -69,6 +73,7 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, depth int, fits func(
 	}
 	var room [8]field
 	found, fields := c.scan(room[:0], r.Header)
+	req.tokens, req.Nested = found.tokens, depth > 0
 	if c.User != nil {
 		req.User = c.User(req.Request)
 	}
@@ -112,7 +117,7 @@ func (c *Classifier) identifiesCaller(r *http.Request, found *headers) bool {
 // headers is what one pass over a request's header has found.
 type headers struct {
 	kind
-	cookies, codings []string
+	cookies, codings, tokens []string
 }
 
 // scan is that pass. It appends to fields those that go into the key.
@@ -127,10 +132,15 @@ func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []fie
 			}
 			fields = append(fields, field{r.number, name, lines})
 		}
-		if r.has(cookie) {
+		switch {
+		case r.has(cookie):
 			found.cookies = lines
-		} else if r.has(acceptEncoding) {
+		case r.has(acceptEncoding):
 			found.codings = lines
+		case r.has(credential) && found.tokens == nil:
+			found.tokens = slices.Clip(lines)
+		case r.has(credential):
+			found.tokens = append(found.tokens, lines...)
 		}
 		if left--; left == 0 {
 			break // the iterator would search the rest of the map for more

@@ -24,28 +24,32 @@ type Credential struct {
 	secret bool // its value is too long for two callers to share by chance
 }
 
-// AppendCredentials appends every credential of r.
+// AppendCredentials appends every credential of a request that has not been classified.
 func (c *Classifier) AppendCredentials(all []Credential, r *http.Request) []Credential {
+	var room [8]field
+	found, _ := c.scan(room[:0], r.Header)
+	return (&Request{Request: r, Keys: c, tokens: found.tokens}).AppendCredentials(all)
+}
+
+// AppendCredentials appends every credential of r.
+func (r *Request) AppendCredentials(all []Credential) []Credential {
 	if r.URL.User != nil {
 		all = appendToken(all, r.URL.User.String())
 	}
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		all = append(all, Credential{Hash: xxhash.Sum64(r.TLS.PeerCertificates[0].Raw), secret: true})
 	}
-	for name, lines := range r.Header {
-		if c.headers.of(name).has(credential) {
-			for _, line := range lines {
-				all = appendToken(all, line)
-			}
-		}
+	for _, token := range r.tokens {
+		all = appendToken(all, token)
 	}
-	for _, line := range r.Header["Cookie"] {
+	lines := r.Header["Cookie"]
+	for _, line := range lines {
 		if strings.Count(line, ";") >= maxCredentials/2 { // a write may be recorded under only some of these cookies
 			all = append(all, Credential{Hash: xxhash.Sum64String(line)})
 		}
 	}
-	for pair := range cookies(r.Header["Cookie"]) {
-		all = c.appendCookie(all, pair)
+	for pair := range cookies(lines) {
+		all = r.Keys.appendCookie(all, pair)
 	}
 	return all
 }

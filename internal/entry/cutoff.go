@@ -57,7 +57,7 @@ func (e *Entry) cutOffAt(cutoff invalidation.Cutoff, seq uint64) *Entry {
 // For returns the entry as r may have it. That is e, unless e is untagged and older than a write by r's caller.
 // Then it is nil, or, if that write failed, a copy that may only stand in for an error.
 func (e *Entry) For(r *cachekey.Request, log *invalidation.Log) *Entry {
-	if !r.Private || e.IsTagged() {
+	if !r.Private && !r.Nested || e.IsTagged() {
 		return e
 	}
 	switch cutoff := log.OwnWrites(r, invalidation.Start{Seq: e.Checkpoint.Started(), Time: e.Began, Missed: e.MissedWrite}); {

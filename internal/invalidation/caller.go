@@ -36,9 +36,12 @@ func (l *Log) OwnWrites(r *cachekey.Request, run Start) (c Cutoff) {
 	}
 	var credentials [8]cachekey.Credential
 	var room [8]Tag
-	callers := appendCallers(room[:0], r.Keys.AppendCredentials(credentials[:0], r.Request))
+	callers := appendCallers(room[:0], r.AppendCredentials(credentials[:0]))
 	if r.User != "" {
 		callers = append(callers, userTag(r.User))
+	}
+	if len(callers) == 0 && r.Nested && (run.Missed != nil || l.HasAnyWrite(run.Seq)) {
+		return Cutoff{run.Time, Hard} // the caller is hidden, and may be any of those who wrote
 	}
 	for _, caller := range callers {
 		c = c.and(l.WritesOf(caller, run.Seq, run.Time))
