@@ -19,7 +19,7 @@
 //	origin := door.Chain().Adapt(doorstep.Adaptive{})
 //	catalog := origin.For(doorstep.Public).Cache(doorstep.Policy{TTL: 45 * time.Second, Compress: true})
 //	mux.Handle("GET /products/{id}", catalog.Handler(getProduct))
-//	mux.Handle("PUT /products/{id}", origin.Handler(saveProduct)) // invalidates its URL
+//	mux.Handle("PUT /products/{id}", origin.Handler(saveProduct)) // invalidates it and its lists
 //
 // For writes there are [Door.SkipUnchanged], [Door.Lock] and [Door.Quota]. Package
 // redisstore joins nodes into a fleet, metrics exports [Door.Stats] to Prometheus, tracing

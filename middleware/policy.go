@@ -94,7 +94,9 @@ type Policy struct {
 	MaxBody int
 
 	// CacheControl replaces the Cache-Control that a stored response gets when
-	// its handler sets none. Under [PerUser] and [Everyone] it must say private or no-store.
+	// its handler sets none. That makes browsers and CDNs ask again; with a max-age they
+	// keep the response, and no invalidation reaches their copy. Under [PerUser] and
+	// [Everyone] it must say private or no-store.
 	CacheControl string
 	// OmitVary adds to Vary none of the request headers that the door tells apart. Some
 	// CDNs store nothing that varies; their own rules must then keep callers apart.

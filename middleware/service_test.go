@@ -100,6 +100,9 @@ func TestModelOfAServiceWithNoTags(t *testing.T) {
 					runs.Add(board.runs.Load())
 				})
 			}
+			if reads.Load() == 0 { // an earlier case has failed
+				return
+			}
 			t.Logf("%.0f%% writes, SettleTime %s: %.1f%% hits", 100*writeShare, name, 100-100*float64(runs.Load())/float64(reads.Load()))
 			if old.Load() > 0 {
 				t.Errorf("%d of %d reads were older than their caller's last write", old.Load(), reads.Load())

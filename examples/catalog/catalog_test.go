@@ -93,6 +93,16 @@ func TestVisitorsShareOneCompressedListing(t *testing.T) {
 	})
 }
 
+func TestBrowsersMayKeepOnlyTheListing(t *testing.T) {
+	inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
+		for target, want := range map[string]string{"/products": "public, max-age=45, stale-while-revalidate=15", "/products/7": "no-cache, max-age=0"} {
+			if got := doortest.Get(t, h, target).Header().Get("Cache-Control"); got != want {
+				t.Errorf("%s has Cache-Control %q, want %q", target, got, want)
+			}
+		}
+	})
+}
+
 func TestASearchIsARead(t *testing.T) {
 	for _, method := range []string{"POST", "QUERY"} {
 		inShop(t, func(t *testing.T, _ *shop, h http.Handler) {
