@@ -55,3 +55,19 @@ func FuzzOnlyTheRootIsAPrefixOfEverything(f *testing.F) {
 		}
 	})
 }
+
+// The values are the previous release's, whose nodes must still understand ours.
+func TestTagsKeepTheirValues(t *testing.T) {
+	for got, want := range map[Tag]Tag{
+		Named("products"):              0xd2a7068a68ab9bd5,
+		URL("", ""):                    0xe89cd67289eddaea,
+		URL("/p", "page=2"):            0x968d2939a6444006,
+		URL("/p", "b=%32&a=1"):         0x611dc303ad68df2a,
+		URL("/me", "").OfUser("alice"): 0x8f5478d62383de74,
+		Prefix("/api/p/"):              0x3221798234888b5c,
+	} {
+		if got != want {
+			t.Errorf("got %#x, want %#x", got, want)
+		}
+	}
+}
