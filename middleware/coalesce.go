@@ -95,6 +95,9 @@ func (rd *read) leadOrFollow(patience context.Context, member *flight.Member[ans
 			return fromCache(found, counters.FromMemory)
 		}
 	}
+	if rd.followed.IsZero() && member.Followers() > 0 {
+		rd.followed = time.Now()
+	}
 	for {
 		switch a, event := member.Wait(patience); event {
 		case flight.Leading:

@@ -31,6 +31,7 @@ type read struct {
 	arrived  uint64     // the latest invalidation that the answer must reflect
 	forward  string     // why it missed, in Cache-Status's terms
 	cause    string     // the same in ours
+	followed time.Time  // when it first waited for another request's run
 	inVain   bool       // its latest run failed, was refused or was inconclusive
 }
 
@@ -127,7 +128,7 @@ func (l *leader) fetch(ctx context.Context) answer {
 	run := &l.run
 	run.Caller, run.Policy, run.State, run.Request, run.Hold = l, l.Policy, l.state, &l.Request, &l.recorded
 	run.Expired, run.Seq = l.fill.Found.Entry, l.fill.Seq
-	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: l.inUse || run.Expired != nil, Waiting: l.member}
+	run.Demand = request.Demand{HasStale: l.fill.Found.CanServeOnError(), InUse: l.inUse || run.Expired != nil, Waiting: l.member, Since: l.followed}
 	if l.fill.Found.Overdue > 0 { // its validator can be too coarse to notice a write
 		run.Expired = nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
@@ -19,6 +20,9 @@ type Demand struct {
 	InUse bool
 	// Waiting counts the other requests that wait for the run. It may be nil.
 	Waiting interface{ Followers() int }
+	// Since, unless zero, is when the request began to wait behind another's run.
+	// That time counts against its wait for a slot.
+	Since time.Time
 }
 
 // A Run collects what a handler, or a chain nested in it, says about a response that
