@@ -19,7 +19,10 @@ func (n *Node) AddSource(observe source.Observer) source.Node {
 		all = slices.Concat(*old, all)
 	}
 	n.observers.Store(&all)
-	return source.Node{Logger: n.config.Logger, MaxTags: n.config.MaxTags, Invalidate: n.invalidateNow, Distrust: n.memory.Distrust}
+	return source.Node{
+		Logger: n.config.Logger, MaxTags: n.config.MaxTags,
+		Invalidate: n.invalidateNow, RefuseOlder: n.memory.RefuseOlder, Distrust: n.memory.Distrust,
+	}
 }
 
 // invalidateNow invalidates tags, and leaves their delivery to the fleet to the background.

@@ -17,8 +17,10 @@ type Node struct {
 	MaxTags int
 	// Invalidate outdates the tags on this node at once, and on the others soon. It does not wait for Redis.
 	Invalidate func(tags []invalidation.Tag)
-	// Distrust outdates, on this node alone, the responses with the tag that exist now, those in
-	// Redis included. It is for a source that may have missed a change. The node keeps each tag for good.
+	// RefuseOlder keeps this node from taking responses from Redis that have the tag and were made
+	// before now. The node keeps each such tag for good.
+	RefuseOlder func(tag invalidation.Tag)
+	// Distrust is RefuseOlder, and also invalidates the tag on this node alone. It is for a source that may have missed a change.
 	Distrust func(tag invalidation.Tag, strength invalidation.Strength)
 }
 
