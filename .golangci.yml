@@ -62,6 +62,10 @@ linters:
           files: ["$all", "!**/redisstore/*.go", "!**/internal/testing/**", "!**/doortest/*.go", "!**/bench/**", "!**/examples/**", "!$test"]
           deny:
             - { pkg: github.com/redis/go-redis, desc: only redisstore links a Redis client }
+        postgres:
+          files: ["$all", "!**/pgwatch/*.go", "!**/internal/testing/**", "!**/bench/**", "!**/examples/**", "!$test"]
+          deny:
+            - { pkg: github.com/jackc, desc: only pgwatch links a PostgreSQL client }
     exhaustive:
       default-signifies-exhaustive: true
     gosec:
