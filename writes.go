@@ -71,3 +71,10 @@ func ByPeer(r *http.Request) string { return middleware.ByPeer(r) }
 // further out: a client that may invent values has no quota. Behind a load
 // balancer, use the header in which that gives the client's address.
 func ByHeader(name string) func(*http.Request) string { return middleware.ByHeader(name) }
+
+// ByForwardedFor returns a Quota's Key for the client's address in X-Forwarded-For, behind
+// proxies that append public addresses of their own, as Google Cloud's load balancer and
+// Fly's do. proxies is how many such addresses follow the client's.
+func ByForwardedFor(proxies int) func(*http.Request) string {
+	return middleware.ByForwardedFor(proxies)
+}

@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
-	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/testing/fakeredis"
 	"github.com/doorstep/doorstep/redisstore"
 )
 
 // recovery is the longest that a fleet takes to notice that Redis is back.
 const recovery = 3 * time.Second
+
+const namespace = "doortest"
 
 // A Redis is a miniredis for a fleet of doors to share. It uses no socket.
 type Redis struct {
@@ -29,25 +30,18 @@ func NewRedis(t testing.TB) *Redis {
 // NewDoor returns a node of the fleet, which is closed with the test. It sets config.Shared.
 func (r *Redis) NewDoor(config doorstep.Config) *doorstep.Door {
 	r.t.Helper()
-	config.Shared = lossless{redisstore.New(r.server.Client(), "doortest"), r.server}
+	store := redisstore.New(r.server.Client(), namespace)
+	store.Poll = time.Hour // no message is lost here, and the default would make Pass(time.Hour) take seconds
+	config.Shared = store
 	door := NewDoor(r.t, config)
 	Pass(0)
 	return door
 }
 
-// lossless spares a node its polls, which would make Pass(time.Hour) take seconds.
-type lossless struct {
-	*redisstore.Store
-	server *fakeredis.Server
-}
-
-func (s lossless) Connect(host fleet.Host) (fleet.Conn, error) {
-	host.Lossless = s.server.Reachable
-	return s.Store.Connect(host)
-}
-
 // Break drops every connection, and refuses new ones until Mend. The data stays.
 func (r *Redis) Break() {
+	// Have the nodes poll once, since they date an outage from their last contact.
+	r.server.Publish(namespace + ":1:wake")
 	Pass(0)
 	r.server.Cut()
 }

@@ -18,9 +18,9 @@ const Off = -1
 
 // Shared joins nodes into a fleet. Get one from redisstore.New; it is not for
 // other packages to implement.
-type Shared interface {
-	Connect(fleet.Host) (fleet.Conn, error)
-}
+type Shared interface{ store }
+
+type store = fleet.Store
 
 // Config holds the settings of one node. A zero field means its default.
 type Config struct {

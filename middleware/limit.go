@@ -55,6 +55,7 @@ func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
 		require(float64(rate.Burst)/rate.PerSecond < 2e9, "Rate.Burst would take over 60 years to refill; lower it"),
 	)
 	l := &limiter{Rate: rate, interval: time.Duration(float64(time.Second) / rate.PerSecond)}
+	l.tenants = newNamer(node, "Rate.Tenant")
 	l.tokens = bucket.NewTokens(l.interval, rate.Burst, rate.MaxBuckets)
 	if rate.Fleet && node.conn() != nil {
 		l.equals, l.place = node.limits.join(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
@@ -66,8 +67,9 @@ type limiter struct {
 	Rate
 	interval time.Duration
 	tokens   *bucket.Tokens
+	tenants  *client.Namer
 
-	equals *equalLimits // nil unless the fleet shares the buckets
+	equals *equalRates // nil unless the fleet shares the buckets
 	place  int
 
 	routes route.Table // in place of the node's, if there is none
@@ -105,8 +107,8 @@ func (l *limiter) take(x exchange) bucket.Decision {
 	})
 }
 
-// priorityOf puts a read of a new URL behind its route's pages in use. Those reach
-// the bucket only as they expire, so the cache too marks a route as having some.
+// priorityOf gives a read of a new URL a low priority, if its route has pages in use.
+// Such pages reach the bucket only when they expire, so the cache sets Route.InUse too.
 func priorityOf(r *http.Request, route *route.Route) bucket.Priority {
 	_, run := request.Find(r.Context())
 	switch {
@@ -139,7 +141,7 @@ func (l *limiter) name(x exchange) bucketName {
 	}
 	if l.Tenant != nil {
 		tenant = l.Tenant(x.r)
-		if address, ok := client.Address(x.r, tenant); ok {
+		if address, ok := l.tenants.Address(x.r, tenant); ok {
 			tenant = address
 		}
 	}
@@ -191,39 +193,34 @@ func bounded(name string) string {
 
 // limits are a node's quotas and fleet-wide rates, which other nodes must know by the same names.
 type limits struct {
-	bySettings sync.Map // of *equalLimits
-	quotas     sync.Map // the first *enforcer of each Name
+	rates  sync.Map // *equalRates by their settings
+	quotas sync.Map // the first *enforcer of each name
 }
 
-// equalLimits are the quotas, or the rates, that have the same settings.
-type equalLimits struct {
-	settings   string
-	count      atomic.Int64
-	hasUnnamed atomic.Bool
+// equalRates are a node's fleet-wide rates that have the same settings.
+type equalRates struct {
+	settings string
+	count    atomic.Int64
 
 	mu    sync.Mutex     // guards first
 	first map[string]int // for each route, the lowest place that has served it
 }
 
-// join adds a limit, and returns its equals and its place among them, from 1.
-func (l *limits) join(settings string) (_ *equalLimits, place int) {
-	known, _ := l.bySettings.LoadOrStore(settings, &equalLimits{settings: settings, first: map[string]int{}})
-	equals := known.(*equalLimits)
+// join adds a rate, and returns its equals and its place among them, from 1.
+func (l *limits) join(settings string) (_ *equalRates, place int) {
+	known, _ := l.rates.LoadOrStore(settings, &equalRates{settings: settings, first: map[string]int{}})
+	equals := known.(*equalRates)
 	return equals, int(equals.count.Add(1))
 }
 
-func (e *equalLimits) nameAt(place int) string {
-	return e.settings + " #" + strconv.Itoa(place) + " "
-}
-
-// nameOn names a rate on one route. A deploy that adds an equal rate moves the
-// others' places, so a place counts only where the route does not tell rates apart.
-func (e *equalLimits) nameOn(pattern string, place int) string {
+// nameOn returns the fleet's name for the rate at the given place, on one route. A deploy
+// that adds an equal rate moves the others' places. So the first rate on each route is
+// always number 1, and the place counts only for a further rate on that route.
+func (e *equalRates) nameOn(pattern string, place int) string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if first := e.first[pattern]; pattern != "" && (first == 0 || place <= first) {
-		e.first[pattern] = place
-		return e.nameAt(1)
+		e.first[pattern], place = place, 1
 	}
-	return e.nameAt(place)
+	return e.settings + " #" + strconv.Itoa(place) + " "
 }

@@ -55,7 +55,7 @@ func NewNode(config Config) (*Node, error) {
 	n.log.Sweep, n.refresher = n.memory.Sweep, cache.NewRefresher(n.memory, config.MaxRefreshes)
 	if config.Shared != nil {
 		host := fleet.Host{Logger: config.Logger, Log: n.log, InUse: n.memory.InUse}
-		if n.fleet, err = config.Shared.Connect(host); err != nil {
+		if n.fleet, err = fleet.Connect(config.Shared, host); err != nil {
 			n.memory.Close()
 			return nil, err
 		}

@@ -41,11 +41,31 @@ func ByPeer(r *http.Request) string { return client.Peer(r) }
 
 // ByHeader names a client by a request header. Use one that was verified further
 // out, such as an API key: a client that may invent values has no quota. Behind a
-// load balancer, use the header in which that gives the client's address.
+// load balancer, use the header that gives the client's address, or [ByForwardedFor].
 func ByHeader(name string) func(*http.Request) string {
 	must(require(httpcache.IsToken(name), fmt.Sprintf("ByHeader was given %q; give a header's name", name)))
 	name = http.CanonicalHeaderKey(name)
 	return func(r *http.Request) string { return client.Header(r.Header, name) }
+}
+
+// ByForwardedFor names a client by its address in X-Forwarded-For, behind proxies that
+// append public addresses of their own, as Google Cloud's load balancer and Fly's do.
+// proxies is how many such addresses follow the client's. Private ones do not count.
+// If it is too high, a client can choose its own name.
+func ByForwardedFor(proxies int) func(*http.Request) string {
+	must(require(proxies >= 0, "ByForwardedFor was given a negative number; give how many public addresses follow the client's"))
+	return func(r *http.Request) string { return client.Behind(r.Header, proxies) }
+}
+
+// newNamer returns a Namer for the function in the given field. node may be nil.
+func newNamer(node *Node, field string) *client.Namer {
+	if node == nil {
+		return new(client.Namer)
+	}
+	return &client.Namer{Warn: func() {
+		node.config.Logger.Warn("doorstep: nearly all X-Forwarded-For or Forwarded lists end in one address, so their visitors count as one client; "+
+			"if that is your load balancer's, use doorstep.ByForwardedFor(1)", "field", field)
+	}}
 }
 
 // Enforce returns middleware that answers 429 to a client past its quota, and
@@ -60,42 +80,40 @@ func Enforce(node *Node, quota Quota) func(http.Handler) http.Handler {
 		require(time.Millisecond <= quota.Window && quota.Window <= longest, "Quota.Window is not usable; give a duration such as time.Minute"),
 		orDefault("Quota.MaxClients", &quota.MaxClients, 100_000),
 	)
-	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests)}
-	e.windows = bucket.NewWindows(quota.Requests, quota.Window, quota.MaxClients)
-	if node != nil && quota.Name != "" {
-		known, _ := node.limits.quotas.LoadOrStore(e.Name, e)
-		first := known.(*enforcer)
-		must(require(first.Requests == e.Requests && first.Window == e.Window,
-			fmt.Sprintf("Quota.Name %q is in use with other Requests or another Window; give each quota its own", e.Name)))
-		if first != e {
-			e.windows = first.windows
-		}
+	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests), name: "quota " + strconv.Quote(quota.Name) + " "}
+	if quota.Name == "" {
+		e.name = fmt.Sprint("quota ", quota.Requests, " ", quota.Window, " #1 ")
 	}
-	if node.conn() != nil {
-		e.joinFleet(&node.limits)
+	e.clients = newNamer(node, "Quota.Key")
+	e.windows = bucket.NewWindows(quota.Requests, quota.Window, quota.MaxClients)
+	if node != nil && (quota.Name != "" || node.fleet != nil) {
+		e.register(&node.limits)
 	}
 	return wrapper(node, e.serve)
 }
 
 type enforcer struct {
 	Quota
+	name    string // among the node's quotas, and in the fleet
 	limit   string
+	clients *client.Namer
 	windows *bucket.Windows
-
-	equals          *equalLimits // nil without a fleet
-	name, fixedName string       // in the fleet, and to nodes of the first release
 }
 
-func (e *enforcer) joinFleet(all *limits) {
-	equals, place := all.join(fmt.Sprint("quota ", e.Requests, " ", e.Window))
-	e.equals, e.fixedName = equals, equals.nameAt(place)
-	if e.Name != "" {
-		e.name = "quota " + strconv.Quote(e.Name) + " "
+// register has e count together with the node's first quota of the same name.
+func (e *enforcer) register(all *limits) {
+	known, repeated := all.quotas.LoadOrStore(e.name, e)
+	if !repeated {
 		return
 	}
-	must(require(!equals.hasUnnamed.Swap(true), fmt.Sprintf(
-		"two quotas of %d requests in %v have no Quota.Name, so a fleet cannot tell them apart; give each a name", e.Requests, e.Window)))
-	e.name = equals.nameAt(1)
+	first := known.(*enforcer)
+	must(
+		require(e.Name != "", fmt.Sprintf(
+			"two quotas of %d requests in %v have no Quota.Name, so a fleet cannot tell them apart; give each a name", e.Requests, e.Window)),
+		require(first.Requests == e.Requests && first.Window == e.Window,
+			fmt.Sprintf("Quota.Name %q is in use with other Requests or another Window; give each quota its own", e.Name)),
+	)
+	e.windows = first.windows
 }
 
 func (e *enforcer) serve(x exchange) {
@@ -113,31 +131,26 @@ func (e *enforcer) serve(x exchange) {
 }
 
 func (e *enforcer) take(x exchange) bucket.Decision {
-	who, asSpelt := e.client(x.r)
-	if e.equals == nil {
+	who, conn := e.client(x), x.node.conn()
+	if conn == nil {
 		return e.windows.Take(who)
 	}
 	return e.windows.TakeShared(who, func(groupSize int) (bucket.Decision, error) {
-		return x.node.fleet.Count(x.r.Context(), fleet.Quota{
-			Key: e.name + who, Name: e.Name, Requests: e.Requests, Window: e.Window, GroupSize: groupSize,
-			FixedKey: e.fixedName + asSpelt, HasEquals: e.equals.count.Load() > 1,
-		})
+		return conn.Count(x.r.Context(), fleet.Quota{Key: e.name + who, Requests: e.Requests, Window: e.Window, GroupSize: groupSize})
 	})
 }
 
-// client names the request's client, and also as the first release did, which took any key as it was spelt.
-func (e *enforcer) client(r *http.Request) (who, asSpelt string) {
+// client names the request's client.
+func (e *enforcer) client(x exchange) string {
 	var key string
 	if e.Key != nil {
-		key = e.Key(r)
+		key = e.Key(x.r)
 	}
 	if key == "" {
-		who = client.Peer(r)
-		return who, who
+		return client.Peer(x.r)
 	}
-	asSpelt = "key " + bounded(key)
-	if address, ok := client.Address(r, key); ok {
-		return address, asSpelt
+	if address, ok := e.clients.Address(x.r, key); ok {
+		return address
 	}
-	return asSpelt, asSpelt
+	return "key " + bounded(key)
 }

@@ -218,3 +218,38 @@ func TestAClientIsTheSameBehindABalancer(t *testing.T) {
 		kit.Get(h, "/", name+": 2001:db8:0:1::1").WantStatus(t, 200)
 	}
 }
+
+// Each of 50 visitors makes two requests, and has a quota of one.
+func TestBalancersThatAppendTheirOwnAddress(t *testing.T) {
+	byHeader := doorstep.ByHeader("X-Forwarded-For")
+	for name, c := range map[string]struct {
+		hops     string
+		key      func(*http.Request) string
+		admitted int
+		warnings int
+	}{
+		"by the header":          {"198.51.100.VISITOR,192.0.2.1", byHeader, 1, 1},
+		"past the balancer":      {"198.51.100.VISITOR,192.0.2.1", doorstep.ByForwardedFor(1), 50, 0},
+		"and past private hops":  {"198.51.100.VISITOR, 192.0.2.REQUEST, 10.0.0.1", doorstep.ByForwardedFor(1), 50, 0},
+		"invented hops":          {"203.0.113.REQUEST, 198.51.100.VISITOR, 192.0.2.1", doorstep.ByForwardedFor(1), 50, 0},
+		"too few hops":           {"198.51.100.VISITOR", doorstep.ByForwardedFor(2), 50, 0},
+		"no address":             {"unknownVISITOR", doorstep.ByForwardedFor(1), 1, 0},
+		"a private balancer":     {"198.51.100.VISITOR, 10.0.0.1", byHeader, 50, 0},
+		"visitors' own proxies":  {"203.0.113.REQUEST, 198.51.100.VISITOR", byHeader, 50, 0},
+		"one visitor, and a CDN": {"198.51.100.1, 192.0.2.1", byHeader, 1, 0},
+	} {
+		var log kit.Log
+		door := kit.Door(t, doorstep.Config{Logger: log.Logger()})
+		h := door.Quota(doorstep.Quota{Requests: 1, Window: time.Hour, Key: c.key})(kit.Numbered(0))
+		admitted := 0
+		for i := range 100 {
+			hops := strings.NewReplacer("VISITOR", fmt.Sprint(i/2), "REQUEST", fmt.Sprint(i)).Replace(c.hops)
+			if kit.Get(h, "/", "X-Forwarded-For: "+hops).Code == 200 {
+				admitted++
+			}
+		}
+		if admitted != c.admitted || strings.Count(log.String(), "ByForwardedFor") != c.warnings {
+			t.Errorf("%s: %d were admitted, want %d; the log is %q", name, admitted, c.admitted, &log)
+		}
+	}
+}

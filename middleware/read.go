@@ -217,9 +217,6 @@ func (l *leader) publish(e *entry.Entry) (stored bool) {
 		shared.preferStale = true
 		l.member.Fail(shared)
 	case origin.Refused: // the next follower leads, since it may have tokens of its own
-		if l.state.Refused(l.run.Status) { // a handler's own 429 is no sign of a flood
-			l.fill.MarkRefused()
-		}
 		l.fill.End()
 		l.member.Yield()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -12,15 +13,20 @@ import (
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
-// tripTimeouts is how many time-outs a round trip gets before it is written off.
-// It outlasts its callers, so that a connection that is slow to set up gets there.
-const tripTimeouts = 8
-
 var (
 	errNotTried  = fmt.Errorf("%w: it failed a moment ago", fleet.ErrUnavailable)
 	errTimeout   = fmt.Errorf("%w: Redis did not answer in time", fleet.ErrUnavailable)
 	errQueueFull = fmt.Errorf("%w: too many calls are waiting for Redis", fleet.ErrUnavailable)
+	errClosed    = fmt.Errorf("%w: the door is closed", fleet.ErrUnavailable)
 )
+
+// An outcome is the result of work in the background.
+type outcome struct {
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+func newOutcome() *outcome { return &outcome{done: make(chan struct{})} }
 
 // A call is one run of a script.
 type call struct {
@@ -30,15 +36,14 @@ type call struct {
 	withSource bool
 
 	state atomic.Int32
-	done  chan struct{}
-	reply []string // set, like err, before done is closed
-	err   error
+	outcome
+	reply []string // set before done is closed
 }
 
-// newCall ignores the caller's cancellation. The wait is short anyway, a client
-// that leaves says nothing about Redis, and a lock that the script took must be known of.
+// newCall ignores ctx's cancellation. The wait is short anyway, a client's disconnect
+// is no failure of Redis, and the caller must learn of a lock that the script took.
 func newCall(ctx context.Context, s script, keys []string, args ...string) *call {
-	return &call{ctx: context.WithoutCancel(ctx), script: s, keys: keys, args: args, done: make(chan struct{})}
+	return &call{ctx: context.WithoutCancel(ctx), script: s, keys: keys, args: args, outcome: *newOutcome()}
 }
 
 // A queued call is either sent by its lane, or withdrawn by a caller that has given up.
@@ -48,7 +53,6 @@ const (
 	withdrawn
 )
 
-func (k *call) withdraw()     { k.state.CompareAndSwap(queued, withdrawn) }
 func (k *call) wasSent() bool { return k.state.Load() == sent }
 
 func (k *call) finish(reply []string, err error) {
@@ -59,113 +63,107 @@ func (k *call) finish(reply []string, err error) {
 	close(k.done)
 }
 
-// result waits for the call, for limit at most.
-func (k *call) result(limit time.Duration) (_ []string, waited time.Duration, err error) {
-	if waited, err = waitFor(k.done, limit); err != nil {
-		return nil, waited, err
-	}
-	return k.reply, waited, k.err
-}
-
-func (k *call) bytes() int { return callOverhead + totalLength(k.args) }
-
-func totalLength(texts []string) (n int) {
-	for _, text := range texts {
-		n += len(text)
-	}
-	return n
-}
-
 // call runs a script for a request, within what is left of that request's time-out.
 func (c *conn) call(ctx context.Context, s script, keys []string, args ...string) ([]string, error) {
 	return c.do(newCall(ctx, s, keys, args...), c.timeLeft(ctx))
 }
 
-// insist runs a call with a whole time-out, whatever its request has spent.
-func (c *conn) insist(k *call) ([]string, error) { return c.do(k, c.timeout) }
+// do queues a call and waits for its reply, for limit at most.
+func (c *conn) do(k *call, limit time.Duration) (reply []string, err error) {
+	if limit > 0 && c.worthTrying(k.ctx) {
+		c.submit(k)
+	}
+	if err = c.await(k.ctx, &k.outcome, limit); err == nil {
+		reply = k.reply
+	}
+	k.state.CompareAndSwap(queued, withdrawn)
 
-// do queues a call and waits for it, for limit at most. It never probes an open
-// breaker; the log's loop does that, so that no request pays for it.
-func (c *conn) do(k *call, limit time.Duration) ([]string, error) {
-	if !c.worthTrying(k.ctx) {
-		return nil, errNotTried
-	}
-	if limit <= 0 {
-		return nil, errTimeout
-	}
-	c.laneOf(k).submit(k)
-	reply, waited, err := k.result(limit)
-	c.charge(k.ctx, waited, limit, err)
-	// A call that never left our queue, or had only part of a time-out, says nothing of Redis.
-	if k.withdraw(); k.wasSent() && (limit == c.timeout || !errors.Is(err, errTimeout)) {
-		c.breaker.record(err)
+	_, fromRedis := errors.AsType[redis.Error](err)
+	switch {
+	case err == nil:
+		c.breaker.failures.Store(0)
+	case fromRedis: // such as OOM or TRYAGAIN, which concern this call alone
+	case !k.wasSent(), limit < c.timeout && errors.Is(err, errTimeout): // Redis had no fair chance
+	default:
+		c.breaker.failures.Add(1)
+		c.reloadSlots()
+		c.log.wake()
 	}
 	return reply, err
 }
 
 // deliver runs a call that no request waits for, however long its queue is.
-// Once the conn is closing, it waits only while that queue moves.
 func (c *conn) deliver(k *call) error {
-	l := c.laneOf(k)
-	l.submit(k)
+	c.submit(k)
 	select {
 	case <-k.done:
 		return k.err
 	case <-c.life.Done():
-	}
-	for {
-		if _, err := waitFor(k.done, c.timeout); err == nil {
-			return k.err
-		}
-		if l.stalled() {
-			k.withdraw()
-			return errTimeout
-		}
+		return errClosed
 	}
 }
 
-// A caller is one of the ways to run a call.
-type caller func(*call) ([]string, error)
+func (c *conn) worthTrying(ctx context.Context) bool {
+	return c.life.Err() == nil && !c.BreakerOpen() && !fleet.BudgetOf(ctx).RedisFailed()
+}
 
-// attempt runs a call for the log's loop, as the breaker's probe.
-func (c *conn) attempt(k *call) (reply []string, err error) {
-	began, noted := time.Now(), c.unshared.unreported()
-	failure := c.breaker.probe(func() error {
-		if reply, err = c.bounded(k); redis.HasErrorPrefix(err, "TRYAGAIN") {
-			return nil // the log's slot is moving, and the others work
+// timeLeft returns what the request has not yet spent of its time-out.
+func (c *conn) timeLeft(ctx context.Context) time.Duration {
+	return c.timeout - fleet.BudgetOf(ctx).Spent()
+}
+
+// await waits for o, for limit at most, and charges the wait to the request's budget.
+// A quick answer is free, so a request may make any number of calls to a healthy Redis.
+func (c *conn) await(ctx context.Context, o *outcome, limit time.Duration) error {
+	if !c.worthTrying(ctx) {
+		return errNotTried
+	}
+	waited, err := waitFor(o.done, limit)
+	if err == nil {
+		err = o.err
+	}
+	if errors.Is(err, errTimeout) && limit == c.timeout {
+		fleet.BudgetOf(ctx).MarkRedisFailed()
+	} else if err != nil || !c.isQuick(waited) {
+		fleet.BudgetOf(ctx).Spend(waited)
+	}
+	return err
+}
+
+func (c *conn) isQuick(roundTrip time.Duration) bool { return roundTrip <= c.timeout/waitSteps }
+
+// waitSteps is how many turns at the CPU a wait gets before it can time out.
+const waitSteps = 10
+
+// waitFor waits for done, for limit at most, and returns how much of that to blame on Redis.
+//
+// In a process that is short of CPU, a reply can lie in its socket for longer than
+// the limit, while a thousand goroutines run before its reader does. One timer would
+// take that for an outage. So the wait has steps, and yields to those goroutines
+// after each step. With CPU to spare, yielding takes no time.
+func waitFor(done <-chan struct{}, limit time.Duration) (waited time.Duration, _ error) {
+	if limit <= 0 {
+		return 0, errTimeout
+	}
+	began := time.Now()
+	for step := range time.Duration(waitSteps) {
+		left := limit - time.Since(began)
+		select {
+		case <-done:
+			return min(time.Since(began), limit*(step+1)/waitSteps), nil
+		case <-time.After(max(left/(waitSteps-step), limit/100)):
+			runtime.Gosched()
 		}
-		return err
-	})
-	if failure != nil {
-		return nil, failure
 	}
-	c.unshared.report(noted)
-	c.noteRoundTrip(time.Since(began))
-	return reply, err
+	return limit, errTimeout
 }
 
-// bounded runs a call in no lane, whatever the breaker says, and waits one time-out at most.
-func (c *conn) bounded(k *call) ([]string, error) {
-	go c.send([]*call{k}, func() {})
-	reply, _, err := k.result(c.timeout)
-	return reply, err
-}
-
-// send executes a batch, and reports whether that ended in time. If not, it has
-// called writeOff meanwhile: go-redis heeds no cancellation while it reads, so
-// send may go on for seconds. It sets no deadline, because a client with
-// ContextTimeoutEnabled would drop a connection whose handshake outlasts one.
-func (c *conn) send(batch []*call, writeOff func()) (inTime bool) {
-	ctx := context.Background()
-	if len(batch) == 1 {
-		ctx = batch[0].ctx
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	overdue := time.AfterFunc(tripTimeouts*c.timeout, func() {
-		cancel()
-		writeOff()
-	})
-	execute(ctx, c.client, batch)
-	return overdue.Stop()
 }

@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	takeScript  = load("take")
-	countScript = load("count")
+	takeScript  = newScript(classCounter, "take")
+	countScript = newScript(classCounter, "count")
 )
 
 func (c *conn) Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error) {
@@ -27,26 +27,8 @@ func (c *conn) Take(ctx context.Context, key string, interval time.Duration, bur
 }
 
 func (c *conn) Count(ctx context.Context, q fleet.Quota) (bucket.Decision, error) {
-	keys := []string{c.key("w", q.Key, sha256.Size), c.key("q", q.FixedKey, sha256.Size), c.key("s", q.FixedKey, sha256.Size)}
-	// A quota that has no equal on its node is the same quota after a deploy has
-	// given it a name, or has been rolled back. So each kind heeds the other's count.
-	name, kind, otherKind := "", "unnamed", "named"
-	if q.Name != "" {
-		name, kind, otherKind = digest(q.Name, lockHashSize), otherKind, kind
-	}
-	if q.HasEquals {
-		kind, otherKind = "", ""
-	}
-	args := []string{strconv.Itoa(q.Requests), millis(q.Window), strconv.Itoa(q.GroupSize), name, kind, otherKind}
-
-	if q.Key != q.FixedKey && c.hasSlots(ctx) {
-		held, err := c.call(ctx, countScript, keys[1:], args...)
-		if err != nil {
-			return bucket.Decision{}, err
-		}
-		keys, args = keys[:1], append(args, held...)
-	}
-	reply, err := c.call(ctx, countScript, keys, args...)
+	keys := []string{c.key("w", q.Key, sha256.Size), c.key("q", q.Key, sha256.Size), c.key("s", q.Key, sha256.Size)}
+	reply, err := c.call(ctx, countScript, keys, strconv.Itoa(q.Requests), millis(q.Window), strconv.Itoa(q.GroupSize))
 	if err != nil {
 		return bucket.Decision{}, err
 	}

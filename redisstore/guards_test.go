@@ -51,13 +51,6 @@ func testDeploysKeepQuotaCounts(t *testing.T, env redistest.Env) {
 	h = deploy(3, "a", "b")
 	kit.Get(h["a"], "/").WantStatus(t, 429)
 	want(h["b"], 0)
-
-	// A quota that has no equal keeps its count when it gets a name, and when that is rolled back.
-	unnamed, named := deploy(5, "")[""], deploy(5, "only")["only"]
-	want(unnamed, 4, 3)
-	want(named, 2, 1)
-	want(unnamed, 0)
-	kit.Get(named, "/").WantStatus(t, 429)
 }
 
 func testADeleteIsNotForgotten(t *testing.T, env redistest.Env) {

@@ -6,16 +6,20 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/doorstep/doorstep/internal/fleet"
 )
 
-var inspectScript = load("history", "inspect").repeatable()
+var inspectScript = newScript(classLog, "history", "inspect")
 
 // checkClient refuses the clients that move a key between independent servers.
-// Two nodes could then hold one lock, and a key's old fingerprint or entry comes
-// back with its old server. It goes by their methods, which a wrapper has too.
+// Two nodes could then hold one lock, and an old fingerprint or entry could return
+// with its server. It knows them by their methods, so it also knows a wrapper of one.
 func checkClient(client redis.UniversalClient) error {
 	const advice = ", so locks and invalidations would not hold; give a client for one server, Sentinel or Cluster"
 	switch client.(type) {
+	case nil:
+		return fleet.ErrNoClient
 	case interface{ SetAddrs(map[string]string) }:
 		return errors.New("doorstep: a redis.Ring moves keys to another shard when one fails" + advice)
 	case interface {
@@ -28,8 +32,8 @@ func checkClient(client redis.UniversalClient) error {
 
 // inspect warns of server settings that weaken the fleet, and reports whether Redis answered.
 func (c *conn) inspect() bool {
-	k := newCall(context.Background(), inspectScript, []string{c.prefix + "log"})
-	if c.send([]*call{k}, func() {}); k.err != nil { // with no time-out, since the connection is new
+	k := newCall(context.Background(), inspectScript, []string{c.logKey()})
+	if c.send([]*call{k}, func([]*call) {}); k.err != nil { // with no time-out, since the connection is new
 		return false
 	}
 	detectsFailover, policy := k.reply[0] != "", k.reply[1]
@@ -44,7 +48,7 @@ func (c *conn) inspect() bool {
 	return true
 }
 
-var slotsScript = load("slots").repeatable().as(classLock)
+var slotsScript = newScript(classLock, "slots")
 
 // hasSlots reports whether a script must keep to the keys of one slot. The kind of
 // client does not say, since managed services put a Cluster behind one address. So

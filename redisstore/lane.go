@@ -17,66 +17,46 @@ const (
 	classLookup
 	classLease // renewals, and the ends of runs that stored nothing
 	classEntry // entries on their way to Redis
+	classLog   // sent at once, in no lane
 )
 
-// maxTrips is how many round trips a lane may have under way. Those of the last
-// three, which carry what misses ask for, cannot fill a default client's pool.
+// maxTrips is how many round trips a lane may have under way. Misses use the last
+// three classes, which together cannot fill a default client's pool of connections.
 var maxTrips = [...]int{classCounter: 4, classLock: 4, classLookup: 4, classLease: 2, classEntry: 2}
 
 const (
-	// A batch is small enough that Redis keeps no other lane waiting for long. Its
-	// bytes are its arguments, and replies like the previous batch's.
-	maxBatchCalls = 512
-	maxBatchBytes = 1 << 20
+	// A pipeline is small enough that Redis keeps no other lane waiting for long. Its
+	// size counts its arguments, and replies as large as the previous pipeline's.
+	maxPipelineCalls = 512
+	maxPipelineBytes = 1 << 20
 	// A call in a queue counts as its arguments and callOverhead.
 	maxQueuedBytes = 64 << 20
 	callOverhead   = 4 << 10
-	// A batch of largeBatch calls that outlasts the time-out shows a Redis that
-	// cannot keep up, where a small one may only have met a new connection.
-	largeBatch = 64
-	// yieldPeriod is how long what misses ask for is then kept to one trip a lane.
-	yieldPeriod = 3 * time.Second
+	// tripTimeouts is how many time-outs a round trip gets before it is abandoned. It
+	// outlasts its callers, so that a slow handshake still yields a connection.
+	tripTimeouts = 8
 )
 
 // A lane carries one class of calls to one server. A call that finds it idle
 // goes at once. Calls that arrive meanwhile go together, as the next pipeline,
 // so that a surge needs no more connections than a trickle.
 type lane struct {
-	conn  *conn
-	class class
-	idle  chan []*call // the goroutines that have carried a batch wait here for the next
+	conn     *conn
+	maxTrips int
 
 	mu          sync.Mutex // guards the fields below
 	queue       []*call
 	queuedBytes int
-	replyBytes  int // the mean size of the latest batch's replies
+	replyBytes  int // the mean size of the latest pipeline's replies
 	trips       int
-	quick       bool      // the latest trip to end was quick
-	departed    time.Time // when the latest trip began
-	timerSet    bool
-	overrun     time.Time // when a trip last showed that Redis cannot keep up
+	departed    time.Time   // when the latest trip began
+	timer       *time.Timer // for the next trip, if that is not due yet
 }
 
+// A laneKey keeps a Cluster's masters apart, since a pipeline is as slow as its slowest server.
 type laneKey struct {
 	class  class
 	master string
-}
-
-// laneOf keeps a Cluster's masters apart, since a pipeline is as slow as its slowest server.
-func (c *conn) laneOf(k *call) *lane {
-	key := laneKey{class: k.script.class}
-	// Until the client has been answered once, it would ask the network for the slots.
-	if cluster, ok := c.client.(clusterClient); ok && c.breaker.answered.Load() {
-		if master, err := cluster.MasterForKey(c.life, k.keys[0]); err == nil {
-			key.master = master.Options().Addr
-		}
-	}
-	c.lanesMu.Lock()
-	defer c.lanesMu.Unlock()
-	if c.lanes[key] == nil {
-		c.lanes[key] = &lane{conn: c, class: key.class, idle: make(chan []*call)}
-	}
-	return c.lanes[key]
 }
 
 type clusterClient interface {
@@ -85,115 +65,118 @@ type clusterClient interface {
 	ReloadState(ctx context.Context)
 }
 
-func (l *lane) submit(k *call) {
+// reloadSlots has a Cluster client look for a new master. By itself it does so
+// only when it retries a command, which it never may with ours.
+func (c *conn) reloadSlots() {
+	if cluster, ok := c.client.(clusterClient); ok {
+		cluster.ReloadState(c.life)
+	}
+}
+
+// submit queues a call in its lane.
+func (c *conn) submit(k *call) {
+	key := laneKey{class: k.script.class}
+	// Until Redis has answered once, MasterForKey would wait for the network.
+	if cluster, ok := c.client.(clusterClient); ok && c.log.stamp().epoch != 0 {
+		if master, err := cluster.MasterForKey(c.life, k.keys[0]); err == nil {
+			key.master = master.Options().Addr
+		}
+	}
+	l, ok := c.lanes.Load(key)
+	if !ok {
+		l, _ = c.lanes.LoadOrStore(key, &lane{conn: c, maxTrips: maxTrips[key.class]})
+	}
+	l.(*lane).add(k)
+}
+
+func (l *lane) add(k *call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.queuedBytes += k.bytes(); l.queuedBytes > maxQueuedBytes {
-		l.queuedBytes -= k.bytes()
+	size := callOverhead + totalLength(k.args)
+	if l.queuedBytes+size > maxQueuedBytes {
 		k.finish(nil, errQueueFull)
 		return
 	}
-	l.queue = append(l.queue, k)
+	l.queue, l.queuedBytes = append(l.queue, k), l.queuedBytes+size
 	l.dispatchLocked()
 }
 
-// dispatchLocked begins a trip if one is due. A quick Redis gets two at a time.
-// For a slow one they overlap, evenly spaced, or a call would spend much of its
-// time-out waiting for the trip before its own.
+// dispatchLocked begins a trip if one is due. Trips to a slow Redis overlap, evenly
+// spaced, or a call would spend much of its time-out waiting for the trip before.
 func (l *lane) dispatchLocked() {
-	if len(l.queue) == 0 || l.trips >= l.maxTripsLocked() {
+	if len(l.queue) == 0 || l.trips == l.maxTrips {
 		return
 	}
-	atOnce := l.trips == 0 || l.trips == 1 && l.quick
-	if wait := l.conn.timeout/6 - time.Since(l.departed); !atOnce && wait > 0 {
-		if !l.timerSet {
-			l.timerSet = true
-			time.AfterFunc(wait, l.onTimer)
+	if wait := l.conn.timeout/6 - time.Since(l.departed); l.trips > 0 && wait > 0 {
+		if l.timer == nil {
+			l.timer = time.AfterFunc(wait, l.onTimer)
 		}
 		return
 	}
-	if batch := l.takeLocked(); len(batch) > 0 {
+	if calls := l.takeLocked(); len(calls) > 0 {
 		l.trips++
 		l.departed = time.Now()
-		select {
-		case l.idle <- batch:
-		default:
-			go l.work(batch)
-		}
+		go l.conn.send(calls, l.endTrip)
 	}
-}
-
-// maxTripsLocked has misses leave room for the rest on a Redis that cannot keep
-// up. Overlap hides distance, but would only add to its load.
-func (l *lane) maxTripsLocked() int {
-	if l.class >= classLookup && time.Since(l.overrun) < yieldPeriod {
-		return 1
-	}
-	return maxTrips[l.class]
 }
 
 func (l *lane) onTimer() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.timerSet = false
+	l.timer = nil
 	l.dispatchLocked()
 }
 
-func (l *lane) takeLocked() (batch []*call) {
-	for size := 0; len(l.queue) > 0 && len(batch) < maxBatchCalls && size < maxBatchBytes; {
+// takeLocked removes the next pipeline from the queue.
+func (l *lane) takeLocked() (calls []*call) {
+	for size := 0; len(l.queue) > 0 && len(calls) < maxPipelineCalls && size < maxPipelineBytes; {
 		k := l.queue[0]
 		l.queue[0], l.queue = nil, l.queue[1:]
-		l.queuedBytes -= k.bytes()
+		l.queuedBytes -= callOverhead + totalLength(k.args)
 		if l.conn.BreakerOpen() || !k.state.CompareAndSwap(queued, sent) {
 			k.finish(nil, errNotTried)
 			continue
 		}
-		batch = append(batch, k)
+		calls = append(calls, k)
 		size += totalLength(k.args) + l.replyBytes
 	}
-	return batch
+	return calls
 }
 
-// work carries one batch after another. A new goroutine for each would spend a tenth
-// of a quick trip on growing its stack. It ends when idle, or after a trip that was written off.
-func (l *lane) work(batch []*call) {
-	for {
-		began := time.Now()
-		if !l.conn.send(batch, func() { l.endTrip(len(batch), 0, began) }) {
-			return
-		}
-		replyBytes := 0
-		for _, k := range batch {
-			replyBytes += totalLength(k.reply)
-		}
-		l.endTrip(len(batch), replyBytes, began)
-		select {
-		case batch = <-l.idle:
-		case <-time.After(time.Minute): // a Cluster's master may have gone for good
-			return
-		case <-l.conn.life.Done():
-			return
-		}
-	}
-}
-
-func (l *lane) endTrip(calls, replyBytes int, began time.Time) {
+func (l *lane) endTrip(answered []*call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.trips--
-	l.quick = l.conn.isQuick(time.Since(began))
-	if replyBytes > 0 {
-		l.replyBytes = replyBytes / calls
-	}
-	if calls >= largeBatch && time.Since(began) > l.conn.timeout {
-		l.overrun = time.Now()
+	l.replyBytes = 0
+	for _, k := range answered {
+		l.replyBytes += totalLength(k.reply) / len(answered)
 	}
 	l.dispatchLocked()
 }
 
-// stalled reports whether no trip has begun for a time-out.
-func (l *lane) stalled() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return time.Since(l.departed) >= l.conn.timeout
+// send executes calls in one round trip, and then calls end with them. If the trip
+// is overdue, end is called at that moment, with none: go-redis heeds no cancellation
+// while it reads, so send may go on for seconds. send sets no deadline, because a
+// client with ContextTimeoutEnabled would drop a connection whose handshake outlasts it.
+func (c *conn) send(calls []*call, end func(answered []*call)) {
+	ctx := context.Background()
+	if len(calls) == 1 {
+		ctx = calls[0].ctx
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	overdue := time.AfterFunc(tripTimeouts*c.timeout, func() {
+		cancel()
+		end(nil)
+	})
+	if execute(ctx, c.client, calls); overdue.Stop() {
+		end(calls)
+	}
+}
+
+func totalLength(texts []string) (n int) {
+	for _, text := range texts {
+		n += len(text)
+	}
+	return n
 }

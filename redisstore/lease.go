@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -22,9 +23,9 @@ const (
 )
 
 var (
-	publishScript    = load("settle").repeatable().as(classEntry)
-	settleScript     = load("settle").repeatable().as(classLease)
-	renewLeaseScript = load("renew").repeatable().as(classLease)
+	publishScript    = newScript(classEntry, "settle")
+	settleScript     = newScript(classLease, "settle")
+	renewLeaseScript = newScript(classLease, "renew")
 )
 
 // A lease is one run's link to Redis, whether or not it holds the key's lease there.
@@ -34,74 +35,63 @@ type lease struct {
 	stamp stamp
 	token string // "" unless it was granted
 
-	route   string
-	cold    bool // neither this node nor Redis had an entry
-	forgone bool // the lease was not asked for, since the route is refusing
-
-	over  atomic.Bool
-	ended chan struct{} // made by hold
+	over         atomic.Bool
+	stopRenewing context.CancelFunc // nil unless it was granted
 }
 
 func (c *conn) newLease(key string) *lease { return &lease{conn: c, key: key, stamp: c.log.stamp()} }
 
 func (c *conn) WriteOnly(key string) fleet.Lease { return c.newLease(key) }
 
-// hold renews a granted lease until the run ends, or counts as stalled.
+// hold renews a granted lease until the run ends, and frees it if the run stalls.
 func (l *lease) hold(token string, stall time.Duration) {
 	c := l.conn
-	l.token, l.ended = token, make(chan struct{})
-	stalled := time.After(stall)
-	c.spawn(func() {
-		for {
-			select {
-			case <-l.ended:
-				return
-			case <-c.life.Done():
-				return
-			case <-stalled:
-				l.leave("", 0)
-				return
-			case <-time.After(leaseRenewal):
-				// A lost lease costs the fleet one more run, and nothing else.
-				_, _ = c.call(context.Background(), renewLeaseScript, c.entryKeys(l.key)[1:], token, millis(leaseLifetime))
-			}
+	ctx, cancel := context.WithTimeout(c.life, stall)
+	l.token, l.stopRenewing = token, cancel
+	go func() {
+		for sleep(ctx, leaseRenewal) {
+			// A lost lease costs the fleet one more run, and nothing else.
+			_, _ = c.call(ctx, renewLeaseScript, c.entryKeys(l.key)[1:], token, millis(leaseLifetime))
 		}
-	})
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			l.free("", 0)
+		}
+	}()
 }
 
-// end reports whether this call ended the lease, and Redis can be told.
-func (l *lease) end(refused bool) bool {
+// end ends the lease and runs tellRedis in the background, unless the lease has ended already.
+func (l *lease) end(tellRedis func()) {
 	if l.over.Swap(true) {
-		return false
+		return
 	}
-	if l.cold {
-		l.conn.floods.record(l.route, refused)
+	if l.stopRenewing != nil {
+		l.stopRenewing()
 	}
-	if l.cold && l.forgone && !refused {
-		l.conn.unshared.add(errShedding)
+	if c := l.conn; tellRedis != nil && c.worthTrying(c.life) {
+		c.settling.Add(1)
+		go func() {
+			defer c.settling.Add(-1)
+			tellRedis()
+		}()
 	}
-	if l.ended != nil {
-		close(l.ended)
-	}
-	return !l.conn.BreakerOpen()
 }
 
 func (l *lease) Publish(res *entry.Response, also ...string) {
-	if !l.end(false) || l.stamp.epoch == 0 {
+	if l.stamp.epoch == 0 { // Redis has never answered, so no node could check the entry
+		l.end(nil)
 		return
 	}
-	c := l.conn
-	c.spawn(func() {
+	l.end(func() {
 		data, keys := encode(res, l.stamp), append([]string{l.key}, also...)
-		// The variant's key is the last, and goes first. Whoever learns the Vary from the bare key then finds it.
+		// Store the variant's key, which is the last, first. A node that learns the Vary from the bare key then finds it.
 		slices.Reverse(keys)
 		for i, key := range keys {
 			if slices.Contains(keys[:i], key) {
 				continue
 			}
-			if err := c.publish(key, l.token, res, data); err != nil {
-				c.unshared.add(err)
-				l.leave(markUnstored, time.Second) // or other nodes would wait for the lease to expire
+			if err := l.conn.publish(key, l.token, res, data); err != nil {
+				l.conn.countUnshared(err)
+				l.free(markUnstored, time.Second) // or other nodes would wait for the lease to expire
 				return
 			}
 		}
@@ -115,16 +105,17 @@ func (c *conn) publish(key, token string, res *entry.Response, data string) erro
 }
 
 func (l *lease) End(how fleet.Ending) {
-	if !l.end(how == fleet.Refused) || l.token == "" {
+	if l.token == "" {
+		l.end(nil)
 		return
 	}
-	marker := [...]string{fleet.Failed: "", fleet.Refused: "", fleet.Unstored: markUnstored, fleet.Unshareable: markUnshareable}[how]
-	l.conn.spawn(func() { l.leave(marker, httpcache.HitForPassPeriod) })
+	mark := [...]string{fleet.Failed: "", fleet.Unstored: markUnstored, fleet.Unshareable: markUnshareable}[how]
+	l.end(func() { l.free(mark, httpcache.HitForPassPeriod) })
 }
 
-// leave frees the lease, or puts a marker in its place. If that fails, the lease expires.
-func (l *lease) leave(marker string, lifetime time.Duration) {
+// free frees the lease, or puts a mark in its place. If that fails, the lease expires.
+func (l *lease) free(mark string, lifetime time.Duration) {
 	if c := l.conn; l.token != "" {
-		_ = c.deliver(newCall(context.Background(), settleScript, c.entryKeys(l.key), l.token, "", marker, millis(lifetime)))
+		_ = c.deliver(newCall(context.Background(), settleScript, c.entryKeys(l.key), l.token, "", mark, millis(lifetime)))
 	}
 }

@@ -5,20 +5,22 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 const (
-	// quietPeriod is how long the subscription may be silent before it is
-	// pinged, and how long the ping may go unanswered.
-	quietPeriod = 2 * time.Second
+	// quietPolls is how long, in Store.Polls, the subscription may be silent before
+	// it is pinged, and how long the ping may go unanswered.
+	quietPolls = 4
 	// resubscribeDelay is the pause after a subscription has failed.
 	resubscribeDelay = 500 * time.Millisecond
 )
 
 func (c *conn) channel() string { return c.prefix + "wake" }
 
-// listen wakes the log whenever a node has added to it. Messages carry nothing,
-// and losing one costs only time.
+// listen hears of invalidations as nodes append them. A lost message costs only
+// time, since the next message or poll shows the gap.
 func (c *conn) listen() {
 	for inspected := false; ; {
 		if !c.BreakerOpen() {
@@ -26,7 +28,6 @@ func (c *conn) listen() {
 			c.subscribe()
 			c.log.wake() // Redis may be gone
 		}
-		c.awaitMending()
 		if !sleep(c.life, resubscribeDelay) {
 			return
 		}
@@ -41,19 +42,19 @@ func (c *conn) subscribe() {
 	if sub.Subscribe(c.life, c.channel()) != nil {
 		return
 	}
-	// A context does not interrupt receiving. Close must not come any earlier: it waits on a mutex
-	// that go-redis holds while it connects, and such a wait stops the clock of a test under synctest.
+	// Only Close interrupts receiving. It must not be called while go-redis connects: it would
+	// wait for a mutex, and such a wait stops the clock of a test under synctest.
 	defer context.AfterFunc(c.life, func() { _ = sub.Close() })()
 	for pinged := false; ; {
-		_, err := sub.ReceiveTimeout(c.life, c.idle(quietPeriod))
-		switch {
-		case err == nil:
+		received, err := sub.ReceiveTimeout(c.life, quietPolls*c.poll)
+		switch message, ok := received.(*redis.Message); {
+		case ok:
+			c.log.applyMessage(message.Payload)
+		case err == nil: // the subscription has begun, or the ping was answered
 			c.log.wake()
-			pinged = false
 		case pinged || !errors.Is(err, os.ErrDeadlineExceeded) || sub.Ping(c.life) != nil:
 			return
-		default:
-			pinged = true
 		}
+		pinged = err != nil
 	}
 }

@@ -7,14 +7,14 @@ import (
 )
 
 // lockHashSize keeps a fingerprint's key within Redis's 32-byte size class.
-// Two resources that collide take turns and clear each other's fingerprint,
-// but cannot match it, since it covers the whole name.
+// Two resources that collide take turns and clear each other's fingerprint.
+// They never match it, since the fingerprint covers the resource's whole name.
 const lockHashSize = 9
 
 var (
-	acquireScript   = load("history", "url", "acquire").repeatable().as(classLock)
-	renewLockScript = load("renew").repeatable().as(classLock)
-	releaseScript   = load("release").repeatable().as(classLock)
+	acquireScript   = newScript(classLock, "history", "url", "acquire")
+	renewLockScript = newScript(classLock, "renew")
+	releaseScript   = newScript(classLock, "release")
 )
 
 func (c *conn) lockKeys(key string) []string {
@@ -24,47 +24,60 @@ func (c *conn) lockKeys(key string) []string {
 // Acquire gets a whole time-out, whatever its request has spent on a slow Redis.
 // Every other call has a fallback, but without this one the write is refused.
 func (c *conn) Acquire(ctx context.Context, claim fleet.Claim) (fleet.Grant, error) {
-	// This node must not meet a lock or a fingerprint that it knows to be wrong.
-	if err := c.releasePending(ctx, claim.Key, c.insist); err != nil {
+	// Otherwise the claim could meet a lock or a fingerprint that this node has given up.
+	if err := c.sendMissed(ctx, claim.Key); err != nil {
 		return fleet.Grant{}, err
 	}
 	k, err := c.acquireCall(ctx, claim)
 	if err != nil {
 		return fleet.Grant{}, err
 	}
-	reply, err := c.insist(k)
-	if err != nil {
+	reply, err := c.do(k, c.timeout)
+	switch {
+	case err != nil:
 		c.undo(k, claim)
 		return fleet.Grant{}, err
+	case reply[0] != "granted":
+		return fleet.Grant{Busy: reply[0] == "busy", Unchanged: reply[0] == "unchanged"}, nil
+	case reply[1] != "" && claim.Write.URL != "" && !c.watchIsKnown():
+		return fleet.Grant{}, nil
 	}
-	if reply[0] == "granted" {
-		if reply[1] != "" && claim.Write.URL != "" && !c.watchIsKnown() {
-			return fleet.Grant{}, nil
-		}
-		return fleet.Grant{Receipt: reply[1]}, nil
-	}
-	return fleet.Grant{Busy: reply[0] == "busy", Unchanged: reply[0] == "unchanged"}, nil
+	return fleet.Grant{Receipt: reply[1]}, nil
 }
 
-// undo frees the lock that a failed Acquire may have taken, or may yet take: a
-// call on a cold connection can reach Redis after its release on a warm one.
+// acquireCall binds the claim's fingerprint to the version of its URL. The script
+// reads the version itself, unless the URL's key may be in another Cluster slot.
+func (c *conn) acquireCall(ctx context.Context, claim fleet.Claim) (*call, error) {
+	keys, args := c.lockKeys(claim.Key), []string{claim.Token, millis(claim.TTL), claim.Fingerprint}
+	if claim.Fingerprint == "" || claim.Write.URL == "" {
+		return newCall(ctx, acquireScript, keys, args...), nil
+	}
+	if err := c.sendMissed(ctx, urlPrefix+claim.Write.URL); err != nil {
+		return nil, err
+	}
+	urlKeys, urlArgs := c.urlArgs(claim.Write)
+	if !c.hasSlots(ctx) {
+		return newCall(ctx, acquireScript, append(keys, urlKeys...), append(args, urlArgs...)...), nil
+	}
+	version, err := c.do(newCall(ctx, versionScript, urlKeys, urlArgs...), c.timeout)
+	if err != nil {
+		return nil, err
+	}
+	args[2] += version[0]
+	return newCall(ctx, acquireScript, keys, args...), nil
+}
+
+// undo frees the lock that a failed Acquire may have taken. It does so again when the
+// call has ended: on a cold connection, that can reach Redis after the first release.
 func (c *conn) undo(k *call, claim fleet.Claim) {
 	if !k.wasSent() {
 		return
 	}
-	c.pending.add(claim.Key, release{token: claim.Token})
-	c.afterCall(k, func() { c.pending.add(claim.Key, release{token: claim.Token}) })
-}
-
-// afterCall calls f when k has finished, unless the conn closes first.
-func (c *conn) afterCall(k *call, f func()) {
-	c.spawn(func() {
-		select {
-		case <-k.done:
-			f()
-		case <-c.life.Done():
-		}
-	})
+	c.missed.add(c.unlock(claim, ""))
+	go func() {
+		<-k.done
+		c.missed.add(c.unlock(claim, ""))
+	}()
 }
 
 func (c *conn) Renew(claim fleet.Claim) (held bool, _ error) {
@@ -73,32 +86,16 @@ func (c *conn) Renew(claim fleet.Claim) (held bool, _ error) {
 }
 
 func (c *conn) Release(ctx context.Context, claim fleet.Claim, receipt string) {
-	_ = c.release(ctx, claim.Key, release{claim.Token, receipt, claim.Keep}) // it keeps trying
+	_ = c.release(ctx, c.unlock(claim, receipt)) // it keeps trying
 }
 
 // Forget is a release by someone who never held the lock.
-func (c *conn) Forget(ctx context.Context, key string) error { return c.release(ctx, key, release{}) }
+func (c *conn) Forget(ctx context.Context, key string) error {
+	return c.release(ctx, c.unlock(fleet.Claim{Key: key}, ""))
+}
 
-// release is sent even if its request has no time left to wait for it, and is
-// pending until Redis has answered.
-func (c *conn) release(ctx context.Context, key string, r release) error {
-	if !c.worthTrying(ctx) {
-		c.pending.add(key, r)
-		return errNotTried
-	}
-	k := c.releaseOf(ctx, key, r)
-	c.laneOf(k).submit(k)
-	err := c.await(ctx, k.done)
-	if err == nil {
-		if err = k.err; err == nil {
-			return nil
-		}
-	}
-	missed := c.pending.add(key, r)
-	c.afterCall(k, func() {
-		if k.err == nil {
-			c.pending.remove(key, missed)
-		}
-	})
-	return err
+func (c *conn) unlock(claim fleet.Claim, receipt string) release {
+	return release{key: claim.Key, owner: claim.Token, limit: maxMissedReleases, newCall: func(ctx context.Context) *call {
+		return newCall(ctx, releaseScript, c.lockKeys(claim.Key), claim.Token, receipt, millis(claim.Keep))
+	}}
 }

@@ -1,7 +1,9 @@
 package redisstore
 
 import (
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,151 +14,135 @@ import (
 // been delivered for every node to have fetched it.
 const resendMargin = 3 * time.Second
 
-// A memberSet says of each member whether Redis has it. It is bounded: past the
-// log's capacity it becomes "everything".
-type memberSet map[member]bool
-
-func (s *memberSet) add(m member) {
-	if *s == nil {
-		*s = memberSet{}
-	} else if _, known := (*s)[m]; !known && len(*s) >= invalidation.Capacity {
-		*s = memberSet{{tag: invalidation.All}: false}
-	}
-	(*s)[m] = false
+// A batch is invalidations that Redis appends together, and only once however often they are sent.
+type batch struct {
+	id     invalidation.Tag // random, and never zero
+	events []invalidation.Event
 }
 
-func (s memberSet) has(tag invalidation.Tag) bool {
+// String is the batch as exchange.lua takes it: its marker, and then its members.
+func (b batch) String() string {
+	words := []string{marker(b.id)}
+	for _, e := range b.events {
+		words = append(words, formatMember(e))
+	}
+	return strings.Join(words, " ")
+}
+
+// An outbox holds this node's invalidations until they have come back from the fleet's log.
+type outbox struct {
+	mu       sync.RWMutex                            // guards the fields below
+	pending  map[invalidation.Event]invalidation.Tag // to the ID of the event's batch
+	openID   invalidation.Tag                        // of the batch that takes new events
+	openSize int
+	next     *outcome // of the next round
+
+	// These belong to the log's goroutine.
+	delivered []delivery // the latest, oldest first
+	forgotten time.Time  // of the latest delivery that was dropped from the list
+	contact   time.Time  // of the latest exchange
+}
+
+type delivery struct {
+	event invalidation.Event
+	at    time.Time
+}
+
+// add returns the round whose success means that the fleet has the events, and all that came before.
+func (o *outbox) add(events ...invalidation.Event) *outcome {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, e := range events {
+		if o.openSize%page == 0 {
+			o.openID = invalidation.Tag(rand.Uint64() | 1)
+		}
+		o.openSize++
+		if o.pending[e] = o.openID; len(o.pending) > invalidation.Capacity {
+			o.pending = map[invalidation.Event]invalidation.Tag{{Tag: invalidation.All}: o.openID}
+		}
+	}
+	return o.next
+}
+
+// begin starts the next round, and returns the batches that it must send. None of them takes more events.
+func (o *outbox) begin() (*outcome, []batch) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	byID := map[invalidation.Tag][]invalidation.Event{}
+	for e, id := range o.pending {
+		byID[id] = append(byID[id], e)
+	}
+	var batches []batch
+	for id, events := range byID {
+		batches = append(batches, batch{id, events})
+	}
+	current := o.next
+	o.next, o.openSize = newOutcome(), 0
+	return current, batches
+}
+
+// remove is for batches that the mirror has. An event that was added again meanwhile stays.
+func (o *outbox) remove(batches []batch) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, b := range batches {
+		for _, e := range b.events {
+			if o.pending[e] == b.id {
+				delete(o.pending, e)
+			}
+		}
+	}
+	if len(o.pending) == 0 { // an emptied map stays large, and slow to range over
+		o.pending = map[invalidation.Event]invalidation.Tag{}
+	}
+}
+
+func (o *outbox) isEmpty() bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return len(o.pending) == 0
+}
+
+// outdates reports whether an invalidation that the mirror may lack applies to a response with the tags.
+func (o *outbox) outdates(tags ...invalidation.Tag) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
 	for strength := range invalidation.Strengths {
-		if _, ok := s[member{tag, kind(strength)}]; ok {
+		has := func(tag invalidation.Tag) bool {
+			return o.pending[invalidation.Event{Tag: tag, Strength: strength}] != 0
+		}
+		if has(invalidation.All) || slices.ContainsFunc(tags, has) {
 			return true
 		}
 	}
 	return false
 }
 
-// A batch is the callers that wait for one round.
-type batch struct {
-	done chan struct{}
-	err  error // set before done is closed
-}
-
-func (b *batch) finish(err error) {
-	if b != nil {
-		b.err = err
-		close(b.done)
-	}
-}
-
-// An outbox holds this node's invalidations until they have come back from the fleet's log.
-type outbox struct {
-	mu      sync.RWMutex // guards the fields below
-	next    *batch
-	queued  memberSet // for the next round
-	sending memberSet // from rounds that have not succeeded yet
-
-	// These belong to the log's goroutine. recent and older say when members were
-	// delivered, for all that were after the time forgotten.
-	recent, older      map[member]time.Time
-	rotated, forgotten time.Time
-	contact            time.Time // the latest exchange
-}
-
-// add returns the batch whose success means that the fleet has the members, and all that came before.
-func (o *outbox) add(members []member) *batch {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.next == nil {
-		o.next = &batch{done: make(chan struct{})}
-	}
-	for _, m := range members {
-		o.queued.add(m)
-	}
-	return o.next
-}
-
-// begin starts a round, and returns its batch, if there is one.
-func (o *outbox) begin() *batch {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for m := range o.queued {
-		o.sending.add(m)
-	}
-	b := o.next
-	o.next, o.queued = nil, nil
-	return b
-}
-
-// end is for a round that has succeeded: the mirror has all that it sent.
-func (o *outbox) end() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.sending = nil
-}
-
-// unsent returns up to a page of the round's members that Redis lacks.
-func (o *outbox) unsent() (members []member) {
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	for m, sent := range o.sending {
-		if !sent {
-			members = append(members, m)
-		}
-		if len(members) == page {
-			break
-		}
-	}
-	return members
-}
-
-func (o *outbox) pending() bool {
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	return len(o.queued)+len(o.sending) > 0
-}
-
-// outdates reports whether an invalidation that the mirror may lack applies to a response with the tags.
-func (o *outbox) outdates(tags []invalidation.Tag) bool {
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	has := func(tag invalidation.Tag) bool { return o.queued.has(tag) || o.sending.has(tag) }
-	return has(invalidation.All) || slices.ContainsFunc(tags, has)
-}
-
-// sent records an exchange that delivered members.
-func (o *outbox) sent(members []member) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+// recordExchange notes that Redis has the batches, in case it loses them.
+func (o *outbox) recordExchange(batches []batch) {
 	o.contact = time.Now()
-	for _, m := range members {
-		if o.recent == nil || len(o.recent) >= invalidation.Capacity {
-			if o.older != nil {
-				o.forgotten = o.rotated
-			}
-			o.older, o.recent, o.rotated = o.recent, map[member]time.Time{}, o.contact
+	for _, b := range batches {
+		for _, e := range b.events {
+			o.delivered = append(o.delivered, delivery{e, o.contact})
 		}
-		o.recent[m], o.sending[m] = o.contact, true
+	}
+	if excess := len(o.delivered) - invalidation.Capacity; excess > 0 {
+		o.forgotten, o.delivered = o.delivered[excess-1].at, o.delivered[excess:]
 	}
 }
 
-// resend queues again what other nodes may have missed before an epoch of the
-// given age. After a failover, this node may have gone on writing to the old
+// atRisk returns the delivered events that other nodes may have missed before an epoch
+// of the given age. After a failover, this node may have gone on writing to the old
 // master well into the new epoch.
-func (o *outbox) resend(epochAge time.Duration) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.recent == nil {
-		return
+func (o *outbox) atRisk(epochAge time.Duration) (events []invalidation.Event) {
+	since := time.Now().Add(-max(epochAge, time.Since(o.contact))).Add(-resendMargin)
+	if !o.forgotten.IsZero() && o.forgotten.After(since) {
+		return invalidation.Events(invalidation.Hard, invalidation.All)
 	}
-	since := time.Now().Add(-max(epochAge, time.Since(o.contact)) - resendMargin)
-	if o.forgotten.After(since) {
-		o.sending.add(member{tag: invalidation.All})
-		return
-	}
-	for _, delivered := range [...]map[member]time.Time{o.older, o.recent} {
-		for m, at := range delivered {
-			if at.After(since) {
-				o.sending.add(m)
-			}
+	for _, d := range o.delivered {
+		if d.at.After(since) {
+			events = append(events, d.event)
 		}
 	}
+	return events
 }

@@ -2,12 +2,12 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,106 +15,132 @@ import (
 )
 
 const (
-	// maxPendingReleases bounds the resources that wait for Redis to return. Past it, TTLs do the clearing.
-	maxPendingReleases = 1 << 16
+	// These bound the resources whose releases wait for Redis to return; past them, TTLs
+	// do the clearing. Records of writes stop earlier, so that they cannot crowd out locks.
+	maxMissedWrites   = 1 << 16
+	maxMissedReleases = 1 << 17
 	// releasesAtOnce is how many of them are sent together.
 	releasesAtOnce = 128
 )
 
-// pendingReleases are the releases that Redis has missed.
-type pendingReleases struct {
-	working atomic.Bool  // catchUp is sending them
+// A release is a call that must reach Redis even after an outage, and does no harm if
+// it is sent twice: the release of a lock, or the record of a write to a URL.
+type release struct {
+	key     string // the lock's or the URL's
+	owner   string // a release replaces an earlier one with the same key and owner
+	limit   int    // it is dropped if so many keys have missed releases already
+	newCall func(context.Context) *call
+}
+
+// missedReleases are those that Redis has not confirmed in time.
+type missedReleases struct {
+	sending atomic.Bool  // catchUp is at work
 	dropped atomic.Int64 // for want of room
 
-	mu    sync.Mutex // guards byKey, whose slices are never changed in place
-	byKey map[string][]*release
+	mu    sync.Mutex                     // guards byKey
+	byKey map[string]map[string]*release // and then by owner
 }
 
-// A release frees a lock, and with a receipt sets its fingerprint for keep. Sending one twice does no harm.
-type release struct {
-	token, receipt string
-	keep           time.Duration
+// add returns a handle for remove.
+func (m *missedReleases) add(r release) *release {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case m.byKey[r.key] != nil:
+		m.byKey[r.key][r.owner] = &r
+	case len(m.byKey) < r.limit:
+		m.byKey[r.key] = map[string]*release{r.owner: &r}
+	default:
+		m.dropped.Add(1)
+	}
+	return &r
 }
 
-func (p *pendingReleases) add(key string, r release) *release {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.byKey == nil {
-		p.byKey = map[string][]*release{}
+// remove leaves alone a later release that has replaced r.
+func (m *missedReleases) remove(r *release) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byKey[r.key][r.owner] == r {
+		delete(m.byKey[r.key], r.owner)
 	}
-	// A repeat is a new release, so that one in progress is not taken for it.
-	missed := &r
-	if len(p.byKey) < pendingLimit(key) || p.byKey[key] != nil {
-		others := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *release) bool { return m.token == r.token })
-		p.byKey[key] = append(others, missed)
-	} else {
-		p.dropped.Add(1)
+	if len(m.byKey[r.key]) == 0 {
+		delete(m.byKey, r.key)
 	}
-	return missed
+}
+
+func (m *missedReleases) of(key string) []*release {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.byKey[key]))
+}
+
+func (m *missedReleases) keys() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.byKey))
 }
 
 // overflow returns an error if any release was dropped.
-func (p *pendingReleases) overflow() error {
-	if n := p.dropped.Load(); n > 0 {
+func (m *missedReleases) overflow() error {
+	if n := m.dropped.Load(); n > 0 {
 		return fmt.Errorf("%w: %d locks or fingerprints were left to their TTLs during an outage", fleet.ErrUnavailable, n)
 	}
 	return nil
 }
 
-func (p *pendingReleases) remove(key string, missed *release) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	rest := slices.DeleteFunc(slices.Clone(p.byKey[key]), func(m *release) bool { return m == missed })
-	if len(rest) == 0 {
-		delete(p.byKey, key)
-	} else {
-		p.byKey[key] = rest
+// release sends r even if its request has no time left to wait for the reply.
+// Without a reply, r counts as missed until Redis has confirmed it.
+func (c *conn) release(ctx context.Context, r release) error {
+	if !c.worthTrying(ctx) {
+		c.missed.add(r)
+		return errNotTried
 	}
+	k := r.newCall(ctx)
+	c.submit(k)
+	err := c.await(ctx, &k.outcome, c.timeLeft(ctx))
+	if err != nil {
+		missed := c.missed.add(r)
+		go func() {
+			if <-k.done; k.err == nil {
+				c.missed.remove(missed)
+			}
+		}()
+	}
+	return err
 }
 
-func (p *pendingReleases) of(key string) []*release {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.byKey[key]
-}
-
-func (p *pendingReleases) keys() []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.byKey))
-}
-
-// releasePending sends one key's missed releases.
-func (c *conn) releasePending(ctx context.Context, key string, call caller) error {
-	for _, missed := range c.pending.of(key) {
-		if _, err := call(c.releaseOf(ctx, key, *missed)); err != nil {
+// sendMissed sends one key's missed releases, each with a whole time-out.
+func (c *conn) sendMissed(ctx context.Context, key string) error {
+	for _, r := range c.missed.of(key) {
+		if _, err := c.do(r.newCall(ctx), c.timeout); err != nil {
 			return err
 		}
-		c.pending.remove(key, missed)
+		c.missed.remove(r)
 	}
 	return nil
 }
 
-// releaseAll sends every missed release, so many at once, and stops at the first error.
-func (c *conn) releaseAll(call caller, atOnce int) error {
-	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(atOnce)
-	for _, key := range c.pending.keys() {
-		if failed.Err() != nil {
-			break
+// sendAllMissed stops at the first error, or when ctx ends.
+func (c *conn) sendAllMissed(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(releasesAtOnce)
+	for _, key := range c.missed.keys() {
+		if ctx.Err() != nil {
+			return errors.Join(group.Wait(), ctx.Err())
 		}
-		group.Go(func() error { return c.releasePending(context.Background(), key, call) })
+		group.Go(func() error { return c.sendMissed(context.Background(), key) })
 	}
 	return group.Wait()
 }
 
 // catchUp sends the missed releases in the background, now that Redis answers.
 func (c *conn) catchUp() {
-	if c.pending.working.Load() || len(c.pending.keys()) == 0 || c.pending.working.Swap(true) {
+	if c.missed.sending.Load() || len(c.missed.keys()) == 0 {
 		return
 	}
-	c.spawn(func() {
-		defer c.pending.working.Store(false)
-		_ = c.releaseAll(c.insist, releasesAtOnce) // the next round tries again
-	})
+	c.missed.sending.Store(true)
+	go func() {
+		defer c.missed.sending.Store(false)
+		_ = c.sendAllMissed(c.life) // the next round tries again
+	}()
 }

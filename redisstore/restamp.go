@@ -16,11 +16,11 @@ const (
 	restampsAtOnce  = 16
 )
 
-// restampIfDue writes the entries that this node has in use to Redis again, with
-// the log's present number. Nobody can vouch for a stamp that the log has
-// forgotten, so writes to other URLs would otherwise void them. It is for the
-// log's goroutine, at a time when the node's log has all that the mirror has.
-func (l *sharedLog) restampIfDue() {
+// restampIfDueLocked writes the entries that this node has in use to Redis again, with
+// the log's present number. An entry whose stamp is older than the log's floor cannot be
+// checked, so writes to other URLs would otherwise void it. The node's log must have
+// all that the mirror has.
+func (l *sharedLog) restampIfDueLocked() {
 	at := l.stamp()
 	if at.epoch != l.restamped.epoch {
 		l.restamped = stamp{epoch: at.epoch}
@@ -30,7 +30,7 @@ func (l *sharedLog) restampIfDue() {
 	}
 	l.restamped = at
 	c, entries := l.conn, l.conn.host.InUse()
-	c.spawn(func() {
+	go func() {
 		defer l.wake() // the next may be due already
 		defer l.restamping.Store(false)
 		group, ctx := errgroup.WithContext(c.life)
@@ -47,5 +47,5 @@ func (l *sharedLog) restampIfDue() {
 			}
 		}
 		_ = group.Wait() // an entry that is left out costs the fleet one run
-	})
+	}()
 }

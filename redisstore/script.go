@@ -4,35 +4,37 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// maxRepeats is enough to get through a large pool of dead connections. After a
-// restart or a quiet night the client's pool is full of them, and over TLS it
-// finds that out only by using them.
+// maxRepeats is how often a call is sent again on finding its connection dead. After a
+// restart or a quiet night the client's whole pool may be dead, and over TLS the
+// client finds that out only by using each connection.
 const maxRepeats = 256
 
 //go:embed lua
 var sources embed.FS
 
-// A script is a Lua script whose reply is a list of at least one string.
+// A script is a Lua script whose reply is a list of strings and integers, at least one.
+// All but those of classCounter do no harm if they run twice.
 type script struct {
 	source, hash string
 	class        class
-	// repeats is how often it may be sent again, at once, on a dead connection.
-	repeats int
 }
 
-// loaded has the source of every script, by its hash.
-var loaded = map[string]string{}
+// allSources has the source of every script, by its hash.
+var allSources = map[string]string{}
 
-// load joins files into a script that is never sent twice. It is for package variables.
-func load(names ...string) script {
+// newScript joins files of the lua directory. It is for package variables.
+func newScript(class class, names ...string) script {
 	var source []byte
 	for _, name := range names {
 		part, err := sources.ReadFile("lua/" + name + ".lua")
@@ -41,21 +43,22 @@ func load(names ...string) script {
 		}
 		source = append(source, part...)
 	}
-	s := script{source: string(source), hash: redis.NewScript(string(source)).Hash()}
-	loaded[s.hash] = s.source
+	s := script{source: string(source), hash: redis.NewScript(string(source)).Hash(), class: class}
+	allSources[s.hash] = s.source
 	return s
 }
 
-// repeatable says that the script does no harm if it runs twice.
-func (s script) repeatable() script {
-	s.repeats = maxRepeats
-	return s
-}
+var deniedAtLine = regexp.MustCompile(`(?s)(?:can't run|can't access|NOPERM).*user_script:(\d+)`)
 
-// as gives the script's calls a class other than classCounter.
-func (s script) as(class class) script {
-	s.class = class
-	return s
+// explain adds the line of the script at which an ACL stopped it, since Redis does not name the command.
+func (s script) explain(err error) error {
+	if match := deniedAtLine.FindStringSubmatch(err.Error()); match != nil {
+		lines := strings.Split(s.source, "\n")
+		if n, _ := strconv.Atoi(match[1]); 0 < n && n <= len(lines) {
+			return fmt.Errorf("%w The Redis user's ACL must allow: %s", err, strings.TrimSpace(lines[n-1]))
+		}
+	}
+	return err
 }
 
 // once is a command that the client must not send again: it may have run
@@ -71,20 +74,35 @@ func execute(ctx context.Context, client redis.UniversalClient, calls []*call) {
 		var again []*call
 		for i, cmd := range roundTrip(ctx, client, calls) {
 			k := calls[i]
-			switch reply, err := cmd.StringSlice(); {
+			switch reply, err := cmd.Slice(); {
 			case redis.HasErrorPrefix(err, "NOSCRIPT") && !k.withSource:
 				k.withSource = true
 				again = append(again, k)
-			case isDeadConnection(err) && tries <= k.script.repeats:
+			case isDeadConnection(err) && k.script.class != classCounter && tries <= maxRepeats:
 				again = append(again, k)
-			case err == nil && len(reply) == 0:
+			case err != nil:
+				k.finish(nil, k.script.explain(err))
+			case len(reply) == 0:
 				k.finish(nil, errors.New("an empty reply"))
 			default:
-				k.finish(reply, err)
+				k.finish(texts(reply), nil)
 			}
 		}
 		calls = again
 	}
+}
+
+// texts makes strings of a reply's integers. Servers differ in which of the two a score is.
+func texts(reply []any) []string {
+	list := make([]string, len(reply))
+	for i, part := range reply {
+		if text, ok := part.(string); ok {
+			list[i] = text
+		} else {
+			list[i] = fmt.Sprint(part)
+		}
+	}
+	return list
 }
 
 func roundTrip(ctx context.Context, client redis.UniversalClient, calls []*call) []*redis.Cmd {

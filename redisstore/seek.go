@@ -25,28 +25,22 @@ const (
 	successorHold = 12
 )
 
-var seekScript = load("seek").repeatable().as(classLookup)
+var seekScript = newScript(classLookup, "seek")
 
 func (c *conn) entryKeys(key string) []string {
 	return []string{c.key("e", key, sha256.Size), c.key("r", key, sha256.Size)}
 }
 
 func (c *conn) GetOrLease(ctx context.Context, s fleet.Search) (fleet.Answer, fleet.Lease) {
-	keys := c.entryKeys(s.Key)
-	shedding := !s.InUse && c.floods.refusing(s.Route)
 	var token string
-	if s.Hold > 0 && !shedding {
+	if s.Hold > 0 {
 		token = rand.Text()
 	}
-	found, err := finding{}, c.ready(ctx)
-	if err == nil && (!shedding || c.floods.worthLookingUp(keys[0])) {
-		found, err = c.seek(ctx, s, keys, token)
-	}
+	found, err := c.seek(ctx, s, token)
 	if err != nil {
-		c.unshared.add(err)
+		c.countUnshared(err)
 	}
 	l := c.newLease(s.Key)
-	l.route, l.cold, l.forgone = s.Route, !s.InUse && found.answer == fleet.Run, shedding && s.Hold > 0 && err == nil
 	if found.hold > 0 {
 		l.hold(token, found.hold)
 	}
@@ -62,9 +56,9 @@ type finding struct {
 // ready lets a node's first requests wait for its first look at the log, so that it starts warm.
 func (c *conn) ready(ctx context.Context) error {
 	select {
-	case <-c.log.tried:
+	case <-c.log.tried.done:
 	default:
-		if err := c.await(ctx, c.log.tried); err != nil {
+		if err := c.await(ctx, c.log.tried, c.timeLeft(ctx)); err != nil {
 			return err
 		}
 	}
@@ -74,8 +68,13 @@ func (c *conn) ready(ctx context.Context) error {
 	return nil
 }
 
-func (c *conn) seek(ctx context.Context, s fleet.Search, keys []string, token string) (finding, error) {
+// seek asks Redis until it has an entry to accept, grants the lease, or is no longer worth waiting for.
+func (c *conn) seek(ctx context.Context, s fleet.Search, token string) (finding, error) {
+	if err := c.ready(ctx); err != nil {
+		return finding{}, err
+	}
 	var (
+		keys                = c.entryKeys(s.Key)
 		began, pause        = time.Now(), firstPoll
 		rejected, holder    string
 		holders, rejections int
@@ -92,7 +91,7 @@ func (c *conn) seek(ctx context.Context, s fleet.Search, keys []string, token st
 		reply, err := c.do(k, limit)
 		switch {
 		case errors.Is(err, errTimeout) && token != "" && k.wasSent():
-			// The script may yet grant the lease. Unless this run ends it, other nodes wait for it to expire.
+			// The script may yet grant the lease. Act as its holder, or other nodes would wait for it to expire.
 			return granted, err
 		case err != nil || reply[0] == "none":
 			return finding{}, err

@@ -5,7 +5,7 @@
 // Redis becomes a second cache tier behind each node's memory. A cold key costs
 // the whole fleet one handler run, and an invalidation reaches every node.
 //
-// Losing Redis is not an emergency. A memory hit never touches it, every call
+// A node keeps serving without Redis. A memory hit never touches it, every call
 // is bounded whatever the client's own settings, and after five failures a
 // breaker stops the calls until Redis answers again.
 package redisstore
@@ -27,13 +27,15 @@ import (
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
-// keyVersion is in the name of every key and channel. It changes with the
-// meaning of anything stored under them, other than an entry, which has its own.
+// keyVersion is in the name of every key and channel. It changes with the meaning
+// of anything stored under them. An entry's format has a version of its own.
 const keyVersion = "1"
 
-// A Store is a value for doorstep's Config.Shared. Set its fields before then.
-// A zero field means its default.
+// A Store is a value for doorstep's Config.Shared. Make it with [New], and set its
+// fields before calling doorstep.New. A zero field means its default.
 type Store struct {
+	connector
+
 	// Timeout bounds each call to Redis, and one request's wait for a slow Redis
 	// over all its calls. The default is 150 ms.
 	Timeout time.Duration
@@ -42,10 +44,15 @@ type Store struct {
 	Failures int
 	// Retry is how often an open breaker tries Redis again. The default is 1 s.
 	Retry time.Duration
+	// Poll is how often an idle node asks Redis for invalidations, in case a pub/sub
+	// message was lost. The default is 500 ms, and the maximum an hour.
+	Poll time.Duration
 
 	client    redis.UniversalClient
 	namespace string
 }
+
+type connector = fleet.Connector
 
 // New returns a Store on client, which may be for one server, Sentinel or Cluster.
 // A Ring or a MultiDBClient makes doorstep.New return an error.
@@ -54,18 +61,19 @@ type Store struct {
 // The namespace begins every key. Nodes with the same one form a fleet, and share
 // their responses, so give each service its own.
 func New(client redis.UniversalClient, namespace string) *Store {
-	return &Store{client: client, namespace: namespace}
+	s := &Store{client: client, namespace: namespace}
+	s.connector = s.connect
+	return s
 }
 
-// Connect is for doorstep.New to call.
-func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
+func (s *Store) connect(host fleet.Host) (fleet.Conn, error) {
 	switch {
-	case s == nil || s.client == nil:
-		return nil, errors.New("doorstep: Config.Shared has no Redis client; make it with redisstore.New(client, namespace)")
 	case s.namespace == "" || strings.ContainsAny(s.namespace, "{}"):
 		return nil, fmt.Errorf("doorstep: the Redis namespace is %q; give your service's name, without braces", s.namespace)
 	case s.Timeout < 0 || s.Failures < 0 || s.Retry < 0:
 		return nil, errors.New("doorstep: Store.Timeout, Store.Failures and Store.Retry cannot be negative; leave them 0 for the defaults")
+	case s.Poll != 0 && (s.Poll < time.Millisecond || s.Poll > time.Hour):
+		return nil, fmt.Errorf("doorstep: Store.Poll is %v; give from a millisecond to an hour, or 0 for the default", s.Poll)
 	}
 	if err := checkClient(s.client); err != nil {
 		return nil, err
@@ -74,108 +82,54 @@ func (s *Store) Connect(host fleet.Host) (fleet.Conn, error) {
 		client:  s.client,
 		prefix:  s.namespace + ":" + keyVersion + ":",
 		timeout: cmp.Or(s.Timeout, 150*time.Millisecond),
+		retry:   cmp.Or(s.Retry, time.Second),
+		poll:    cmp.Or(s.Poll, 500*time.Millisecond),
 		host:    host,
-		lanes:   map[laneKey]*lane{},
+		breaker: breaker{logger: host.Logger, threshold: cmp.Or(s.Failures, 5)},
+
+		missed:   missedReleases{byKey: map[string]map[string]*release{}},
+		unshared: unshared{counts: map[string]uint64{}, lastAt: map[string]time.Time{}},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.breaker = newBreaker(host.Logger, cmp.Or(s.Failures, 5), cmp.Or(s.Retry, time.Second), c.onFailure)
-	c.unshared = newUnshared(c)
-	c.floods = &floodGuard{conn: c, routes: map[string]refusals{}}
 	c.log = newSharedLog(c)
-	c.spawn(c.log.run)
-	listening := make(chan struct{})
-	c.listening = listening
-	go func() {
-		defer close(listening)
-		c.listen()
-	}()
+	c.loops.Go(c.log.run)
+	c.loops.Go(c.listen)
 	return c, nil
 }
 
 // A conn is one node's link to Redis.
 type conn struct {
-	client   redis.UniversalClient
-	prefix   string
-	timeout  time.Duration
-	host     fleet.Host
-	breaker  *breaker
+	client               redis.UniversalClient
+	prefix               string
+	timeout, retry, poll time.Duration
+	host                 fleet.Host
+
+	breaker  breaker
+	lanes    sync.Map // laneKey to *lane
 	log      *sharedLog
+	distance distance
 	watch    watch
+	missed   missedReleases
+	unshared unshared
 	slotted  atomic.Pointer[bool] // see hasSlots
-	unshared *unshared
-	floods   *floodGuard
-	pending  pendingReleases
-	polling  atomic.Int64 // leaders that wait for other nodes' runs
+	polling  atomic.Int64         // leaders that wait for other nodes' runs
+	settling atomic.Int64         // leases whose end is on its way to Redis
 
-	lanesMu sync.Mutex
-	lanes   map[laneKey]*lane
-
-	life      context.Context // ends on Close
-	end       context.CancelFunc
-	listening <-chan struct{} // closed when the subscriber has ended
-	mu        sync.Mutex      // orders spawn against Close
-	tasks     sync.WaitGroup
+	life  context.Context // ends on Close
+	end   context.CancelFunc
+	loops sync.WaitGroup
 }
-
-// spawn runs a task that Close will wait for, unless it is too late for that.
-func (c *conn) spawn(task func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.life.Err() == nil {
-		c.tasks.Go(task)
-	}
-}
-
-func (c *conn) Close() error {
-	c.mu.Lock()
-	c.end()
-	c.mu.Unlock()
-	c.tasks.Wait()
-	err := c.drain()
-	if err != nil { // a deferred Close is seldom checked
-		c.host.Logger.Error("doorstep: closing with work that the fleet has not heard of", "error", err)
-	}
-	select {
-	case <-c.listening:
-	case <-time.After(c.timeout): // it is inside the client, waiting for a frozen server
-	}
-	return err
-}
-
-// idle returns how long to wait between checks that guard against a lost message or a frozen server.
-func (c *conn) idle(usual time.Duration) time.Duration {
-	if c.host.Lossless != nil {
-		return logLifetime / 4
-	}
-	return usual
-}
-
-// awaitMending spares an open breaker its retries, if the store says when it is back.
-func (c *conn) awaitMending() {
-	if c.host.Lossless != nil && c.BreakerOpen() {
-		select {
-		case <-c.host.Lossless():
-		case <-c.life.Done():
-		}
-	}
-}
-
-// onFailure has the breaker's probe look at Redis now.
-func (c *conn) onFailure() {
-	// A Cluster client looks for a new master only when it retries, which ours never do.
-	if cluster, ok := c.client.(clusterClient); ok {
-		cluster.ReloadState(c.life)
-	}
-	c.log.wake()
-}
-
-func (c *conn) BreakerOpen() bool { return c.breaker.open.Load() }
 
 // key names something by the first size bytes of its SHA-256, so that users'
 // text stays out of Redis. Keys of one name share a Cluster slot, whatever their kind.
 func (c *conn) key(kind, name string, size int) string {
 	return c.prefix + kind + ":{" + digest(name, size) + "}"
 }
+
+func (c *conn) logKey() string { return c.prefix + "log" }
+
+// keyBesideLog names a key in the log's Cluster slot.
+func (c *conn) keyBesideLog(kind string) string { return c.prefix + kind + ":{" + c.logKey() + "}" }
 
 func digest(name string, size int) string {
 	sum := sha256.Sum256([]byte(name))

@@ -2,16 +2,11 @@ package redisstore_test
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"net/http"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/fakeredis"
@@ -212,131 +207,46 @@ func TestASlowKeyHasTwoRunsInTheFleet(t *testing.T) {
 	})
 }
 
-func TestAFloodOfRefusedURLsCostsRedisNextToNothing(t *testing.T) {
+// The refused misses outnumber the rest a hundred to one, and each asks Redis for a lease.
+func TestAFloodOfRefusedURLsStarvesNothing(t *testing.T) {
 	t.Parallel()
-	for name, limit := range map[string]func(*testing.T, doorstep.Chain) doorstep.Chain{
-		"bucket": func(_ *testing.T, c doorstep.Chain) doorstep.Chain {
-			c = c.Limit(doorstep.Rate{PerSecond: 0.001, Burst: 1})
-			kit.Get(c.Handler(kit.Numbered(0)), "/first")
-			return c
-		},
-		"ceiling": func(t *testing.T, c doorstep.Chain) doorstep.Chain {
-			c = c.Ceiling(1).Coalesce(doorstep.Flight{Stall: time.Millisecond}) // which ends the lease's renewals
-			holder := newGate(func(http.ResponseWriter) {})
-			holder.hold(t, c.Handler(holder))
-			return c
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			everywhere(t, func(t *testing.T, env redistest.Env) {
-				const namespace, pages = "sh*p[1]", 50 // which SCAN must not take for a pattern
-				warm := join(t, env, namespace)
-				for i := range pages {
-					kit.Get(cached(warm.Door).Handler(kit.Numbered(0)), fmt.Sprint("/page", i))
-				}
-				client := env.Client()
-				env.Within(time.Second, "Redis is warm", func() bool { return len(keys(t, client, "*:e:*")) == pages })
+	everywhere(t, func(t *testing.T, env redistest.Env) {
+		const pages = 10
+		warm := cached(join(t, env, "shop").ready(env).Door).Handler(kit.Numbered(0))
+		for i := range pages {
+			kit.Get(warm, fmt.Sprint("/page", i))
+		}
+		client := env.Client()
+		env.Within(time.Second, "Redis is warm", func() bool { return len(keys(t, client, "*:e:*")) == pages })
 
-				n := join(t, env, namespace).ready(env)
-				h := limit(t, cached(n.Door)).Handler(kit.Numbered(0))
-				var leases atomic.Int64
-				n.client.AddHook(redistest.OnScript(func(_ context.Context, cmd redis.Cmder) error {
-					if args := cmd.Args(); len(args) == 9 && strings.Contains(fmt.Sprint(args[4]), ":r:") && args[8] == "2000" && args[7] != "" {
-						leases.Add(1)
-					}
-					return nil
-				}))
-				sent := 0
-				flood := func(requests int) (calls int64) {
-					before := n.calls.Load()
-					for range requests {
-						sent++
-						if reply := kit.Get(h, fmt.Sprint("/cold", sent)); reply.Code < 400 {
-							t.Fatalf("got %d", reply.Code)
-						}
-					}
-					return n.calls.Load() - before
-				}
-				env.Within(10*time.Millisecond, "the flood costs nothing", func() bool { return flood(50) == 0 })
-
-				var calls int64
-				for i := range pages {
-					calls += flood(20)
-					kit.Get(h, fmt.Sprint("/page", i)).Want(t, 200, "v1", "Cache-Status: doorstep; hit; detail=redis")
-				}
-				if !env.Real && (calls > 2 || leases.Load() != 1) { // a real clock may pause for so long that the flood is over
-					t.Errorf("%d refusals made %d calls, and all %d asked for %d leases", 20*pages, calls, sent, leases.Load())
-				}
-
-				// The listing lacks what has been stored since, so a second request looks anyway.
-				kit.Get(cached(warm.Door).Handler(kit.Numbered(0)), "/new")
-				env.Within(time.Second, "the new page is a hit", func() bool { return kit.Get(h, "/new").Code == 200 })
+		n := join(t, env, "shop").ready(env)
+		delay(env, 5*time.Millisecond)
+		h := cached(n.Door).Limit(doorstep.Rate{PerSecond: 0.001, Burst: 1}).Handler(kit.Numbered(0))
+		kit.Get(h, "/first")
+		quota := n.Quota(doorstep.Quota{Requests: pages, Window: time.Hour})(kit.Numbered(0))
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			if got := kit.Count(kit.Herd(100*pages, func(i int) kit.Reply { return kit.Get(h, fmt.Sprint("/cold", i)) }), 429); got != 100*pages {
+				t.Errorf("%d misses were refused", got)
+			}
+		})
+		time.Sleep(time.Millisecond)
+		wg.Go(func() { n.lockAll(t, pages) })
+		wg.Go(func() {
+			if err := n.Invalidate(t.Context(), "t"); err != nil {
+				t.Error(err)
+			}
+		})
+		for i := range pages {
+			wg.Go(func() { kit.Get(quota, "/").WantStatus(t, 200) })
+			wg.Go(func() {
+				kit.Get(h, fmt.Sprint("/page", i)).WantStatus(t, 200, "Cache-Status: doorstep; hit; detail=redis")
 			})
-		})
-	}
-}
-
-func TestAFloodLeavesPagesInUseTheirLeases(t *testing.T) {
-	t.Parallel()
-	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
-		origin := kit.Numbered(100 * time.Millisecond)
-		nodes, h := fleet(t, env, func(d *doorstep.Door) doorstep.Chain {
-			byPage := doorstep.Rate{PerSecond: 0.001, Burst: 2, Tenant: func(r *http.Request) string { return r.URL.Path }}
-			return kit.Public(d, doorstep.Policy{TTL: time.Second, StaleIfError: time.Hour}).Limit(byPage)
-		}, origin)
-		everyNode := func(target string) (runs int) {
-			before := origin.Runs()
-			kit.Herd(3, func(i int) kit.Reply { return kit.Get(h[i], target) })
-			return origin.Runs() - before
 		}
-		everyNode("/popular")
-		kit.Pass(2 * time.Second)
-		kit.Herd(90, func(i int) kit.Reply { return kit.Get(h[i%3], fmt.Sprint("/flood?", i)) })
-		if runs := everyNode("/popular"); runs != 1 {
-			t.Errorf("a page in use ran %d times", runs)
-		}
-		runs := everyNode("/cold")
-		kit.Pass(0)
-		for _, n := range nodes {
-			if counted := n.Stats().Unshared["shedding"]; runs != 3 || counted != 1 || n.logged("reason=shedding") != 1 {
-				t.Errorf("a cold page ran %d times, and a node counted %d and logged:\n%s", runs, counted, &n.log)
-			}
-		}
-		kit.Pass(time.Second)
-		if runs := everyNode("/later"); runs != 1 {
-			t.Errorf("after the flood a cold page ran %d times", runs)
-		}
-	})
-}
-
-//go:embed lua/seek.lua
-var seekSource string
-
-func TestMissesYieldToARedisThatCannotKeepUp(t *testing.T) {
-	t.Parallel()
-	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
-		var running, most atomic.Int64
-		lookUp := redis.NewScript(seekSource).Hash()
-		client, began := env.Client(), time.Now()
-		client.AddHook(redistest.OnScript(func(_ context.Context, cmd redis.Cmder) error {
-			if cmd.Name() == "evalsha" && cmd.Args()[1] == lookUp {
-				if now := running.Add(1); time.Since(began) > 1500*time.Millisecond {
-					most.Store(max(most.Load(), now))
-				}
-				time.Sleep(3 * time.Millisecond)
-				running.Add(-1)
-			}
-			return nil
-		}))
-		h := cached(joinOn(t, client, "shop", 0).ready(env).Door).Handler(kit.Numbered(0, "Cache-Control: no-store"))
-		kit.Herd(1000, func(i int) kit.Reply {
-			time.Sleep(time.Duration(i/100) * 200 * time.Millisecond)
-			return kit.Get(h, fmt.Sprint("/", i))
-		})
-		kit.Pass(2 * time.Second)
-		if most.Load() != 1 {
-			t.Errorf("%d round trips of look-ups at once", most.Load())
-		}
+		wg.Wait()
+		n.wantHealthy(t)
+		other := join(t, env, "shop").Quota(doorstep.Quota{Requests: pages, Window: time.Hour})
+		kit.Get(other(kit.Numbered(0)), "/").WantStatus(t, 429)
+		env.Within(time.Second, "the refused misses have freed their leases", func() bool { return len(keys(t, client, "*:r:*")) == 0 })
 	})
 }

@@ -89,7 +89,6 @@ func (f *Fill) Recheck(ctx context.Context, search fleet.Search) bool {
 	if done := q.satisfiedBy(f.Found); done || q.Fleet == nil {
 		return done
 	}
-	search.Route, search.InUse = q.Route.Pattern, f.Found.Entry != nil
 	search.Accept = func(stored entry.Response, seq uint64) bool {
 		e := entry.New(stored, seq, q.Route)
 		if !q.Policy.Allows(e) || q.Memory.distrusts(&stored) || e.For(&q.Request, q.Memory.log) != e {
@@ -146,9 +145,6 @@ func (f *Fill) MarkHitForPass(began time.Time) {
 	f.ending = fleet.Unshareable
 	f.End()
 }
-
-// MarkRefused records that the run was not admitted.
-func (f *Fill) MarkRefused() { f.ending = fleet.Refused }
 
 // End frees the lease, unless an entry has taken its place. It may be called again.
 func (f *Fill) End() {

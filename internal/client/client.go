@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // hopHeaders are the request headers to which each proxy adds its peer's address.
@@ -31,17 +32,71 @@ func Peer(r *http.Request) string {
 	return r.RemoteAddr
 }
 
+// A Namer names clients by the keys of one quota or rate. It is safe for concurrent use.
+type Namer struct {
+	// Warn, unless nil, is called once if nearly all lists of hops end in one public
+	// address, after different ones. That is a balancer's, so its visitors are one client.
+	Warn func()
+
+	mu       sync.Mutex // guards the fields below
+	last     netip.Addr // the previous list's last public address
+	before   netip.Addr // and the one before that
+	evidence int
+	warned   bool
+}
+
 // Address returns what [Peer] would for the client that key stands for, if key is
 // an address, or is the request's list of hops.
-func Address(r *http.Request, key string) (_ string, ok bool) {
+func (n *Namer) Address(r *http.Request, key string) (_ string, ok bool) {
 	addr, ok := parse(key)
+	var earlier string
 	if !ok && slices.ContainsFunc(hopHeaders, func(name string) bool { return key == Header(r.Header, name) }) {
-		addr, ok = origin(key)
+		addr, earlier, ok = lastPublic(key)
 	}
 	if !ok {
 		return "", false
 	}
+	if n.Warn != nil {
+		n.observe(addr, earlier)
+	}
 	return name(addr), true
+}
+
+const (
+	// A list that ends as the previous one did, after another address, is one piece
+	// of evidence of a balancer. A list that ends differently takes back several.
+	enoughEvidence = 20
+	contradiction  = 5
+)
+
+func (n *Namer) observe(last netip.Addr, earlier string) {
+	before, _, _ := lastPublic(earlier)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if last != n.last {
+		n.evidence = max(n.evidence-contradiction, 0)
+	} else if before != n.before {
+		n.evidence++
+	}
+	n.last, n.before = last, before
+	if n.evidence >= enoughEvidence && !n.warned {
+		n.warned = true
+		n.Warn()
+	}
+}
+
+// Behind returns the client's address in X-Forwarded-For, before the public addresses
+// of so many proxies. In a list with too few it is the first, and without a list "".
+func Behind(h http.Header, proxies int) (address string) {
+	hops := Header(h, "X-Forwarded-For")
+	for range proxies + 1 {
+		addr, earlier, ok := lastPublic(hops)
+		if !ok {
+			break
+		}
+		address, hops = addr.String(), earlier
+	}
+	return address
 }
 
 // name counts IPv6 by /64, since one subscriber has at least that many addresses.
@@ -54,7 +109,8 @@ func name(addr netip.Addr) string {
 
 // parse reads an address with or without a port, brackets or a zone, or a prefix within one client's.
 func parse(text string) (_ netip.Addr, ok bool) {
-	// For most other keys the parsers would allocate errors. And a zone may hold anything, so it would swallow the hops that follow.
+	// The first test spares most other keys the parsers' errors, which allocate. The
+	// second keeps a list from being read as one address with a long zone.
 	if !strings.ContainsAny(text, ".:") || strings.Contains(text, ",") {
 		return netip.Addr{}, false
 	}
@@ -79,10 +135,10 @@ func parse(text string) (_ netip.Addr, ok bool) {
 // sharedSpace (RFC 6598) is what some clouds give their balancers.
 var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
 
-// origin finds the client in a list of hops. It reads from the end, past the
-// private addresses of the service's own proxies, and stops at the first public
-// one: whatever stands before that, the client may have written itself.
-func origin(hops string) (found netip.Addr, ok bool) {
+// lastPublic reads a list of hops from its end, past the private addresses of the service's
+// own proxies. It returns the first public address that it meets, or else the last private
+// one, and the hops before that, which the client may have written itself.
+func lastPublic(hops string) (found netip.Addr, earlier string, ok bool) {
 	for {
 		hops = strings.TrimRight(hops, ", \t") // a list may have empty elements
 		comma := strings.LastIndexByte(hops, ',')
@@ -95,7 +151,7 @@ func origin(hops string) (found netip.Addr, ok bool) {
 			break
 		}
 	}
-	return found, ok
+	return found, hops, ok
 }
 
 // hopAddress returns an element of X-Forwarded-For, or the "for" of one of Forwarded (RFC 7239).

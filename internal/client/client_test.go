@@ -11,7 +11,7 @@ import (
 // viaBalancer returns the name of the client whose X-Forwarded-For is hops, or "".
 func viaBalancer(hops string) string {
 	r := &http.Request{Header: http.Header{"X-Forwarded-For": {hops}}}
-	name, _ := client.Address(r, client.Header(r.Header, "X-Forwarded-For"))
+	name, _ := new(client.Namer).Address(r, client.Header(r.Header, "X-Forwarded-For"))
 	return name
 }
 
@@ -42,7 +42,7 @@ func TestSpellings(t *testing.T) {
 			t.Errorf("%q is %q, want %q", hops, got, want)
 		}
 	}
-	if name, ok := client.Address(new(http.Request), "alice, 203.0.113.9"); ok {
+	if name, ok := new(client.Namer).Address(new(http.Request), "alice, 203.0.113.9"); ok {
 		t.Errorf("a key that is no header's value was read as a list of hops, and is %s", name)
 	}
 }

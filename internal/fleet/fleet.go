@@ -8,6 +8,7 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
+	"reflect"
 	"time"
 
 	"github.com/doorstep/doorstep/bucket"
@@ -18,13 +19,29 @@ import (
 // ErrUnavailable is wrapped by every error that means the shared store did not answer.
 var ErrUnavailable = errors.New("doorstep: the shared store is unavailable")
 
+// ErrNoClient means that a [Store] was not made as its package says.
+var ErrNoClient = errors.New("doorstep: Config.Shared has no Redis client; make it with redisstore.New(client, namespace)")
+
+// A Store can connect nodes. A type becomes one by embedding a [Connector], which
+// keeps this package's types out of its exported methods.
+type Store interface{ connector() *Connector }
+
+// A Connector joins a node to a fleet.
+type Connector func(Host) (Conn, error)
+
+func (c *Connector) connector() *Connector { return c }
+
+// Connect joins a node to the store's fleet.
+func Connect(s Store, host Host) (Conn, error) {
+	if reflect.ValueOf(s).IsZero() || *s.connector() == nil {
+		return nil, ErrNoClient
+	}
+	return (*s.connector())(host)
+}
+
 // A Host is what a [Conn] needs of its node.
 type Host struct {
 	Logger *slog.Logger
-	// Lossless is set for a store in memory, which neither loses a message nor freezes.
-	// It returns a channel that is closed once the store can be reached. An idle or
-	// cut-off node then leaves the store alone, and a test's clock can jump far ahead.
-	Lossless func() (reachable <-chan struct{})
 	// Log is the node's own.
 	Log *invalidation.Log
 	// InUse yields the node's fresh entries in use, the most read first, each with its
@@ -35,9 +52,9 @@ type Host struct {
 // A Conn is one node's link to the fleet. No method waits for the store longer
 // than its time-out, and all are safe for concurrent use.
 type Conn interface {
-	// Invalidate has applied the events to the Host when it returns. After an
-	// error it keeps trying to deliver them to the fleet. It ignores ctx's
-	// cancellation, and does not keep the slice.
+	// Invalidate returns once the Host's log has the events, and nearby nodes have had
+	// time to hear of them. After an error the Host's log has them too, and the Conn keeps
+	// trying to deliver them. It ignores ctx's cancellation, and does not keep the slice.
 	Invalidate(ctx context.Context, events []invalidation.Event) error
 	// Flush returns nil once the fleet has all the invalidations and releases from
 	// before the call. It keeps trying until ctx ends.
@@ -48,7 +65,7 @@ type Conn interface {
 
 	// GetOrLease looks for an entry and, failing that, for the right to make it.
 	GetOrLease(ctx context.Context, s Search) (Answer, Lease)
-	// WriteOnly is for a run that does not ask leave, but may store its entry.
+	// WriteOnly is for a run that takes no lease, but may store its entry.
 	WriteOnly(key string) Lease
 
 	// Take answers [bucket.Tokens.TakeShared].
@@ -69,7 +86,7 @@ type Conn interface {
 
 	// WatchWrites tells the fleet that fingerprints will depend on writes to their URLs, for so long.
 	WatchWrites(keep time.Duration)
-	// WatchesWrites reports whether any node has done so, as of the latest Invalidate at least.
+	// WatchesWrites reports whether any node had called WatchWrites by the latest Invalidate.
 	WatchesWrites() bool
 	// Written records a write, even if ctx has ended. After a failure it keeps trying.
 	Written(ctx context.Context, w Write)
@@ -103,11 +120,6 @@ type Grant struct {
 // A Search describes one call of [Conn.GetOrLease].
 type Search struct {
 	Key string
-	// Route is the request's route pattern, from a bounded set, and InUse reports that
-	// the node has had an entry for the key. While a route is refusing the other
-	// keys' runs, they get no lease, and a look-up only if Redis seems to hold them.
-	Route string
-	InUse bool
 	// Accept is offered each valid entry with a seq from the Host's log, and
 	// reports whether that ends the search.
 	Accept func(res entry.Response, seq uint64) bool
@@ -132,8 +144,8 @@ const (
 	HitForPass
 )
 
-// A Lease is one run's standing with the fleet. Only the first call of a method
-// that ends it counts, and none waits for the store.
+// A Lease lets one run store its entry, and may keep other nodes waiting for it.
+// Only the first call of a method counts, and neither waits for the store.
 type Lease interface {
 	// Publish stores res under the lease's key and under also, and ends the lease.
 	Publish(res *entry.Response, also ...string)
@@ -151,6 +163,4 @@ const (
 	Unstored
 	// Unshareable lets every request run.
 	Unshareable
-	// Refused is Failed for a run that a bucket or a ceiling did not admit.
-	Refused
 )

@@ -5,15 +5,9 @@ import "time"
 // A Quota describes one call of [Conn.Count].
 type Quota struct {
 	// Key names the quota and the client.
-	Key string
-	// Name is the one that the user gave, if any.
-	Name                string
+	Key                 string
 	Requests, GroupSize int
 	Window              time.Duration
-	// FixedKey is the key under which nodes of the first release count the same requests.
-	FixedKey string
-	// HasEquals reports that this node has other quotas with the same Requests and Window.
-	HasEquals bool
 }
 
 // A Write is an unsafe request to a URL.

@@ -1,10 +1,9 @@
--- A URL's versions are a hash. The latest writer's field has the version that it
--- saw before, and 'others' the version for the rest.
+-- A URL's versions are a hash with two fields. The latest writer's field keeps the
+-- version that it saw before its write, and 'others' has the version for the rest.
 --
--- version returns the one that writer sees, and keeps it for lifetime ms. A URL
--- without a key gets one that was never used, since its key may have been lost.
--- But with mayBeEmpty, on a server that has evicted nothing, it has the empty
--- version, which leaves a fingerprint as the first release makes it.
+-- version returns the one that writer sees, and keeps the hash for lifetime ms. A URL
+-- without a hash gets an unused version, since its hash may have been evicted. With
+-- mayBeEmpty, on a server that has evicted nothing, it has the version '' and needs no hash.
 local function version(url, writer, unused, lifetime, mayBeEmpty)
   local own, others = unpack(redis.call('HMGET', url, writer, 'others'))
   if not others then

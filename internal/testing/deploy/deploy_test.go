@@ -11,7 +11,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/doorstep/doorstep/internal/testing/deploy"
-	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
@@ -86,19 +85,30 @@ func TestARollingDeploy(t *testing.T) {
 	for name, pair := range map[string][2]node{"old-to-new": {old, fresh}, "new-to-old": {fresh, old}} {
 		a, b := pair[0], pair[1]
 		t.Run(name+"/invalidations", func(t *testing.T) {
-			page, kept := "/pages/"+name+"/", "/pages/kept/"+name
-			outdates(t, b, page+"1", kept, "", func() { a.want(t, 200, "POST", "/tag?"+page+"1", "", "") })
-			outdates(t, b, page+"2", kept, "", func() { a.want(t, 200, "PUT", page+"2", "", "") })
-			outdates(t, b, "/me/"+name, "/me/kept", "alice", func() { a.want(t, 200, "PUT", "/me/"+name, "bob", "") })
-		})
-		t.Run(name+"/entries", func(t *testing.T) {
-			entries := func() int { return len(client.Keys(t.Context(), "shop:1:e:*").Val()) }
-			page, before := "/pages/unshared/"+name, entries()
-			first := a.want(t, 200, "GET", page, "", "")
-			env.Within(0, "the entry reaches Redis", func() bool { return entries() > before })
-			if second := b.want(t, 200, "GET", page, "", ""); second[:3] == first[:3] {
-				t.Errorf("%s was served by the other version", first)
+			for i, c := range []struct {
+				request string // %s is the page's path
+				status  int
+				suffix  string // of the page that is outdated
+			}{
+				{"PUT %s", 200, ""},
+				{"PUT %s?q=1", 200, "?q=1"},
+				{"DELETE %s", 500, ""},
+				{"POST /create?%s", 201, ""},
+				{"POST /tag?%s", 200, "?q=1"},
+				{"POST /expire?%s", 200, ""},
+				{"POST /url?%s", 200, ""},
+				{"POST /url?%s?q=1", 200, "?q=1"},
+				{"POST /prefix?%s", 200, "/below?q=1"},
+			} {
+				page := fmt.Sprint("/pages/", name, "/", i)
+				method, target, _ := strings.Cut(fmt.Sprintf(c.request, page), " ")
+				outdates(t, b, page+c.suffix, "/pages/kept/"+name, "", func() { a.want(t, c.status, method, target, "", "") })
 			}
+			outdates(t, b, "/me/"+name, "/me/kept", "alice", func() { a.want(t, 200, "PUT", "/me/"+name, "bob", "") })
+			outdates(t, b, "/own/"+name, "/own/kept/"+name, "alice", func() {
+				a.want(t, 200, "PUT", "/own/"+name, "alice", "")
+				a.want(t, 200, "PUT", "/own/kept/"+name, "bob", "")
+			})
 		})
 		t.Run(name+"/locks", func(t *testing.T) {
 			body, release := io.Pipe()
@@ -124,36 +134,26 @@ func TestARollingDeploy(t *testing.T) {
 			write(a, "on", 204)
 			b.want(t, 200, "POST", "/forget?"+name, "", "")
 			write(a, "on", 200)
+			write(a, "on", 204)
+			b.want(t, 200, "DELETE", "/telemetry", "", "")
+			write(a, "on", 200)
 		})
 		t.Run(name+"/quotas", func(t *testing.T) {
-			for _, n := range []node{a, a, a, b, b, a} {
-				n.want(t, 200, "GET", "/quota", name, "")
+			for _, target := range []string{"/quota", "/named"} {
+				for _, n := range []node{a, a, a, b, b, a} {
+					n.want(t, 200, "GET", target, name, "")
+				}
+				b.want(t, 429, "GET", target, name, "")
+				a.want(t, 429, "GET", target, name, "")
 			}
-			b.want(t, 429, "GET", "/quota", name, "")
-			a.want(t, 429, "GET", "/quota", name, "")
 		})
 	}
-	t.Run("a DELETE through a new node clears an old one's fingerprint for the new", func(t *testing.T) {
-		const body = `{"device":"deleted","state":"on"}`
-		old.want(t, 200, "POST", "/telemetry", "", body)
-		fresh.want(t, 204, "POST", "/telemetry", "", body)
-		kit.Do(door.Chain().Handler(kit.Numbered(0)), kit.Request("DELETE", "/telemetry"))
-		fresh.want(t, 200, "POST", "/telemetry", "", body)
-	})
 	t.Run("a quota by address", func(t *testing.T) {
 		for i := range deploy.Requests {
 			[]node{old, fresh}[i%2].want(t, 200, "GET", "/peer", "", "")
 		}
 		fresh.want(t, 429, "GET", "/peer", "", "")
 		old.want(t, 429, "GET", "/peer", "", "")
-	})
-	t.Run("kinds that the old node lacks", func(t *testing.T) {
-		const kept = "/pages/kept"
-		outdates(t, old, "/pages/expired", kept, "", func() { check(t, door.Expire(t.Context(), "/pages/expired")) })
-		outdates(t, old, "/pages/failed", kept, "", func() {
-			failing := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) })
-			kit.Do(door.Chain().Handler(failing), kit.Request("PUT", "/pages/failed"))
-		})
 	})
 	t.Run("everything", func(t *testing.T) { // last, since the new node then keeps nothing for a while
 		outdates(t, fresh, "/pages/last", "", "", func() { old.want(t, 200, "POST", "/all", "", "") })

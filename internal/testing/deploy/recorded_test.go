@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -17,7 +18,7 @@ import (
 	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
-// A recording is what a released node left in an empty Redis in memory after
+// A recording is what a node of the first release, 1111b44, left in an empty Redis in memory after
 // the requests of [play]. testdata/keys.v1.json must never be regenerated.
 type recording struct {
 	Strings map[string][]byte
@@ -81,6 +82,9 @@ func TestRecordedKeysAreHeeded(t *testing.T) {
 		post(h, "/telemetry", event).WantStatus(t, 204)
 		kit.Get(h, "/quota", "Authorization: alice").WantStatus(t, 200, "X-RateLimit-Remaining: 3")
 		kit.Get(h, "/peer").WantStatus(t, 200, "X-RateLimit-Remaining: 4")
+		kit.Get(h, "/peer").WantStatus(t, 200, "X-RateLimit-Remaining: 3")
+		kit.Pass(time.Minute) // when the recorded window ends
+		kit.Get(h, "/peer").WantStatus(t, 200, "X-RateLimit-Remaining: 3")
 	})
 }
 
@@ -88,6 +92,12 @@ func TestTheSameRequestsLeaveTheRecordedKeys(t *testing.T) {
 	withRecording(t, func(t *testing.T, old recording, client redis.UniversalClient, start func() http.Handler) {
 		play(t, start())
 		for key, want := range old.Strings {
+			if strings.Contains(key, ":q:") { // a count, which is now a list
+				if count := client.LLen(t.Context(), strings.Replace(key, ":q:", ":w:", 1)).Val(); fmt.Sprint(count) != string(want) {
+					t.Errorf("the window for %s has %d requests; the recording has %s", key, count, want)
+				}
+				continue
+			}
 			got, err := client.Get(t.Context(), key).Result()
 			isEntry, isLock := strings.Contains(key, ":e:"), strings.Contains(key, ":l:") // whose token is random
 			if (err != nil) != isEntry || !isEntry && !isLock && got != string(want) {

@@ -12,10 +12,11 @@ import (
 	"testing"
 
 	"github.com/doorstep/doorstep/internal/testing/child"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
 // released is the commit of the latest release.
-const released = "1111b44"
+const released = "fdae851"
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -30,7 +31,7 @@ func releasedSource(t *testing.T) string {
 	t.Helper()
 	archive, err := exec.CommandContext(t.Context(), "git", "-C", "../../..", "archive", "--format=zip", "-0", released).Output()
 	if err != nil {
-		t.Skipf("this needs git, and a clone that has commit %s: %v", released, err)
+		redistest.Lacks(t, fmt.Errorf("this needs git, and a clone that has commit %s: %w", released, err))
 	}
 	service, err := os.ReadFile("service.go")
 	check(t, err)
@@ -51,6 +52,7 @@ func releasedSource(t *testing.T) string {
 	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
 	check(t, err)
 	check(t, os.CopyFS(draft, files))
+	check(t, os.RemoveAll(filepath.Join(draft, "internal/testing/deploy")))
 	check(t, os.CopyFS(filepath.Join(draft, "internal/testing/deploy"), os.DirFS(".")))
 	if err := os.Rename(draft, dir); !os.IsExist(err) { //nolint:gosec // our own directory, which another run may have made first
 		check(t, err)

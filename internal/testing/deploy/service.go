@@ -39,6 +39,15 @@ func Service(door *doorstep.Door, name string) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("/pages/", door.Chain().For(doorstep.Public).Cache(policy).Handler(page))
 	mux.Handle("/me/", door.Chain().For(doorstep.PerUser(User)).Cache(policy).Handler(page))
+	mux.Handle("/own/", door.Chain().For(doorstep.PerUser(User)).Cache(policy).InvalidateOwn().Handler(page))
+	mux.Handle("POST /create", door.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Location", r.URL.RawQuery)
+		w.WriteHeader(http.StatusCreated)
+	})))
+	mux.Handle("DELETE /pages/", door.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusInternalServerError)
+	})))
+	mux.Handle("DELETE /telemetry", door.Chain().Handler(page))
 
 	call := func(pattern string, f func(*http.Request) error) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -48,6 +57,9 @@ func Service(door *doorstep.Door, name string) *http.ServeMux {
 		})
 	}
 	call("POST /tag", func(r *http.Request) error { return door.Invalidate(r.Context(), r.URL.RawQuery) })
+	call("POST /expire", func(r *http.Request) error { return door.Expire(r.Context(), r.URL.RawQuery) })
+	call("POST /url", func(r *http.Request) error { return door.InvalidateURL(r.Context(), r.URL.RawQuery) })
+	call("POST /prefix", func(r *http.Request) error { return door.InvalidatePrefix(r.Context(), r.URL.RawQuery) })
 	call("POST /all", func(r *http.Request) error { return door.InvalidateAll(r.Context()) })
 
 	// With a query, the holder answers at once and keeps the lock until its body ends.
@@ -66,6 +78,7 @@ func Service(door *doorstep.Door, name string) *http.ServeMux {
 	call("POST /forget", func(r *http.Request) error { return unchanged.Forget(r.Context(), r.URL.RawQuery) })
 
 	mux.Handle("GET /quota", door.Quota(doorstep.Quota{Requests: Requests, Window: time.Hour, Key: User})(page))
+	mux.Handle("GET /named", door.Quota(doorstep.Quota{Name: "named", Requests: Requests, Window: time.Hour, Key: User})(page))
 	mux.Handle("GET /peer", door.Quota(doorstep.Quota{Requests: Requests, Window: 2 * time.Hour})(page))
 	return mux
 }

@@ -32,7 +32,6 @@ type Server struct {
 	mu      sync.Mutex // guards the fields below
 	conns   []net.Conn
 	cut     bool
-	mended  chan struct{} // closed unless cut
 	killed  bool
 	muted   bool
 	thawed  chan struct{} // non-nil while frozen
@@ -41,8 +40,7 @@ type Server struct {
 
 // New returns a Server that ends with the test, which must be in a bubble.
 func New(tb testing.TB) *Server {
-	s := &Server{tb: tb, mini: miniredis.NewMiniRedis(), mended: make(chan struct{})}
-	close(s.mended)
+	s := &Server{tb: tb, mini: miniredis.NewMiniRedis()}
 	s.mini.ClockTTL(true)
 	if _, err := s.dial(context.Background(), "", ""); err != nil { // which starts it
 		tb.Fatal(err)
@@ -57,10 +55,23 @@ func New(tb testing.TB) *Server {
 }
 
 // Client returns a client with go-redis's defaults, but for maintenance notifications. It is closed with the test.
-func (s *Server) Client() redis.UniversalClient {
+func (s *Server) Client() redis.UniversalClient { return s.client(s.dial) }
+
+// DistantClient is Client for one that gets every reply and message d after the server sends it.
+func (s *Server) DistantClient(d time.Duration) redis.UniversalClient {
+	return s.client(func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := s.dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return delayReplies(conn, d), nil
+	})
+}
+
+func (s *Server) client(dial func(context.Context, string, string) (net.Conn, error)) redis.UniversalClient {
 	// That handshake holds a mutex over a round trip, and a wait for a mutex stops a bubble's clock for good.
 	noNotifications := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: s.dial, MaintNotificationsConfig: noNotifications})
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: dial, MaintNotificationsConfig: noNotifications})
 	s.tb.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -121,9 +132,7 @@ func (s *Server) Freeze() {
 func (s *Server) Cut() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.cut {
-		s.cut, s.mended = true, make(chan struct{})
-	}
+	s.cut = true
 	for _, conn := range s.conns {
 		_ = conn.Close()
 	}
@@ -131,12 +140,8 @@ func (s *Server) Cut() {
 	s.thaw()
 }
 
-// Reachable returns a channel that is closed once the server is not cut off.
-func (s *Server) Reachable() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.mended
-}
+// Publish sends an empty message to a channel's subscribers.
+func (s *Server) Publish(channel string) { s.mini.Publish(channel, "") }
 
 // Kill is Cut, but Mend will restart from the last Save, or empty.
 func (s *Server) Kill() {
@@ -168,9 +173,6 @@ func (s *Server) Mend() {
 	defer s.mu.Unlock()
 	if killed {
 		s.restart++
-	}
-	if s.cut {
-		close(s.mended)
 	}
 	s.cut, s.killed = false, false
 	s.thaw()

@@ -2,6 +2,7 @@ package fakeredis
 
 import (
 	"bytes"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -36,4 +37,18 @@ func (l *link) Write(p []byte) (int, error) {
 		_, _ = l.Conn.Write(data) // the client's next read fails too
 	}()
 	return len(p), nil
+}
+
+// delayReplies returns a connection to the same server, on which what that sends arrives d later.
+func delayReplies(server net.Conn, d time.Duration) net.Conn {
+	client, relay := net.Pipe()
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(server, relay)
+	}()
+	go func() {
+		defer relay.Close()
+		_, _ = io.Copy(&link{Conn: relay, delay: func() time.Duration { return d }}, server)
+	}()
+	return client
 }

@@ -127,13 +127,19 @@ func do(tb testing.TB, p *Process, command string) string {
 	return reply
 }
 
+// Lacks skips a test for want of what err names, or fails it under [RequireVariable].
+func Lacks(tb testing.TB, err error) {
+	tb.Helper()
+	if os.Getenv(RequireVariable) != "" {
+		tb.Fatal(err)
+	}
+	tb.Skip(err)
+}
+
 func start(tb testing.TB, config ...string) *Process {
 	tb.Helper()
 	if _, err := exec.LookPath("redis-server"); err != nil {
-		if os.Getenv(RequireVariable) != "" {
-			tb.Fatal(err)
-		}
-		tb.Skip(err)
+		Lacks(tb, err)
 	}
 	p, err := Start(tb.TempDir(), config...)
 	check(tb, err)

@@ -47,16 +47,15 @@ func NewProxy(tb testing.TB, env Env, delay time.Duration) *Proxy {
 	return p
 }
 
-// distant delays what a client sends.
+// distant delays what a client is sent, pub/sub messages too.
 type distant struct {
 	net.Conn
 	delay time.Duration
 }
 
-func (d distant) Read(p []byte) (int, error) {
-	n, err := d.Conn.Read(p)
+func (d distant) Write(p []byte) (int, error) {
 	time.Sleep(d.delay)
-	return n, err
+	return d.Conn.Write(p)
 }
 
 func (p *Proxy) relay(client net.Conn, addr string) {
