@@ -27,6 +27,7 @@ type Chain struct {
 	flight   *Flight // nil without Cache or Coalesce
 	priority Priority
 	dry, own bool
+	except   func(*http.Request) bool
 	harmless bool // its writes invalidate nothing
 
 	readOnly, cache, coalesce, limit, ceiling lazyLayer
@@ -64,7 +65,16 @@ func (c Chain) withReadLayers() Chain {
 	if flight != nil {
 		c.coalesce = c.layer(func(node *middleware.Node) wrapper { return middleware.Coalesce(node, audience, *flight) })
 	}
+	c.cache.makeNow()
+	c.coalesce.makeNow()
 	return c
+}
+
+// makeNow is for layers that the nodes of a fleet must make in the same order, since that is part of their keys.
+// Some adapters call Handler only when a request comes. A panic for a bad setting is kept until Handler.
+func (l lazyLayer) makeNow() {
+	defer func() { _ = recover() }()
+	use(l.live)
 }
 
 // For says who may be given the same response. Cache and Coalesce need it.
@@ -142,6 +152,13 @@ func (c Chain) NoInvalidate() Chain {
 	return c
 }
 
+// Except keeps the requests for which skip returns true out of the chain. They meet
+// no layer: they are not cached, limited or counted, and a write among them invalidates nothing.
+func (c Chain) Except(skip func(*http.Request) bool) Chain {
+	c.except = skip
+	return c
+}
+
 // DryRun with true makes the chain only predict what it would do. The handler
 // answers every request, unchanged, and nothing is refused or coalesced.
 // [Door.Stats] gives the hit rate and the shedding that there would have been, and
@@ -164,6 +181,20 @@ func (c Chain) Handler(next http.Handler) http.Handler {
 	if c.node == nil {
 		panic("doorstep: the Chain has no Door; start it with door.Chain()")
 	}
+	layers := c.layers(next)
+	if c.except == nil {
+		return layers
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if c.except(r) {
+			next.ServeHTTP(w, r)
+		} else {
+			layers.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (c Chain) layers(next http.Handler) http.Handler {
 	if c.own {
 		next = middleware.InvalidateOwn(c.node, c.audience)(next)
 	}

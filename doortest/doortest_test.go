@@ -16,7 +16,7 @@ import (
 
 var minute = doorstep.Policy{TTL: time.Minute}
 
-func login(r *http.Request) string { return r.Header.Get("Referer") }
+func login(r *http.Request) string { return r.Header.Get("Via") }
 
 // greet answers at once, so only doortest can make its requests overlap.
 var greet = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -110,7 +110,7 @@ func TestNoLeak(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			door := doortest.NewDoor(t, doorstep.Config{})
 			wantFailure(t, want, func(t testing.TB) {
-				doortest.NoLeak(t, door, chain(door.Chain()), doortest.Request("GET /", "", "Referer: a"), doortest.Request("GET /", "", "Referer: b"))
+				doortest.NoLeak(t, door, chain(door.Chain()), doortest.Request("GET /", "", "Via: a"), doortest.Request("GET /", "", "Via: b"))
 			})
 		})
 	}

@@ -1,11 +1,9 @@
 package middleware
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
-	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
@@ -21,49 +19,59 @@ import (
 //
 //	cache.go     1. Classify  2. Look up
 //	coalesce.go  3. Join
-//	read.go      4. Recheck   5. Admit  6. Fetch  7. Publish  8. Respond
+//	attempt.go   4. Recheck   7. Publish
+//	fetch.go     5. Admit     6. Fetch
+//	respond.go   8. Respond
 
 // Cache returns middleware that answers reads from stored responses. It includes
 // [Invalidate] for the writes. Alone, it runs the handler for each miss; put
-// [Coalesce] directly inside it, and overlapping misses share one run.
+// [Coalesce] inside it, and overlapping misses share one run.
 func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http.Handler {
 	rules := newRules(node, audience, policy, true)
-	return func(next http.Handler) http.Handler {
-		c := &cacheLayer{rules: rules, flight: defaultFlight}
-		if inner, ok := next.(*coalesceLayer); ok && inner.node == node && inner.audience.kind == audience.kind {
-			c.coalesce, c.flight, next = inner, inner.flight, inner.next
-		}
-		c.layer = newLayer(node, next, nil)
-		c.perRequest.Store(node.serving.Load())
-		return c
-	}
+	return func(next http.Handler) http.Handler { return newReader(node, rules, next) }
 }
 
-type cacheLayer struct {
+// A reader is the layer that [Cache] and [Coalesce] each put in front of one handler.
+type reader struct {
 	*layer
 	*rules
-	// coalesce is the single-flight layer, if that is directly inside. The cache calls its join in place of its
-	// ServeHTTP, since the two must work as one: an entry has to be stored before the followers are released.
-	coalesce *coalesceLayer
-	flight   Flight // its settings, or the defaults
-	// perRequest is set in a layer that was made while the node was serving, until it has had
-	// a request. Such a layer is a router's adapter's, and its handler belongs to that request.
-	perRequest atomic.Bool
+	scope cachekey.Scope // of its settings and its handler
+	// coalescing is nil in a cache until it knows of a Coalesce inside. The cache then joins the flights
+	// itself, since an entry must be stored before its followers are released.
+	coalescing atomic.Pointer[coalescing]
+	// late is set in a layer that was made while the node was serving, until it has had a
+	// request. Some routers' adapters make a layer for each request.
+	late atomic.Bool
 }
 
-func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	perRequest := c.perRequest.Load() && c.perRequest.Swap(false)
+func newReader(node *Node, ru *rules, next http.Handler) *reader {
+	c := &reader{layer: newLayer(node, next, nil), rules: ru}
+	c.late.Store(node.serving.Load())
+	if inner := c.inner; inner != nil && inner.coalesces.fits(c) { // which spares each miss a layer
+		c.layer = newLayer(node, inner.next, nil)
+		c.coalescing.Store(inner.coalesces)
+	}
+	c.scope = node.scopes.of(ru.chain, c.router, c.late.Load())
+	return c
+}
 
+func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Step 1, Classify.
+	in := classified{maybeOwn: c.late.Load() && c.late.Swap(false)}
+	in.outer, in.around = request.Find(r.Context())
+	if c.coalesces != nil && in.around != nil && c.yieldsToCache(w, r, &in) {
+		return
+	}
 	var buf [512]byte
-	var in classified
 	defer in.end(r)
-	key := in.classify(buf[:0], c.node, c.rules, w, r)
+	key := in.classify(buf[:0], c, w, r)
 
 	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
-	if in.req.Bypass == "" && !in.req.Reload {
-		if found := c.node.memory.Find(key, &in.req); found.Fresh() && !found.Entry.Route.Suspended.Load() {
-			c.node.memory.CountRead(found)
+	var found cache.Found
+	if in.req.Bypass == "" {
+		found = c.node.memory.Find(key, &in.req)
+		c.node.memory.CountRead(found)
+		if found.Fresh() && !in.req.Reload && !found.Entry.Route.Suspended.Load() {
 			c.respondToHit(w, &in, found)
 			return
 		}
@@ -72,25 +80,17 @@ func (c *cacheLayer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if x.bypass(&in) {
 			return
 		}
-		rd := newRead(x, c.rules, c.flight, key, &in)
+		rd := newRead(x, c, key, &in)
 		defer rd.recorded.Release()
-		found := rd.lookUp()
-		rd.Memory.CountRead(found)
-		a := fromCache(found, counters.FromMemory)
-		if rd.Request.Reload || !found.CanServeStale() {
-			a = rd.miss(found, c.coalesce) // steps 3 to 7
-		}
-		if a.cached() && !a.found.Fresh() && rd.Request.Alone == "" {
-			a = rd.refresh(a, perRequest)
-		}
-		rd.respond(a) // step 8
+		rd.respond(rd.answer(found)) // steps 3 to 8
 	})
 }
 
 // A classified request is what step 1 hands on, beside the key.
 type classified struct {
-	req    cachekey.Request
-	upload entry.Hold // counts a body that had to be read
+	req      cachekey.Request
+	upload   entry.Hold // counts a body that had to be read
+	maybeOwn bool       // the layer may have been made for this request
 
 	// outer and around belong to the layers further out, if there are any.
 	outer  *request.State
@@ -98,31 +98,30 @@ type classified struct {
 }
 
 // classify is step 1. It appends r's key to buf. end must have been deferred, since a PerUser function may panic.
-func (in *classified) classify(buf []byte, node *Node, ru *rules, w http.ResponseWriter, r *http.Request) (key []byte) {
-	in.req.Request = r
-	in.outer, in.around = request.Find(r.Context())
-	if ru.audience.kind != cachekey.Public { // a run further out must not give this answer to others
+func (in *classified) classify(buf []byte, c *reader, w http.ResponseWriter, r *http.Request) (key []byte) {
+	if c.audience.kind != cachekey.Public { // a run further out must not give this answer to others
 		in.around.ForbidSharing(httpcache.Private)
 	}
+	at := cachekey.Place{Scope: c.scope, Depth: in.around.Depth(), Outer: w.Header()}
 	var fits func(size int) bool
 	if r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.Notes().ReadOnly {
-		in.upload.Transit = &node.transit
+		in.upload.Transit = &c.node.transit
 		fits = func(size int) bool {
-			return max(size, int(r.ContentLength)) <= ru.policy.MaxBody && in.upload.Cover(size)
+			return max(size, int(r.ContentLength)) <= c.policy.MaxBody && in.upload.Cover(size)
 		}
 	}
-	key, in.req = ru.keys.Classify(buf, r, in.around.Depth(), fits)
-	in.req.Outer = w.Header()
-	return key
+	return c.keys.Classify(buf, &in.req, r, &at, fits)
 }
 
 func (in *classified) end(r *http.Request) {
 	in.upload.Release()
-	copyBack(r, in.req.Request)
+	if in.req.Request != nil {
+		copyBack(r, in.req.Request)
+	}
 }
 
 // respondToHit is step 8 for most requests. They have no State of their own, unless a layer outside made one.
-func (c *cacheLayer) respondToHit(w http.ResponseWriter, in *classified, found cache.Found) {
+func (c *reader) respondToHit(w http.ResponseWriter, in *classified, found cache.Found) {
 	e, r, state := found.Entry, in.req.Request, in.outer
 	cacheStatus := httpcache.CacheStatus{}.String()
 	if !state.Covers(r, c.table(), e.Route.Pattern) {
@@ -133,165 +132,114 @@ func (c *cacheLayer) respondToHit(w http.ResponseWriter, in *classified, found c
 	in.around.Include(e)
 	rest := e.Start(w, &in.req, found.Age, cacheStatus, &c.node.transit)
 	state.Hit(r, c.table(), e.Route, rest.NotModified)
-	showPattern(r, e.Route.Pattern)
+	route.Show(r, e.Route.Pattern)
 	state.ShowPattern(r)
 	rest.Send(w)
 }
 
-// bypass hands on, as it came, a request that has no key or whose route is suspended. It reports whether it did.
-func (x exchange) bypass(in *classified) bool {
-	if in.req.Bypass == "" {
-		if !x.state.Route().Suspended.Load() {
-			return false
-		}
-		in.req.Bypass = counters.Suspended
-		in.around.ForbidSharing(httpcache.Suspended)
-	}
-	if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
-		x.w = w
-		defer w.End()
-	}
-	reason, private := in.req.Bypass, in.req.Private
-	x.state.SetOutcome(Bypass, reason)
-	label := func(w *intercept.Writer) {
-		if x.state.Refused(w.Status) || w.Status == http.StatusSwitchingProtocols {
-			return
-		}
-		h := w.Header()
-		h["Cache-Status"] = append(h["Cache-Status"], bypassStatus(reason))
-		if private && !httpcache.SaysPublic(h) { // caches further on may not know the caller's credentials for such
-			httpcache.MakePrivate(h)
-		}
-	}
-	if !httpcache.IsSafe(x.r.Method) && !x.state.Notes().ReadOnly {
-		x.noteWriter(in.req.Keys.User)
-		x.write(writeHold, label)
-		return true
-	}
-	w := &intercept.Writer{Client: x.w, BeforeSend: label}
-	x.call(w, x.r)
-	w.Finish()
-	return true
+// A read is a request that has a key, and for which memory had no fresh entry.
+type read struct {
+	exchange
+	cache.Query
+	reader *reader
+	around *request.Run // the shared run of a chain further out, if there is one
+
+	// adapted reports that the handler may be an adapter's, and belong to this request.
+	adapted  bool
+	inUse    bool       // its key was asked for before
+	arrived  uint64     // the latest invalidation that the answer must reflect
+	followed time.Time  // when it first waited for another request's run
+	forward  string     // why it missed, in Cache-Status's terms
+	cause    string     // the same in ours
+	recorded entry.Hold // the body that its run records
+	// unanswered reports that its latest attempt has failed, was refused or was inconclusive.
+	unanswered bool
 }
 
-// The usual bypasses' Cache-Status is made once, which spares each an allocation.
-var (
-	methodStatus      = httpcache.CacheStatus{Forward: "method"}.String()
-	credentialsStatus = httpcache.CacheStatus{Forward: "bypass", Detail: cachekey.BypassCredentials}.String()
-)
-
-func bypassStatus(reason string) string {
-	switch reason {
-	case cachekey.BypassMethod:
-		return methodStatus
-	case cachekey.BypassCredentials:
-		return credentialsStatus
+func newRead(x exchange, c *reader, key []byte, in *classified) *read {
+	node := x.node
+	rd := &read{exchange: x, reader: c, around: in.around, inUse: node.memory.NoteMiss(key), arrived: node.log.Seq()}
+	rd.Query = cache.Query{Memory: node.memory, Key: string(key), Request: in.req, Policy: &c.policy, Route: x.state.Route()}
+	rd.adapted = in.maybeOwn || intercept.UnderFramework(x.w)
+	rd.recorded.Transit = &node.transit
+	rd.Request.Keep()
+	if c.policy.Stores {
+		rd.Fleet = node.fleet
 	}
-	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}.String()
+	return rd
 }
 
-// lookUp is step 2 for a read that had no fresh hit. It looks again, now that it knows the route and all of the outer header.
-func (rd *read) lookUp() cache.Found {
-	rd.arrived = rd.node.log.Seq()
-	found := rd.Find()
-	if req := &rd.Request; req.Method == http.MethodHead && req.Alone == "" {
-		switch {
-		case route.HeadIsGet(rd.r, rd.router, rd.pattern):
-			req.AsGet = true
-		case found.CanServeStale(): // a GET's entry, which this request's handler could not replace
-			req.Alone = cachekey.BypassHead
-		default:
-			rd.Key = cachekey.HeadKey(rd.Key)
-			found = rd.Find()
-		}
+// answer returns what the read is to get, given what memory has for it.
+func (rd *read) answer(found cache.Found) answer {
+	if rd.Request.Method == http.MethodHead && rd.Request.Alone == "" {
+		found = rd.planHead(found)
 	}
-	rd.cause = rd.WhyMissed(found)
+	rd.forward, rd.cause = rd.whyMissed(found)
+	a := fromCache(found, counters.FromMemory)
+	if rd.Request.Reload || !found.CanServeStale() {
+		a = rd.miss(found)
+	}
+	if a.cached() && !a.found.Fresh() && rd.Request.Alone == "" {
+		a = rd.refresh(a)
+	}
+	return a
+}
+
+// planHead decides how a HEAD is to be run, and returns what memory has for that.
+func (rd *read) planHead(found cache.Found) cache.Found {
 	switch {
-	case rd.Request.Reload:
-		rd.forward, rd.cause = "request", counters.Reload
-	case found.Entry != nil:
-		rd.forward = "stale"
-	case len(found.Vary()) > 0:
-		rd.forward = "vary-miss"
+	// An adapter's handlers all look alike, so one for HEAD could not be told from one for GET.
+	case !rd.adapted && route.HeadIsGet(rd.r, rd.router, rd.pattern):
+		rd.Request.AsGet = true
+	case found.CanServeStale(): // a GET's entry, which this request's handler could not replace
+		rd.Request.Alone = cachekey.BypassHead
 	default:
-		rd.forward = "uri-miss"
+		rd.Key = cachekey.HeadKey(rd.Key)
+		return rd.Find()
 	}
 	return found
 }
 
-// miss returns the answer to a read that memory cannot serve. coalesce may be nil.
-func (rd *read) miss(found cache.Found, coalesce *coalesceLayer) answer {
-	switch alone := rd.Request.Alone != ""; {
-	case rd.Request.Reload || found.HitForPass() && !alone:
-		return rd.runOutsideFlight()
-	case alone || coalesce == nil: // Redis may still have what memory lacks
-		return rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary()))
+// whyMissed returns the reason in Cache-Status's terms, and in ours.
+func (rd *read) whyMissed(found cache.Found) (forward, cause string) {
+	switch cause = rd.WhyMissed(found); {
+	case rd.Request.Reload:
+		return "request", counters.Reload
+	case found.Entry != nil:
+		return "stale", cause
+	case len(found.Vary()) > 0:
+		return "vary-miss", cause
 	}
-	return coalesce.join(rd, found)
+	return "uri-miss", cause
 }
 
-// refresh starts a run to replace a stale answer's entry, if one is due, and returns the
-// answer to give. The run is steps 4 to 7 in the background, with a writer that discards.
-//
-// This request waits for it instead where the handler must not outlive its request, and
-// under session middleware, which shows only in a client's header that it has given out a secret.
-func (rd *read) refresh(stale answer, perRequest bool) answer {
-	refresher, e := rd.node.refresher, stale.found.Entry
-	if !refresher.Begin(stale.found) {
-		return rd.awaitOverdue(stale, false)
+// miss is steps 3 to 7.
+func (rd *read) miss(found cache.Found) answer {
+	coalescing, alone := rd.reader.coalescing.Load(), rd.Request.Alone != ""
+	switch pass := found.Pass(); {
+	case rd.Request.Reload || pass != cache.NoPass && !alone:
+		return rd.runOutsideFlight(pass)
+	case !alone && coalescing != nil:
+		return rd.join(coalescing, found)
 	}
-	key := rd.VariantKey(stale.found.Vary())
-	member := rd.node.flights.Lead(key, rd.limits())
-	if member == nil { // a run is in progress already
-		refresher.End(e)
-		return stale
+	a := rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary())) // Redis may still have what memory lacks
+	if a.startOver {
+		return rd.miss(found)
 	}
-	if perRequest || rd.Request.UnderSession() || !route.HandlerMayOutlive() {
-		defer refresher.End(e)
-		defer member.Leave()
-		rd.Refreshing, rd.forward = true, "stale"
-		return rd.lead(member.Detach(rd.r.Context()), member, key)
-	}
-
-	// All that the run needs of the request is copied now, while it is still ours.
-	task := *rd
-	ctx, done := request.HooksOf(rd.r.Context()).Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
-	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
-	ctx, cancel := refresher.Bound(task.state.Context(), rd.refreshTimeout)
-	task.w, task.r, task.around = intercept.NoClient(), rd.Request.Shared(ctx).Clone(ctx), nil
-	task.r.Body, task.Request.Request, task.Refreshing = http.NoBody, task.r, true
-	go func() {
-		defer refresher.End(e)
-		defer cancel()
-		defer member.Leave()
-		defer task.endRefresh(done)
-		task.lead(ctx, member, key)
-	}()
-	return rd.awaitOverdue(stale, true)
+	return a
 }
 
-// awaitOverdue returns the answer to give once an overdue entry's refresh has had its chance.
-func (rd *read) awaitOverdue(stale answer, began bool) answer {
-	if !rd.node.refresher.Await(rd.r.Context(), stale.found, began) {
-		return stale
+// runOutsideFlight runs the handler with no followers, and without step 4. The response may still be stored.
+func (rd *read) runOutsideFlight(pass cache.Pass) answer {
+	switch {
+	case rd.Request.Alone != "":
+	case pass == cache.PassAlone:
+		rd.Request.Alone = cachekey.BypassStandIn
+	case rd.Request.AsGet: // nobody else is likely to use this response, so run the HEAD as a HEAD
+		rd.Request.Alone = cachekey.BypassHead
 	}
-	if found := rd.Find(); found.CanServeStale() {
-		return fromCache(found, counters.FromMemory)
-	}
-	return rd.runOutsideFlight()
+	return rd.lead(rd.r.Context(), nil, "")
 }
 
-// endRefresh takes the place of the server's recoverer. It must be deferred.
-func (rd *read) endRefresh(done func(failed bool)) {
-	done(rd.inVain)
-	rd.recorded.Release()
-	if rd.state.Notes().HandlerRan {
-		rd.Route.Runs.Add(1)
-		rd.Route.Refreshes.Add(1)
-	}
-	v := recover()
-	if err, _ := v.(error); v != nil && !errors.Is(err, http.ErrAbortHandler) {
-		rd.node.config.Logger.Error("doorstep: a background refresh panicked",
-			"route", rd.pattern, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
-	}
-}
+// hasStale reports whether memory holds an entry that may stand in for an error.
+func (rd *read) hasStale() bool { return rd.Find().CanServeOnError() }

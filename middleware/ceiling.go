@@ -117,7 +117,7 @@ func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
 		Refresh: x.state.Background, HasStale: demand.HasStale, Others: demand.Waiting,
 	}
 	if c.tenant != nil {
-		r.Tenant = c.tenant(x.r)
+		r.Tenant = c.tenant(x.caller())
 	}
 	return r
 }

@@ -213,10 +213,10 @@ func TestAnUnshareableKeySkipsTheWaitForAWhile(t *testing.T) {
 }
 
 func TestFailuresAndRefusalsKeepCoalescing(t *testing.T) {
-	for _, status := range []int{429, 500} {
+	for status, failures := range map[int]int{429: 2, 500: 1} { // a request whose stand-in gets a 429 is run again as itself
 		kit.Bubble(t, http.StatusText(status), func(t *testing.T, door *doorstep.Door) {
 			origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
-				if time.Sleep(time.Second); run == 1 {
+				if time.Sleep(time.Second); run <= failures {
 					w.Header().Set("Cache-Control", "no-store")
 					w.WriteHeader(status)
 				}
@@ -225,7 +225,7 @@ func TestFailuresAndRefusalsKeepCoalescing(t *testing.T) {
 			h := kit.Public(door, kit.Minute).Handler(origin)
 			kit.Get(h, "/").WantStatus(t, status)
 			wantCount(t, herd(10, h, "/"), 200, 10)
-			origin.WantRuns(t, 2)
+			origin.WantRuns(t, failures+1)
 		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"regexp"
 	"slices"
 	"time"
 
@@ -42,6 +43,22 @@ type Config struct {
 	// few values. With "", the door looks for itself.
 	Route func(*http.Request) string
 
+	// Languages are the tags of the languages that responses come in, such as "en" and "pt-BR". The
+	// key then holds only the best match for a request's Accept-Language, and a shared run sees only
+	// that. The first is the fallback. Without them, each spelling of the header has an entry of its own.
+	Languages []string
+	// HarmlessContext names types of context keys or values, as %T prints them, that have no bearing on
+	// who may get a response, such as "*app.Config". By default a response varies by each string, number,
+	// bool or struct of such that its handler reads from the context outside the chain. If it reads anything
+	// else, it is shared only under [PerUser]. Routers, tracers, loggers and database pools need no entry.
+	HarmlessContext []string
+	// Version is part of every key. Nodes with the same Version share entries through Redis, so it must change
+	// when responses do. The default is a hash of the program's file, so that each build has its own.
+	Version string
+
+	// CredentialParameters names more query parameters that identify a caller, beside
+	// access_token, api_key and the like. Letter case and punctuation do not matter.
+	CredentialParameters []string
 	// CredentialHeaders names more request headers that identify a caller. Under
 	// [Public], a request that has one is neither cached nor coalesced. A header that
 	// is not named anywhere is part of the key, so its callers never share either.
@@ -97,12 +114,35 @@ func (c Config) withDefaults() (Config, error) {
 		canonicalNames("Config.CredentialHeaders", &c.CredentialHeaders),
 		checkIgnored("Config.IgnoreHeaders", &c.IgnoreHeaders),
 		checkPatterns("Config.SessionCookies", &c.SessionCookies),
+		checkEach("Config.Languages", &c.Languages, languageTag, `one language tag an element, such as "en" or "pt-BR"`),
+		checkEach("Config.HarmlessContext", &c.HarmlessContext, typeName, `one type an element, as %T prints it, such as "*app.Config"`),
+		checkEach("Config.CredentialParameters", &c.CredentialParameters, parameterName, `one whole name an element, such as "pass"`),
 	)
+	if c.Version == "" && c.Shared != nil {
+		c.Version = thisBuild()
+	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Refuse == nil {
 		c.Refuse = writeProblem
 	}
 	return c, err
+}
+
+var (
+	languageTag   = regexp.MustCompile(`^[A-Za-z]{2,8}([-_][A-Za-z0-9]{1,8})*$`)
+	typeName      = regexp.MustCompile(`^[^\s,]+$|^\S.*[(\[{].*\S$`)
+	parameterName = regexp.MustCompile(`^[^*=&;,\s]*[\pL\pN][^*=&;,\s]*$`)
+)
+
+// checkEach replaces a list by a copy, and rejects an element that has not the form.
+func checkEach(field string, list *[]string, form *regexp.Regexp, advice string) error {
+	for _, element := range *list {
+		if !form.MatchString(element) {
+			return fmt.Errorf("doorstep: %s holds %q; give %s", field, element, advice)
+		}
+	}
+	*list = slices.Clone(*list)
+	return nil
 }
 
 // orDefault replaces a zero setting, and rejects a negative one.

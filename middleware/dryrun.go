@@ -26,18 +26,15 @@ func DryRun(node *Node, reads, limit, ceiling func(http.Handler) http.Handler) f
 		d.ceiling = &l.ceiling
 		node.track(&node.dryGates, l.gate)
 	}
-	switch l := reads(http.NotFoundHandler()).(type) {
-	case *cacheLayer:
-		d.rules, d.flight = l.rules, l.flight
-	case *coalesceLayer:
-		d.rules, d.flight = l.rules, l.flight
+	return func(next http.Handler) http.Handler {
+		d := *d
+		d.reader, _ = reads(next).(*reader)
+		return newLayer(node, next, d.serve)
 	}
-	return wrapper(node, d.serve)
 }
 
 type dryLayer struct {
-	*rules  // nil for a chain that shares nothing
-	flight  Flight
+	reader  *reader // nil for a chain that shares nothing
 	limit   func(http.Handler) http.Handler
 	ceiling *ceiling // nil for a chain without one
 }
@@ -46,13 +43,14 @@ func (d *dryLayer) serve(x exchange) {
 	if x.state.Notes().Reason == counters.Uncached { // and not what a live chain outside has found
 		x.state.SetOutcome(Bypass, counters.DryRun)
 	}
-	if d.rules == nil {
+	if d.reader == nil {
 		d.passOn(x)
 		return
 	}
 	var in classified
+	in.outer, in.around = request.Find(x.r.Context())
 	defer in.end(x.r)
-	key := in.classify(nil, x.node, d.rules, x.w, x.r)
+	key := in.classify(nil, d.reader, x.w, x.r)
 	x.r = in.req.Request
 	if in.req.Bypass != "" {
 		if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
@@ -62,9 +60,10 @@ func (d *dryLayer) serve(x exchange) {
 		d.passOn(x)
 		return
 	}
-	query := cache.Query{Key: string(key), Request: in.req, Policy: &d.policy, Route: x.state.Route()}
-	query.Request.Keep(x.w, x.r)
-	rd := x.node.shadow().Begin(dryrun.Read{Query: query, Owner: x.state, MaxFollowers: d.flight.MaxFollowers})
+	query := cache.Query{Key: string(key), Request: in.req, Policy: &d.reader.policy, Route: x.state.Route()}
+	query.Request.Keep()
+	query.Request.Request = x.r.Clone(x.r.Context()) // the handler gets the one that came
+	rd := x.node.shadow().Begin(dryrun.Read{Query: query, Owner: x.state, MaxFollowers: d.reader.settings().MaxFollowers})
 	defer func() { x.predict(rd.End()) }()
 	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }
 	if rd.NeedsRun() {

@@ -53,20 +53,20 @@ func TestADryRunCatchesAUserInAListedHeader(t *testing.T) {
 		var log kit.Log
 		door := kit.Door(t, doorstep.Config{Logger: log.Logger()})
 		mux := http.NewServeMux()
-		mux.Handle("GET /me", kit.Public(door, kit.Minute).DryRun(true).Handler(echo("Referer")))
-		kit.Get(mux, "/me?token=s3cret", "Referer: alice", "Via: a").Want(t, 200, "alice")
-		kit.Get(mux, "/me?token=s3cret", "Referer: alice", "Via: b").Want(t, 200, "alice")
-		kit.Get(mux, "/me?token=s3cret", "Referer: bob", "Via: a").Want(t, 200, "bob")
+		mux.Handle("GET /me", kit.Public(door, kit.Minute).DryRun(true).Handler(echo("Via")))
+		kit.Get(mux, "/me?q=s3cret", "Via: alice", "Te: a").Want(t, 200, "alice")
+		kit.Get(mux, "/me?q=s3cret", "Via: alice", "Te: b").Want(t, 200, "alice")
+		kit.Get(mux, "/me?q=s3cret", "Via: bob", "Te: a").Want(t, 200, "bob")
 
-		want := []middleware.Mismatch{{Route: "GET /me", Age: time.Second, Headers: []string{"Referer"}}}
+		want := []middleware.Mismatch{{Route: "GET /me", Age: time.Second, Headers: []string{"Via"}}}
 		if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		text := log.String()
-		if !strings.Contains(text, "Referer") || strings.Contains(text, "alice") || strings.Contains(text, "bob") || strings.Contains(text, "s3cret") {
+		if !strings.Contains(text, "Via") || strings.Contains(text, "alice") || strings.Contains(text, "bob") || strings.Contains(text, "s3cret") {
 			t.Errorf("the log is %s", text)
 		}
-		herd(150, mux, "/me?token=s3cret")
+		herd(150, mux, "/me?q=s3cret")
 		if s := door.Stats(); len(s.Mismatches) != 100 || s.DryRun.Mismatches != 151 || strings.Count(log.String(), "\n") != 8 {
 			t.Errorf("kept %d of %d mismatches, and logged %s", len(s.Mismatches), s.DryRun.Mismatches, &log)
 		}
@@ -99,17 +99,17 @@ func TestADryRunCatchesAWriteThatForgotToInvalidate(t *testing.T) {
 func TestADryRunLeavesLiveChainsAndTheFleetAlone(t *testing.T) {
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		chain := kit.Public(join(t, env).Door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1e-3, Fleet: true}).Ceiling(1)
-		dry, live := chain.DryRun(true).Handler(echo("Referer")), chain.Handler(echo("Referer"))
-		kit.Get(dry, "/", "Referer: dry")
+		dry, live := chain.DryRun(true).Handler(echo("Via")), chain.Handler(echo("Via"))
+		kit.Get(dry, "/", "Via: dry")
 		if keys := env.Client().Keys(t.Context(), "*").Val(); len(keys) != 1 {
 			t.Errorf("Redis holds %v, want only the log", keys)
 		}
-		running := kit.StartGet(dry, "/", "Referer: dry")
-		reply := kit.Get(live, "/", "Referer: live")
+		running := kit.StartGet(dry, "/", "Via: dry")
+		reply := kit.Get(live, "/", "Via: live")
 		reply.Want(t, 200, "live")
 		wantTook(t, reply, time.Second)
 		running.Wait()
-		kit.Get(dry, "/", "Referer: dry").Want(t, 200, "dry")
+		kit.Get(dry, "/", "Via: dry").Want(t, 200, "dry")
 		kit.Get(live, "/").Want(t, 200, "live", "Cache-Status: doorstep; hit")
 	})
 }
@@ -118,19 +118,19 @@ func TestADryRunCatchesALeakToAFollower(t *testing.T) {
 	for _, takes := range []string{"1s", "3s"} { // it ends before its leader, and after
 		kit.Bubble(t, takes, func(t *testing.T, door *doorstep.Door) {
 			origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
-				d, _ := time.ParseDuration(r.Header.Get("Referer"))
+				d, _ := time.ParseDuration(r.Header.Get("Via"))
 				time.Sleep(d)
 				kit.Say(w, d.String())
 			})
 			h := door.Chain().For(doorstep.Public).Coalesce(doorstep.Flight{}).DryRun(true).Handler(origin)
-			leader, twin := kit.StartGet(h, "/", "Referer: 2s"), kit.StartGet(h, "/", "Referer: 2s")
+			leader, twin := kit.StartGet(h, "/", "Via: 2s"), kit.StartGet(h, "/", "Via: 2s")
 			if flights := door.Stats().Flights; flights != 0 {
 				t.Errorf("%d live flights", flights)
 			}
-			kit.Get(h, "/", "Referer: "+takes).Want(t, 200, takes)
+			kit.Get(h, "/", "Via: "+takes).Want(t, 200, takes)
 			leader.Wait()
 			twin.Wait()
-			want := []doorstep.Mismatch{{Route: "(unmatched)", Headers: []string{"Referer"}}}
+			want := []doorstep.Mismatch{{Route: "(unmatched)", Headers: []string{"Via"}}}
 			if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
@@ -161,10 +161,10 @@ func TestADryRunShedsWhatALiveChainDoes(t *testing.T) {
 
 func TestADryPerUserChainStillGuardsAPublicOneOutside(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
-		inner := door.Chain().For(doorstep.PerUser(doorstep.ByHeader("Referer"))).Cache(kit.Minute).DryRun(true)
-		h := kit.Public(door, kit.Minute).Handler(inner.Handler(echo("Referer")))
-		kit.Get(h, "/", "Referer: alice").Want(t, 200, "alice")
-		kit.Get(h, "/", "Referer: bob").Want(t, 200, "bob")
+		inner := door.Chain().For(doorstep.PerUser(doorstep.ByHeader("Via"))).Cache(kit.Minute).DryRun(true)
+		h := kit.Public(door, kit.Minute).Handler(inner.Handler(echo("Via")))
+		kit.Get(h, "/", "Via: alice").Want(t, 200, "alice")
+		kit.Get(h, "/", "Via: bob").Want(t, 200, "bob")
 		if s := door.Stats(); s.Misses != 2 {
 			t.Errorf("got %+v", s.Counts)
 		}
@@ -175,7 +175,7 @@ func TestADryRunCatchesARedirectAndALargeBody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		door := kit.Door(t, doorstep.Config{MaxBody: 5})
 		h := kit.Public(door, kit.Minute).DryRun(true).Handler(kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
-			if user := r.Header.Get("Referer"); r.URL.Path == "/home" {
+			if user := r.Header.Get("Via"); r.URL.Path == "/home" {
 				w.Header().Set("Location", "/"+user)
 				w.WriteHeader(301)
 			} else {
@@ -183,8 +183,8 @@ func TestADryRunCatchesARedirectAndALargeBody(t *testing.T) {
 			}
 		}))
 		for i, target := range []string{"/home", "/name"} {
-			kit.Get(h, target, "Referer: ann")
-			kit.Get(h, target, "Referer: bartholomew")
+			kit.Get(h, target, "Via: ann")
+			kit.Get(h, target, "Via: bartholomew")
 			if got := door.Stats().Mismatches; len(got) != i+1 {
 				t.Errorf("%s: got %+v", target, got)
 			}

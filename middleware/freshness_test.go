@@ -48,7 +48,11 @@ func TestHowLongAResponseIsFresh(t *testing.T) {
 				kit.Pass(1)
 			}
 			kit.Get(h, "/").WantStatus(t, c.status)
-			origin.WantRuns(t, 2)
+			if c.status == 403 { // the first request is run again without its stand-ins
+				origin.WantRuns(t, 3)
+			} else {
+				origin.WantRuns(t, 2)
+			}
 		})
 	}
 }

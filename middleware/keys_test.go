@@ -92,7 +92,7 @@ func TestASessionCookieIsNeverTakenForAnalytics(t *testing.T) {
 func TestIgnoredHeadersAndOtherCookiesAreHidden(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		door := kit.Door(t, doorstep.Config{IgnoreHeaders: []string{"acme-hop", "X-Edge-*"}, SessionCookies: []string{"sid"}})
-		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) { kit.Say(w, fmt.Sprint(r.Header)) })
+		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) { kit.Say(w, fmt.Sprint(withoutReferer(r))) })
 		policy := doorstep.Policy{TTL: time.Minute, IgnoreHeaders: []string{"X-Mine"}}
 		h := kit.Public(door, policy).Handler(origin)
 		for _, n := range []string{"1", "2"} {
@@ -110,7 +110,7 @@ func TestEveryoneHidesCredentialsAndLeavesAsPrivate(t *testing.T) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
 			time.Sleep(time.Second)
 			kit.Add(w.Header(), "Cache-Control: public, s-maxage=60, max-age=9", "CDN-Cache-Control: max-age=60")
-			kit.Say(w, fmt.Sprint(r.Header, r.TLS.PeerCertificates))
+			kit.Say(w, fmt.Sprint(withoutReferer(r), r.TLS.PeerCertificates))
 		})
 		member := func(name string) *http.Request {
 			r := get("/", "Authorization: "+name, "Cookie: sid="+name, "X-Api-Key: "+name)
@@ -209,7 +209,7 @@ func TestEachCallerGetsWhatTheHandlerWouldGiveIt(t *testing.T) {
 	cookies, parameters := []string{"sid", "theme", "_ga", "AWSALB"}, []string{"id", "page", "utm_source"}
 	ignored := []string{"Acme-Hop", "_ga", "AWSALB", "utm_source"}
 	describe := func(r *http.Request) string {
-		h := maps.Clone(r.Header)
+		h := withoutReferer(r)
 		delete(h, "Cookie")
 		return fmt.Sprint(h, r.Cookies(), r.URL.RawQuery)
 	}
@@ -278,6 +278,13 @@ func TestEachCallerGetsWhatTheHandlerWouldGiveIt(t *testing.T) {
 			}
 		})
 	}
+}
+
+// withoutReferer returns a copy of r's header that a response can repeat and still be shared.
+func withoutReferer(r *http.Request) http.Header {
+	h := maps.Clone(r.Header)
+	delete(h, "Referer")
+	return h
 }
 
 func TestAValueThatTheHandlerEditsChangesNoVariant(t *testing.T) {

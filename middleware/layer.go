@@ -33,6 +33,8 @@ type layer struct {
 	inner  *layer         // next, if it is a layer of the same node
 	router http.Handler   // the first handler inside that is not a layer
 	serve  func(exchange) // nil in a layer that has a ServeHTTP of its own
+	// coalesces is nil but in the layer of a Coalesce.
+	coalesces *coalescing
 }
 
 // layered is a handler that this package made.
@@ -115,13 +117,6 @@ func copyBack(outer, inner *http.Request) {
 	}
 }
 
-// showPattern tells outer middleware what a router inside would have, had the request reached it.
-func showPattern(r *http.Request, pattern string) {
-	if pattern != "" && (r.Pattern == "" || r.Pattern[len(r.Pattern)-1] == '*' && r.Pattern != pattern) {
-		r.Pattern = pattern
-	}
-}
-
 // An exchange is one request in one layer.
 type exchange struct {
 	*layer
@@ -129,6 +124,12 @@ type exchange struct {
 	r       *http.Request
 	state   *request.State
 	pattern string // "" if no route matches
+}
+
+// caller returns the request that a user's Tenant or Key function is to see. Inside a shared run, x.r has stand-ins.
+func (x exchange) caller() *http.Request {
+	_, run := request.Find(x.r.Context())
+	return run.Caller(x.r)
 }
 
 // pass hands the request on unchanged.

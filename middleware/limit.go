@@ -103,7 +103,7 @@ func (l *limiter) take(x exchange) bucket.Decision {
 		return l.tokens.TakeAt(key, priority)
 	}
 	return l.tokens.TakeShared(key, priority, func(burst int) (bucket.Decision, error) {
-		return x.node.fleet.Take(x.r.Context(), l.equals.nameOn(route.Pattern, l.place)+name.String(), l.interval, burst)
+		return x.node.fleet.Take(request.Unwatched(x.r.Context()), l.equals.nameOn(route.Pattern, l.place)+name.String(), l.interval, burst)
 	})
 }
 
@@ -140,8 +140,9 @@ func (l *limiter) name(x exchange) bucketName {
 		method = knownMethod(x.r.Method)
 	}
 	if l.Tenant != nil {
-		tenant = l.Tenant(x.r)
-		if address, ok := l.tenants.Address(x.r, tenant); ok {
+		caller := x.caller()
+		tenant = l.Tenant(caller)
+		if address, ok := l.tenants.Address(caller, tenant); ok {
 			tenant = address
 		}
 	}

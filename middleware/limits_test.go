@@ -58,7 +58,7 @@ func TestPastACacheLimitARequestPassesThrough(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		door := kit.Door(t, doorstep.Config{MaxBody: 10, MaxKey: 100, MaxVariants: 2, MaxTags: 2})
 		h := kit.Public(door, kit.Minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Vary", "Referer")
+			w.Header().Set("Vary", "Via")
 			doorstep.Tag(r.Context(), r.URL.Query()["tag"]...)
 			kit.Say(w, r.URL.Path)
 		}))
@@ -73,12 +73,12 @@ func TestPastACacheLimitARequestPassesThrough(t *testing.T) {
 			{"/", "c", "hit"}, // in place of a rarer variant
 		} {
 			path, _, _ := strings.Cut(c.target, "?")
-			kit.Get(h, c.target, "Referer: "+c.lang).Want(t, 200, path)
-			kit.Get(h, c.target, "Referer: "+c.lang).Want(t, 200, path, "Cache-Status: doorstep; "+c.status)
+			kit.Get(h, c.target, "Via: "+c.lang).Want(t, 200, path)
+			kit.Get(h, c.target, "Via: "+c.lang).Want(t, 200, path, "Cache-Status: doorstep; "+c.status)
 		}
 		kit.Pass(time.Minute) // expired variants make room
-		kit.Get(h, "/", "Referer: c")
-		kit.Get(h, "/", "Referer: c").WantStatus(t, 200, "Cache-Status: doorstep; hit")
+		kit.Get(h, "/", "Via: c")
+		kit.Get(h, "/", "Via: c").WantStatus(t, 200, "Cache-Status: doorstep; hit")
 	})
 }
 

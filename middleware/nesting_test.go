@@ -26,9 +26,9 @@ func TestNestedChains(t *testing.T) {
 		bothWays(t, "per user inside "+name, func(t *testing.T, door *doorstep.Door, serve pair) {
 			r := chi.NewRouter()
 			r.Use(door.Chain().For(outer).Cache(kit.Minute).Handler)
-			r.With(door.Chain().For(doorstep.PerUser(byHeader("Referer"))).Cache(kit.Minute).Handler).
-				Get("/", echo("Referer", "Cache-Control: max-age=60").ServeHTTP)
-			_, b := serve(r, get("/", "Referer: a"), get("/", "Referer: b"))
+			r.With(door.Chain().For(doorstep.PerUser(byHeader("Via"))).Cache(kit.Minute).Handler).
+				Get("/", echo("Via", "Cache-Control: max-age=60").ServeHTTP)
+			_, b := serve(r, get("/", "Via: a"), get("/", "Via: b"))
 			b.Want(t, 200, "b")
 		})
 	}

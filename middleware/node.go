@@ -34,6 +34,7 @@ type Node struct {
 	advisor   advice.Advisor
 	guard     *keylock.Guard
 	limits    limits
+	scopes    scopes
 	observers atomic.Pointer[[]source.Observer]
 	close     func() error
 

@@ -1,13 +1,10 @@
 package middleware
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 
-	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/counters"
-	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
@@ -57,26 +54,6 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 		copyBack(r, observed)
 		n := state.Notes()
 		return Result{n.Outcome, n.Reason, n.Pattern, n.HandlerRan}
-	}
-}
-
-// reason returns why the run's response was not stored or, if it was, why the request missed.
-func (l *leader) reason(status int, stored bool) string {
-	switch why := cmp.Or(l.run.Reason(), l.Policy.WhyUnstored(status, l.run.Verdict)); {
-	case why != "":
-		return string(why)
-	case !stored && status >= http.StatusInternalServerError:
-		return string(httpcache.Status)
-	case !stored:
-		return counters.Invalidated
-	}
-	return l.cause
-}
-
-// advise tells the advisor why the request ran the handler.
-func (l *leader) advise(reason string) {
-	if !l.Refreshing && !l.state.Refused(l.run.Status) {
-		l.node.advisor.Missed(advice.Miss{Route: l.Route, Reason: reason, Request: &l.Request, Sent: l.leftWith(), Response: &l.run.Draft, Size: l.run.Size})
 	}
 }
 

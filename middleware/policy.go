@@ -20,14 +20,13 @@ type Audience struct {
 	user *func(*http.Request) string // a pointer, so that Audiences can be compared
 }
 
-// Public shares a response among anonymous requests. One that carries Authorization,
-// a client certificate, an API key or a cookie that is not ignored is neither cached
-// nor coalesced.
+// Public shares a response among anonymous requests. One that carries Authorization, an API
+// key in a header or in its query, or a cookie that is not ignored is neither cached nor coalesced.
 var Public = Audience{kind: cachekey.Public}
 
 // Everyone shares a response among all requests that reach the chain, so authentication
 // must be outside it. Credentials are hidden from a shared run, and the response leaves as
-// private. The handler must not answer from who the context says the caller is.
+// private. A response whose handler reads a user from the context is not given to other users.
 var Everyone = Audience{kind: cachekey.Everyone}
 
 // PerUser shares a response only among requests for which user returns the same
@@ -75,7 +74,7 @@ type Policy struct {
 	// its responses change shape. Invalidations reach every version.
 	Version string
 	// KeyHeaders names request headers that become part of the key although they would
-	// not be, such as User-Agent for a handler that tells phones apart.
+	// not be, such as User-Agent for a handler that tells browsers apart. A shared run sees their real values.
 	KeyHeaders []string
 	// IgnoreHeaders is [Config.IgnoreHeaders] for this route.
 	IgnoreHeaders []string
@@ -189,6 +188,7 @@ var defaultFlight, _ = Flight{}.withDefaults()
 type rules struct {
 	audience       Audience
 	keys           *cachekey.Classifier
+	chain          chainID
 	policy         entry.Policy
 	refreshTimeout time.Duration
 }
@@ -199,7 +199,8 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 	config := &node.config
 	keys := cachekey.Settings{AllowReload: p.AllowReload, MaxKey: config.MaxKey, Sharing: cachekey.Sharing{
 		Audience: audience.kind, Stores: stores, VaryDecides: stores && p.TTL == 0 && p.NotFoundTTL == 0,
-		Compress: p.Compress, HeedCDN: p.HeedCDN, Version: p.Version,
+		Compress: p.Compress, HeedCDN: p.HeedCDN, Build: config.Version, Version: p.Version,
+		CredentialParameters: config.CredentialParameters, Languages: config.Languages, HarmlessContext: config.HarmlessContext,
 		CredentialHeaders: config.CredentialHeaders, KeyHeaders: p.KeyHeaders, IgnoreHeaders: slices.Concat(config.IgnoreHeaders, p.IgnoreHeaders),
 		IgnoreQuery: p.IgnoreQuery, IgnoreCookies: p.IgnoreCookies, SessionCookies: config.SessionCookies,
 	}}
@@ -213,6 +214,7 @@ func newRules(node *Node, audience Audience, p Policy, stores bool) *rules {
 		Stores: stores, Compress: p.Compress, Jitter: p.Jitter, MaxBody: cmp.Or(p.MaxBody, config.MaxBody), MaxTags: config.MaxTags,
 		CacheControl: p.CacheControl, OmitVary: p.OmitVary, Settling: node.settling,
 	}}
+	ru.chain = node.scopes.newChain(ru.keys.Digest)
 	node.urls.Add(ru.keys)
 	// RFC 9111 keeps a response past a failed write. This keeps it for as long as a late commit could.
 	if keys.VaryDecides {

@@ -142,14 +142,15 @@ func (e *enforcer) take(x exchange) bucket.Decision {
 
 // client names the request's client.
 func (e *enforcer) client(x exchange) string {
+	r := x.caller()
 	var key string
 	if e.Key != nil {
-		key = e.Key(x.r)
+		key = e.Key(r)
 	}
 	if key == "" {
-		return client.Peer(x.r)
+		return client.Peer(r)
 	}
-	if address, ok := e.clients.Address(x.r, key); ok {
+	if address, ok := e.clients.Address(r, key); ok {
 		return address
 	}
 	return "key " + bounded(key)

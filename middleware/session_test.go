@@ -80,6 +80,8 @@ func TestARefreshStoresNoToken(t *testing.T) {
 		}))
 		visit(t, h, "Set-Cookie", 0)
 		kit.Pass(lenient.TTL)
+		visit(t, h, "Set-Cookie", 9).Want(t, 200, "sold out") // whose refresh, in the background, finds that it needs a session
+		kit.Pass(time.Second)
 		for i := 1; i < 4; i++ {
 			visit(t, h, "Set-Cookie", i).Want(t, 200, fmt.Sprintf("token%010d", i))
 			kit.Pass(time.Second)

@@ -1,8 +1,6 @@
 package middleware_test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net/http"
 	"strings"
@@ -65,7 +63,7 @@ func TestAResponseThatForbidsSharingIsNotShared(t *testing.T) {
 		{"Cache-Control: no-store"},
 		{"Cache-Control: no-cache"},
 		{"Cache-Control: max-age=60", "Cache-Control: PRIVATE"},
-		{`Cache-Control: max-age=60, private="Referer"`},
+		{`Cache-Control: max-age=60, private="Via"`},
 		{"Cache-Control: max-age=60; private"},
 		{"Cache-Control: max-age=0"},
 		{"Expires: 0"},
@@ -80,14 +78,14 @@ func TestAResponseThatForbidsSharingIsNotShared(t *testing.T) {
 	} {
 		for name, audience := range map[string]doorstep.Audience{"public": doorstep.Public, "per user": everyone} {
 			bothWays(t, fmt.Sprint(headers, name), func(t *testing.T, door *doorstep.Door, serve pair) {
-				h := door.Chain().For(audience).Cache(kit.Minute).Handler(echo("Referer", headers...))
-				a, b := serve(h, get("/", "Referer: a"), get("/", "Referer: b"))
+				h := door.Chain().For(audience).Cache(kit.Minute).Handler(echo("Via", headers...))
+				a, b := serve(h, get("/", "Via: a"), get("/", "Via: b"))
 				a.Want(t, 200, "a")
 				b.Want(t, 200, "b")
 			})
 		}
 	}
-	for _, status := range []int{206, 304, 429} {
+	for _, status := range []int{206, 304} {
 		bothWays(t, fmt.Sprint(status), func(t *testing.T, door *doorstep.Door, serve pair) {
 			origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, _ int) {
 				time.Sleep(time.Second)
@@ -98,6 +96,16 @@ func TestAResponseThatForbidsSharingIsNotShared(t *testing.T) {
 			origin.WantRuns(t, 2)
 		})
 	}
+	bothWays(t, "429", func(t *testing.T, door *doorstep.Door, serve pair) {
+		a, b := serve(kit.Public(door, kit.Minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Second)
+			w.Header().Set("Cache-Control", "max-age=60")
+			w.WriteHeader(http.StatusTooManyRequests)
+			kit.Say(w, r.Header.Get("Via"))
+		})), get("/", "Via: a"), get("/", "Via: b"))
+		a.Want(t, 429, "a")
+		b.Want(t, 429, "b")
+	})
 }
 
 func TestACookieReachesOnlyItsOwner(t *testing.T) {
@@ -131,9 +139,7 @@ func TestCredentialsBypassAPublicChain(t *testing.T) {
 		h := kit.Public(door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 3}).Handler(kit.Numbered(0))
 		kit.Get(h, "/").Want(t, 200, "v1")
 		kit.Get(h, "/", "X-Shop-Login: a").Want(t, 200, "v2")
-		certified := get("/")
-		certified.TLS = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{}}}
-		kit.Do(h, certified).Want(t, 200, "v3", "Cache-Status: doorstep; fwd=bypass; detail=credentials")
+		kit.Get(h, "/?api_key=a").Want(t, 200, "v3", "Cache-Status: doorstep; fwd=bypass; detail=credentials")
 		kit.Get(h, "/", "Cookie: a=1").WantStatus(t, 429, "Cache-Status:")
 	})
 }
@@ -227,11 +233,11 @@ func TestFollowersRegroupByVariant(t *testing.T) {
 			kit.Bubble(t, fmt.Sprint(name, later), func(t *testing.T, door *doorstep.Door) {
 				origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
 					time.Sleep(map[bool]time.Duration{true: time.Second, false: later}[run == 1])
-					w.Header().Set("Vary", "referer")
-					kit.Say(w, r.Header.Get("Referer"))
+					w.Header().Set("Vary", "via")
+					kit.Say(w, r.Header.Get("Via"))
 				})
 				h := chain(door).Handler(origin)
-				for i, reply := range kit.Herd(30, func(i int) kit.Reply { return kit.Get(h, "/", fmt.Sprint("Referer: ", i%3)) }) {
+				for i, reply := range kit.Herd(30, func(i int) kit.Reply { return kit.Get(h, "/", fmt.Sprint("Via: ", i%3)) }) {
 					reply.Want(t, 200, fmt.Sprint(i%3))
 					if reply.Took > time.Second+later {
 						t.Errorf("took %v: the variants did not run side by side", reply.Took)
@@ -261,15 +267,15 @@ func TestOuterMiddlewareKeepsItsHeaders(t *testing.T) {
 		origin := kit.Numbered(time.Second, "Vary: Accept", "X-Request-Id: inner", "X-Own: kept", "Content-Type: text/csv", "Connection: X-Hop", "X-Hop: 1")
 		inner := kit.Public(door, kit.Minute).Handler(origin)
 		h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			id := r.Header.Get("Referer")
+			id := r.Header.Get("Via")
 			kit.Add(w.Header(), "X-Request-Id: "+id, "Access-Control-Allow-Origin: "+id, "Vary: Origin", "Content-Type: application/json")
 			inner.ServeHTTP(w, r)
 			for _, values := range w.Header() {
 				values[0] = "scribbled"
 			}
 		})
-		a, b := serve(h, get("/", "Referer: a"), get("/", "Referer: b"))
-		for id, reply := range map[string]kit.Reply{"a": a, "b": b, "c": kit.Get(h, "/", "Referer: c")} {
+		a, b := serve(h, get("/", "Via: a"), get("/", "Via: b"))
+		for id, reply := range map[string]kit.Reply{"a": a, "b": b, "c": kit.Get(h, "/", "Via: c")} {
 			reply.Want(t, 200, "v1", "X-Request-Id: "+id, "Access-Control-Allow-Origin: "+id, "X-Own: kept",
 				"Vary: Origin, Accept", "Content-Type: text/csv", "Connection:", "X-Hop:")
 		}

@@ -325,14 +325,9 @@ func TestASecretFromOutsideABufferIsNotShared(t *testing.T) {
 						reply := kit.Get(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 							h.ServeHTTP(show(w, token), r.WithContext(context.WithValue(r.Context(), tokenKey{}, token)))
 						}), "/")
-						if where != "nowhere" {
-							reply.Want(t, 200, token)
-						}
+						reply.Want(t, 200, token)
 						return reply
 					})
-				}
-				if runs := door.Stats().HandlerRuns; where == "nowhere" && runs != 1 {
-					t.Errorf("a page with no secret took %d runs", runs)
 				}
 			})
 		}

@@ -112,7 +112,9 @@ func TestUnderSCSAnonymousVisitorsShareAndMembersDoNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sessions := newSessions()
 		user := func(r *http.Request) string { return sessions.GetString(r.Context(), "user") }
-		chain := doortest.NewDoor(t, doorstep.Config{}).Chain().For(doorstep.PerUser(user).OrPublic()).Cache(doorstep.Policy{TTL: time.Minute})
+		// An anonymous visitor's session is empty. If the handler writes to it, its new cookie stops sharing.
+		config := doorstep.Config{HarmlessContext: []string{"*scs.sessionData"}}
+		chain := doortest.NewDoor(t, config).Chain().For(doorstep.PerUser(user).OrPublic()).Cache(doorstep.Policy{TTL: time.Minute})
 		mux := http.NewServeMux()
 		mux.HandleFunc("POST /login/{user}", func(_ http.ResponseWriter, r *http.Request) { sessions.Put(r.Context(), "user", r.PathValue("user")) })
 		mux.HandleFunc("GET /home", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "hello, %q", user(r)) })

@@ -3,6 +3,7 @@
 package advice
 
 import (
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -154,6 +155,11 @@ type Miss struct {
 
 // Missed notes a miss.
 func (a *Advisor) Missed(m Miss) {
+	if unknown := m.Response.Reads.Unknown; m.Reason == string(httpcache.Context) && a.warned.add(unknown) {
+		a.Logger.Warn("doorstep: a route is not cached, since its handler reads a value from the context that may be one caller's. "+
+			"If it is a user, cache for each with PerUser. Only if no response depends on it, call it harmless",
+			"route", m.Route.Name(), "fix", fmt.Sprintf("Config{HarmlessContext: []string{%q}}", unknown))
+	}
 	var unique []string
 	a.sample(m.Route, func(n *notes, one tally) {
 		switch m.Reason {

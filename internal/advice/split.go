@@ -67,7 +67,7 @@ func sketchOf(m *Miss) (p sketch, causes []cause) {
 			p.parts = append(p.parts, part{maphash.Comparable(seed, c), maphash.String(seed, value)})
 		}
 	}
-	names := slices.Concat(r.Keyed(), d.Verdict.Vary, d.Echoed)
+	names := slices.Concat(r.Keyed(), d.Verdict.Vary, d.Inputs)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if lines := r.Lines(name); len(lines) > 0 {

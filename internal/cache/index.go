@@ -27,6 +27,7 @@ type slot struct {
 	key       string
 	hash      uint64
 	entries   []*entry.Entry // those with Vary first, since they fit a request best
+	pass      Pass
 	passUntil time.Time
 	one       [1]*entry.Entry // backs entries in the usual case, which spares a hit one fetch from memory
 	gone      atomic.Bool     // it has been replaced or evicted
@@ -148,7 +149,7 @@ func (s *slot) replace(old, e *entry.Entry) *slot {
 	if s == nil || !slices.Contains(s.entries, old) {
 		return s
 	}
-	next := &slot{key: s.key, passUntil: s.passUntil}
+	next := &slot{key: s.key, pass: s.pass, passUntil: s.passUntil}
 	next.entries = append(next.one[:0], s.entries...)
 	next.entries[slices.Index(s.entries, old)] = e
 	return next

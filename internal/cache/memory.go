@@ -56,9 +56,24 @@ func (f Found) CanServeStale() bool {
 // CanServeOnError reports whether the entry can be served in place of an error.
 func (f Found) CanServeOnError() bool { return f.Entry != nil && f.Age < f.Entry.Usable() }
 
-// HitForPass reports whether the key's latest response could not be shared.
-func (f Found) HitForPass() bool {
-	return f.slot != nil && !f.slot.passUntil.IsZero() && time.Until(f.slot.passUntil) > 0
+// A Pass is a hit-for-pass marker. It says that a key's latest response could not be shared.
+type Pass uint8
+
+const (
+	// NoPass lets requests wait for each other.
+	NoPass Pass = iota
+	// PassShared gives each request a shared run of its own, which may yet be stored.
+	PassShared
+	// PassAlone has the handler answer each request as it came, since a stand-in would not do.
+	PassAlone
+)
+
+// Pass returns the key's marker.
+func (f Found) Pass() Pass {
+	if f.slot == nil || f.slot.pass == NoPass || time.Until(f.slot.passUntil) <= 0 {
+		return NoPass
+	}
+	return f.slot.pass
 }
 
 // Vary returns the headers on which the key's responses are known to vary.
@@ -132,8 +147,8 @@ type Change struct {
 	Began time.Time
 	// Entry is to be stored, unless it is nil.
 	Entry *entry.Entry
-	// HitForPass starts a hit-for-pass period for the key; otherwise it ends one.
-	HitForPass bool
+	// Pass starts a hit-for-pass period for the key. NoPass ends one.
+	Pass Pass
 }
 
 // Apply makes the change, and reports whether its entry was stored. It is not
@@ -146,12 +161,12 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		if old != nil && m.overtaken(old.entries, c) {
 			return old
 		}
-		s := &slot{key: key}
+		s := &slot{key: key, pass: c.Pass}
 		s.entries = s.one[:0]
 		if old != nil {
 			s.entries = append(s.entries, m.survivors(old.entries, c)...)
 		}
-		if c.HitForPass {
+		if c.Pass != NoPass {
 			s.passUntil = time.Now().Add(httpcache.HitForPassPeriod)
 		}
 		switch stored = c.Entry != nil; {
@@ -159,7 +174,7 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 			s.entries = slices.Insert(s.entries, 0, c.Entry)
 		case stored:
 			s.entries = append(s.entries, c.Entry)
-		case len(s.entries) == 0 && !c.HitForPass:
+		case len(s.entries) == 0 && c.Pass == NoPass:
 			return nil
 		}
 		return s

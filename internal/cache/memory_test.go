@@ -95,11 +95,11 @@ func TestHitForPassReplacesOneVariantForATime(t *testing.T) {
 	withMemory(t, func(t *testing.T, m *Memory) {
 		m.Apply("k", begin(m, "en", "hello"))
 		m.Apply("k", begin(m, "de", "hallo"))
-		m.Apply("k", Change{Request: speaking("en"), HitForPass: true})
+		m.Apply("k", Change{Request: speaking("en"), Pass: PassShared})
 		wantBody(t, m, "en", "")
 		wantBody(t, m, "de", "hallo")
 		for _, want := range []bool{true, false} {
-			if got := m.Find([]byte("k"), speaking("en")).HitForPass(); got != want {
+			if got := m.Find([]byte("k"), speaking("en")).Pass() != NoPass; got != want {
 				t.Errorf("got hit-for-pass %v", got)
 			}
 			time.Sleep(httpcache.HitForPassPeriod)
@@ -143,7 +143,7 @@ func TestAHotKeyFollowsItsReplacementAndOutlastsAFlood(t *testing.T) {
 			m.Apply(fmt.Sprint(i), begin(m, "en", "cold"))
 			read(hotSample, "v2")
 		}
-		m.Apply("k", Change{Request: request, HitForPass: true})
+		m.Apply("k", Change{Request: request, Pass: PassShared})
 		wantBody(t, m, "en", "")
 	})
 }

@@ -6,6 +6,9 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
+
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 // readBody reads what it must of r's body to classify r, and returns the request to go on with,
@@ -25,6 +28,8 @@ func readBody(r *http.Request, fits func(size int) bool) (_ *http.Request, conte
 		return r, nil, BypassBody
 	case fits == nil:
 		return r, nil, BypassMethod
+	case mayBeStream(r):
+		return r, nil, BypassBody
 	}
 	r, content, whole := readWhile(r, fits)
 	// Outer middleware may have consumed the body, and left the handler only what it parsed.
@@ -33,6 +38,13 @@ func readBody(r *http.Request, fits func(size int) bool) (_ *http.Request, conte
 		return r, nil, BypassBody
 	}
 	return r, content, ""
+}
+
+// mayBeStream reports whether r's client may be waiting for answers before it ends its body.
+func mayBeStream(r *http.Request) bool {
+	mediaType := httpcache.MediaType(r.Header)
+	return strings.HasPrefix(mediaType, "application/connect+") ||
+		r.ContentLength < 0 && (r.ProtoMajor == 2 || strings.HasPrefix(mediaType, "application/grpc") || strings.HasSuffix(mediaType, "ndjson"))
 }
 
 func readWhile(r *http.Request, fits func(size int) bool) (_ *http.Request, read []byte, whole bool) {

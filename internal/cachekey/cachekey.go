@@ -3,8 +3,8 @@
 // share nothing.
 //
 // The rule is that what a shared run can see is in its key. A request header is in
-// the key, or a credential, or hidden from the run, or on the list of those that
-// describe only the hop or the client program.
+// the key, or a credential, or hidden from the run, or replaced by a stand-in, or on the
+// list of those that describe only the hop or the client program.
 package cachekey
 
 import (
@@ -33,10 +33,12 @@ type Sharing struct {
 	// VaryDecides leaves unknown headers out of the key, as RFC 9111 does.
 	VaryDecides       bool
 	Compress, HeedCDN bool
-	Version           string
+	Build, Version    string
 
 	CredentialHeaders, KeyHeaders, IgnoreHeaders []string
-	IgnoreQuery, IgnoreCookies, SessionCookies   []string
+	CredentialParameters, IgnoreQuery            []string
+	IgnoreCookies, SessionCookies                []string
+	Languages, HarmlessContext                   []string
 }
 
 // Settings are all that a Classifier needs.
@@ -50,34 +52,47 @@ type Settings struct {
 // A Classifier classifies requests under one set of Settings.
 type Classifier struct {
 	Settings
-	digest [digestSize]byte // of Sharing and of the built-in lists
-	inKey  kind             // the headers that go into a key
+	// Digest is of Sharing and of the built-in lists.
+	Digest Scope
+	inKey  kind // the headers that go into a key
 
 	credentialNames, ignoredHeaders, ignoredQuery, ignoredCookies, sessionCookies nameSet
-	headers, cookies                                                              memo
+	credentialParameters                                                          map[string]bool
+	headers, cookies, parameters                                                  memo
 }
 
-const digestSize = 16
+// A Scope begins a key. Requests share only within one.
+type Scope [16]byte
+
+// Narrow returns a scope of its own for each name.
+func (s Scope) Narrow(name string) Scope {
+	sum := sha256.Sum256(append(s[:], name...))
+	return Scope(sum[:])
+}
 
 // keyFormat changes with the layout of a key, and with any rule that the lists do not show.
-const keyFormat = 3
+const keyFormat = 4
 
-var listDigest = sha256.Sum256(fmt.Append(nil, keyFormat, hopHeaders, hiddenHeaders, credentialHeaders, usualHeaders, targetHeaders, ignoredCookies))
+var listDigest = Scope{}.Narrow(fmt.Sprint(keyFormat, hopHeaders, idHeaders, hiddenHeaders, credentialHeaders, numberedHeaders, credentialParameters, ignoredCookies))
 
 // New returns a Classifier.
 func New(s Settings) *Classifier {
-	for _, list := range []*[]string{&s.CredentialHeaders, &s.KeyHeaders, &s.IgnoreHeaders, &s.IgnoreQuery, &s.IgnoreCookies, &s.SessionCookies} {
+	for _, list := range []*[]string{
+		&s.CredentialHeaders, &s.KeyHeaders, &s.IgnoreHeaders, &s.CredentialParameters, &s.IgnoreQuery, &s.IgnoreCookies, &s.SessionCookies, &s.HarmlessContext,
+	} {
 		*list = slices.Compact(slices.Sorted(slices.Values(*list))) // their order decides nothing
 	}
-	sum := sha256.Sum256(fmt.Appendf(listDigest[:], "%#v", s.Sharing))
 	c := &Classifier{
-		Settings: s, digest: [digestSize]byte(sum[:]), inKey: pinned | keyed,
+		Settings: s, Digest: listDigest.Narrow(fmt.Sprintf("%#v", s.Sharing)), inKey: pinned | keyed, credentialParameters: map[string]bool{},
 		credentialNames: newNameSet(s.CredentialHeaders), ignoredHeaders: newNameSet(s.IgnoreHeaders),
 		ignoredQuery: newNameSet(s.IgnoreQuery), ignoredCookies: newNameSet(ignoredCookies, s.IgnoreCookies), sessionCookies: newNameSet(s.SessionCookies),
 	}
 	if s.VaryDecides {
 		c.inKey = pinned
 	}
-	c.headers.find, c.cookies.find = c.findHeader, c.findCookie
+	for _, name := range slices.Concat(credentialParameters, s.CredentialParameters) {
+		c.credentialParameters[string(appendFolded(nil, name))] = true
+	}
+	c.headers.find, c.cookies.find, c.parameters.find = c.findHeader, c.findCookie, c.findParameter
 	return c
 }

@@ -16,11 +16,15 @@ const (
 	BypassBody         = "request-body"
 	BypassPrecondition = "precondition"
 	BypassKeyLimit     = "key-limit"
+	BypassProbe        = "probe"
+	BypassVary         = "vary"
 	// These are for [Request.Alone].
 	BypassHead        = "head"
 	BypassRange       = "range"
 	BypassOuterCookie = "outer-cookie"
 	BypassAudience    = "audience"
+	BypassStream      = "stream"
+	BypassStandIn     = "stand-in"
 )
 
 // A Request is a classified request: all that the later steps need to know of it, besides its key.
@@ -35,7 +39,7 @@ type Request struct {
 
 	// Bypass is why the request has no key, or "".
 	Bypass string
-	// Alone is why the handler's answer to it would be for no other request, or "". It may still get an entry.
+	// Alone is the reason why the handler must answer it as it came, and for no other request, or "". It may still get an entry.
 	Alone string
 	// User is whose response it is to get, or "".
 	User string
@@ -50,48 +54,63 @@ type Request struct {
 	httpcache.Codings
 	// unknown reports that its key holds a header that is on no list.
 	unknown bool
+	// language is its best match among the Languages.
+	language int
 	// Nested reports that it comes from a shared run, which may have hidden its credentials.
 	Nested bool
 	// tokens holds the values of its credential headers.
 	tokens []string
 }
 
-// Classify appends to buf the key of the responses that r may be given.
-//
-// depth is the number of shared runs around r. It keeps a chain that is nested in itself
-// from waiting for its own flight. With a nil fits, only GET and HEAD are reads. Otherwise
-// any method is, if fits allows each size that its body reaches.
-func (c *Classifier) Classify(buf []byte, r *http.Request, depth int, fits func(size int) bool) (key []byte, req Request) {
-	req.Keys = c
+// A Place is where a request meets the cache.
+type Place struct {
+	// Scope stands for the settings and the handler.
+	Scope Scope
+	// Depth is the number of shared runs around the request. It keeps a chain that is nested in itself from waiting for its own flight.
+	Depth int
+	// Outer is the response's header so far.
+	Outer http.Header
+}
+
+// Classify fills in req, and appends to buf the key of the responses that r may be given.
+// With a nil fits, only GET and HEAD are reads. Otherwise any method is, if fits allows each size that its body reaches.
+func (c *Classifier) Classify(buf []byte, req *Request, r *http.Request, at *Place, fits func(size int) bool) (key []byte) {
+	req.Keys, req.Outer, req.Nested = c, at.Outer, at.Depth > 0
 	req.Request, req.Content, req.Bypass = readBody(r, fits)
 	switch { // these spare the scan
 	case req.Bypass == BypassMethod && !httpcache.IsSafe(r.Method):
-		return nil, req
+		return nil
 	case req.Bypass == "" && c.Audience == Public && len(r.Header["Authorization"]) > 0:
 		req.Bypass, req.Private = BypassCredentials, true
-		return nil, req
+		return nil
 	}
-	var room [8]field
-	found, fields := c.scan(room[:0], r.Header)
-	req.tokens, req.Nested = found.tokens, depth > 0
+	var room [12]field
+	var found headers
+	fields := req.scan(room[:0], &found)
 	if c.User != nil {
 		req.User = c.User(req.Request)
 	}
-	identified := c.Audience != Everyone && req.User == "" && c.identifiesCaller(r, &found)
-	req.Private = identified || req.User != "" || c.Audience == PerUser || c.Audience == Everyone || req.Content != nil
+	identified := c.Audience != Everyone && req.User == "" &&
+		(found.has(credential) || r.URL.User != nil || c.hasIdentifyingCookie(found.cookies) || c.hasQueryCredential(r.URL.RawQuery))
+	req.Private = identified || req.User != "" || c.Audience == PerUser || c.Audience == Everyone || req.Content != nil ||
+		found.has(certificate) || req.certificate() != nil
 	switch {
 	case req.Bypass != "":
 	case found.has(precondition):
 		req.Bypass = BypassPrecondition
 	case found.has(upgrade) && r.Header.Get("Upgrade") != "h2c": // Java offers h2c on every request
 		req.Bypass = BypassUpgrade
+	case isProbe(found.agent):
+		req.Bypass = BypassProbe
 	case c.Audience == PerUser && req.User == "":
 		req.Bypass = BypassNoUser
 	case identified:
 		req.Bypass = BypassCredentials
+	case len(at.Outer) > 0 && httpcache.Lists(at.Outer["Vary"], "*"):
+		req.Bypass = BypassVary
 	}
 	if req.Bypass != "" {
-		return nil, req
+		return nil
 	}
 
 	// A condition or a range on a POST is not about the response (RFC 9110, sections 13.1.2 and 14.2).
@@ -101,50 +120,66 @@ func (c *Classifier) Classify(buf []byte, r *http.Request, depth int, fits func(
 	}
 	req.Reload = found.has(control) && c.AllowReload && httpcache.WantsReload(r.Header)
 	req.Codings = httpcache.ParseCodings(found.codings)
-	req.unknown = slices.ContainsFunc(fields, func(f field) bool { return f.number == 0 })
-	key = req.appendKey(buf, depth, found.has(forwarded), fields)
+	key = req.appendKey(buf, at, fields)
 	if len(key) > c.MaxKey {
 		key, req.Bypass = nil, BypassKeyLimit
 	}
-	return key, req
+	return key
 }
 
-func (c *Classifier) identifiesCaller(r *http.Request, found *headers) bool {
-	return found.has(credential) || r.URL.User != nil || r.TLS != nil && len(r.TLS.PeerCertificates) > 0 ||
-		c.hasIdentifyingCookie(found.cookies)
+// certificate returns the client's, if a shared run sees it.
+func (r *Request) certificate() []byte {
+	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || r.Keys.Audience == Everyone {
+		return nil
+	}
+	if raw := r.TLS.PeerCertificates[0].Raw; len(raw) > 0 {
+		return raw
+	}
+	return []byte(r.TLS.PeerCertificates[0].Subject.String()) // one that a test has made by hand
 }
 
 // headers is what one pass over a request's header has found.
 type headers struct {
 	kind
-	cookies, codings, tokens []string
+	cookies, codings, agent []string
 }
 
 // scan is that pass. It appends to fields those that go into the key.
-func (c *Classifier) scan(fields []field, h http.Header) (found headers, _ []field) {
-	left := len(h)
-	for name, lines := range h {
-		r := c.headers.of(name)
-		found.kind |= r.kind
-		if r.has(c.inKey) {
-			if len(fields) == cap(fields) {
-				fields = slices.Grow(fields, left) // once
+func (r *Request) scan(fields []field, found *headers) []field {
+	c, left := r.Keys, len(r.Header)
+	for name, lines := range r.Header {
+		rule := c.headers.of(name)
+		found.kind |= rule.kind
+		switch {
+		case rule.has(language):
+			r.language = bestLanguage(c.Languages, lines)
+		case rule.has(address): // the key holds only that it is present
+			if lines != nil {
+				fields = append(fields, field{rule.number, name, nil})
 			}
-			fields = append(fields, field{r.number, name, lines})
+		case rule.has(target):
+			fields = append(fields, field{rule.number, name, r.visible(name, lines)})
+		case rule.has(forwarded):
+			fields = append(fields, field{rule.number, name, []string{string(appendForwarded(nil, lines))}})
+		case rule.has(c.inKey):
+			fields = append(fields, field{rule.number, name, lines})
+			r.unknown = r.unknown || rule.number == 0
 		}
 		switch {
-		case r.has(cookie):
+		case rule.has(cookie):
 			found.cookies = lines
-		case r.has(acceptEncoding):
+		case rule.has(acceptEncoding):
 			found.codings = lines
-		case r.has(credential) && found.tokens == nil:
-			found.tokens = slices.Clip(lines)
-		case r.has(credential):
-			found.tokens = append(found.tokens, lines...)
+		case rule.has(probe):
+			found.agent = lines
+		case rule.has(credential) && r.tokens == nil:
+			r.tokens = slices.Clip(lines)
+		case rule.has(credential):
+			r.tokens = append(r.tokens, lines...)
 		}
 		if left--; left == 0 {
 			break // the iterator would search the rest of the map for more
 		}
 	}
-	return found, fields
+	return fields
 }

@@ -3,6 +3,7 @@ package cachekey
 import (
 	"iter"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,11 +17,22 @@ func cookies(lines []string) iter.Seq[string] { return httpcache.Split(lines, ';
 func (c *Classifier) Identifies(name string) bool { return c.cookies.of(name).has(credential) }
 
 func (c *Classifier) findCookie(name string) rule {
-	if c.sessionCookies.has(name) || len(c.SessionCookies) == 0 && !c.ignoredCookies.has(name) {
+	switch {
+	case c.sessionCookies.has(name):
 		return rule{kind: credential}
+	case c.ignoredCookies.has(name), amplitudeCookie.MatchString(name):
+		return rule{kind: hidden | hop}
+	case len(c.SessionCookies) > 0:
+		return rule{kind: hidden}
 	}
-	return rule{kind: hidden}
+	return rule{kind: credential}
 }
+
+// amplitudeCookie is too short a prefix for the list.
+var amplitudeCookie = regexp.MustCompile(`^AMP_[0-9a-f]{10}$`)
+
+// isIgnored reports whether the named cookie is known to have no bearing on any response.
+func (c *Classifier) isIgnored(name string) bool { return c.cookies.of(name).has(hop) }
 
 func (c *Classifier) hasIdentifyingCookie(lines []string) bool {
 	for pair := range cookies(lines) {
@@ -31,11 +43,11 @@ func (c *Classifier) hasIdentifyingCookie(lines []string) bool {
 	return false
 }
 
-// identifyingCookies returns the Cookie header without the others, or nil.
-func (c *Classifier) identifyingCookies(lines []string) []string {
+// cookiesOf returns the Cookie header with only the cookies whose names pass the test, or nil.
+func cookiesOf(lines []string, keep func(name string) bool) []string {
 	var kept []string
 	for pair := range cookies(lines) {
-		if c.Identifies(nameOf(pair)) {
+		if keep(nameOf(pair)) {
 			kept = append(kept, pair)
 		}
 	}
@@ -45,28 +57,13 @@ func (c *Classifier) identifyingCookies(lines []string) []string {
 	return []string{strings.Join(kept, "; ")}
 }
 
+// deviceCookies returns the cookies by which session or CSRF middleware may tell one user's devices apart.
+func (r *Request) deviceCookies() []string {
+	return cookiesOf(r.Header["Cookie"], func(name string) bool { return !r.Keys.isIgnored(name) })
+}
+
 // SetsCookie reports whether a response header sets a cookie that is not known to
 // be harmless. Its maker may have left the same secret in the request's context.
 func (c *Classifier) SetsCookie(response http.Header) bool {
-	return slices.ContainsFunc(response["Set-Cookie"], func(line string) bool {
-		name := nameOf(line)
-		return !c.ignoredCookies.has(name) || c.sessionCookies.has(name)
-	})
-}
-
-// UnderSession reports whether outer middleware says that it has read the cookies of a request that many users share.
-func (r *Request) UnderSession() bool {
-	return r.User == "" && httpcache.Lists(r.Outer["Vary"], "Cookie")
-}
-
-// mayHaveToken reports whether such middleware may have put a token into the context. It may if one of the cookies
-// guards against CSRF, hidden or not; or if the response is held back, so that a new session's cookie would go unseen.
-func (r *Request) mayHaveToken(held bool) bool {
-	for pair := range cookies(r.Header["Cookie"]) {
-		name := nameOf(pair)
-		if lower := strings.ToLower(name); (strings.Contains(lower, "csrf") || strings.Contains(lower, "xsrf")) && !r.Keys.ignoredCookies.has(name) {
-			return true
-		}
-	}
-	return held
+	return slices.ContainsFunc(response["Set-Cookie"], func(line string) bool { return !c.isIgnored(nameOf(line)) })
 }

@@ -2,6 +2,7 @@ package cachekey
 
 import (
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -20,15 +21,16 @@ const (
 type Credential struct {
 	Hash uint64
 
-	cookie bool
-	secret bool // its value is too long for two callers to share by chance
+	cookie, certificate bool
+	secret              bool // its value is too long for two callers to share by chance
 }
 
 // AppendCredentials appends every credential of a request that has not been classified.
 func (c *Classifier) AppendCredentials(all []Credential, r *http.Request) []Credential {
 	var room [8]field
-	found, _ := c.scan(room[:0], r.Header)
-	return (&Request{Request: r, Keys: c, tokens: found.tokens}).AppendCredentials(all)
+	req := Request{Request: r, Keys: c}
+	req.scan(room[:0], new(headers))
+	return req.AppendCredentials(all)
 }
 
 // AppendCredentials appends every credential of r.
@@ -37,7 +39,12 @@ func (r *Request) AppendCredentials(all []Credential) []Credential {
 		all = appendToken(all, r.URL.User.String())
 	}
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
-		all = append(all, Credential{Hash: xxhash.Sum64(r.TLS.PeerCertificates[0].Raw), secret: true})
+		all = append(all, Credential{Hash: xxhash.Sum64(r.TLS.PeerCertificates[0].Raw), certificate: true})
+	}
+	for pair := range r.Keys.queryCredentials(r.URL.RawQuery) {
+		_, value, _ := strings.Cut(pair, "=")
+		value, _ = url.QueryUnescape(value) // as the handler would read it
+		all = appendToken(all, value)
 	}
 	for _, token := range r.tokens {
 		all = appendToken(all, token)
@@ -66,7 +73,11 @@ func (c *Classifier) AppendIssued(all []Credential, response http.Header) []Cred
 
 // Distinctive returns the credentials to record a write under, and overwrites all. Beside
 // a secret it leaves out short cookies: lang=en would make one caller of most visitors.
+// So would a proxy's client certificate, which counts only where there is nothing else.
 func (c *Classifier) Distinctive(all []Credential) []Credential {
+	if len(all) > 1 {
+		all = slices.DeleteFunc(all, func(c Credential) bool { return c.certificate })
+	}
 	if len(c.SessionCookies) == 0 && slices.ContainsFunc(all, func(c Credential) bool { return c.secret }) {
 		all = slices.DeleteFunc(all, func(c Credential) bool { return c.cookie && !c.secret })
 	}

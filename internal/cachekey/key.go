@@ -21,16 +21,17 @@ type field struct {
 
 // appendKey writes a byte that says which parts follow, and gives every part a
 // length, so that no two requests that differ have keys that read alike.
-func (r *Request) appendKey(key []byte, depth int, forwarded bool, fields []field) []byte {
+func (r *Request) appendKey(key []byte, at *Place, fields []field) []byte {
 	c, u := r.Keys, r.URL
 	rewritten := isRewritten(r.Request)
 	unusual := len(u.RawPath)|len(u.Scheme)|len(u.Host)|len(u.Opaque) != 0
 	// A compressor inside may say nothing in Vary when it does not compress. Were a
 	// client without gzip the first, all the others would get its uncompressed copy.
 	gzip := r.Gzip && !c.Compress && !c.VaryDecides
+	certificate := r.certificate()
 	flags := flag(r.TLS != nil, 1) | flag(u.ForceQuery, 2) | flag(rewritten, 4) | flag(unusual, 8) |
-		flag(gzip, 16) | flag(forwarded, 32) | flag(r.Content != nil, 64) | flag(r.Private, privateFlag)
-	key = append(append(key, c.digest[:]...), flags, byte(depth))
+		flag(gzip, 16) | flag(certificate != nil, 32) | flag(r.Content != nil, 64) | flag(r.Private, privateFlag)
+	key = append(append(key, at.Scope[:]...), flags, byte(at.Depth))
 	key = appendText(appendText(key, r.User), r.Host)
 	key = c.appendTarget(key, u.Path, u.RawQuery)
 	if rewritten {
@@ -40,23 +41,54 @@ func (r *Request) appendKey(key []byte, depth int, forwarded bool, fields []fiel
 	if unusual {
 		key = appendText(appendText(appendText(appendText(key, u.RawPath), u.Scheme), u.Host), u.Opaque)
 	}
-	if forwarded {
-		var buf [128]byte
-		key = appendText(key, httpcache.AppendForwardedTarget(buf[:0], r.Header["Forwarded"]))
+	if certificate != nil {
+		sum := sha256.Sum256(certificate)
+		key = append(key, sum[:]...)
 	}
 	if r.Content != nil {
 		sum := sha256.Sum256(r.Content)
 		key = append(appendText(key, r.Method), sum[:]...)
-		key = appendLines(appendLines(key, r.Header["Content-Type"]), r.Header["Content-Encoding"])
+		for _, name := range [...]string{"Content-Type", "Content-Encoding", "Content-Language", "Content-Location"} {
+			key = appendLines(key, r.Header[name])
+		}
+	}
+	if c.UsesStandIns() {
+		key = appendText(key, localPeer(r.RemoteAddr))
+	}
+	key = binary.AppendUvarint(key, uint64(r.language))
+	if len(at.Outer) > 0 {
+		fields = r.appendOuterVary(fields)
 	}
 	return appendFields(key, fields)
+}
+
+// appendOuterVary appends the headers that outer middleware names in Vary, and that the key would lack.
+// It may have chosen by them what the handler finds in its context, such as a user's session.
+func (r *Request) appendOuterVary(fields []field) []field {
+	for name := range httpcache.Split(r.Outer["Vary"], ',') {
+		name = http.CanonicalHeaderKey(name)
+		var lines []string
+		switch k := r.Keys.headers.of(name).kind; {
+		case k.has(r.Keys.inKey | acceptEncoding | language):
+		case k == cookie && r.User != "":
+			lines = r.deviceCookies()
+		case k.has(address | forwarded | referer):
+			lines = r.Header[name]
+		default:
+			lines = r.visible(name, r.Header[name])
+		}
+		if lines != nil {
+			fields = append(fields, field{0, OuterPrefix + name, lines})
+		}
+	}
+	return fields
 }
 
 const privateFlag = 128
 
 // Describe returns the host, the path and the query in a key, and whether its responses are kept from the public.
 func Describe(key string) (host, path, query string, private bool) {
-	flags, rest := key[digestSize], key[digestSize+2:]
+	flags, rest := key[len(Scope{})], key[len(Scope{})+2:]
 	next := func() (text string) {
 		size, n := binary.Uvarint([]byte(rest[:min(len(rest), binary.MaxVarintLen32)]))
 		text, rest = rest[n:n+int(size)], rest[n+int(size):]
@@ -68,11 +100,11 @@ func Describe(key string) (host, path, query string, private bool) {
 
 func (c *Classifier) appendTarget(key []byte, path, query string) []byte {
 	key = appendText(key, path)
-	if query == "" || len(c.IgnoreQuery) == 0 {
+	if query == "" || !c.filtersQuery() {
 		return appendText(key, query)
 	}
 	var buf [128]byte
-	return appendText(key, c.ignoredQuery.appendWithout(buf[:0], query))
+	return appendText(key, c.appendVisibleQuery(buf[:0], query))
 }
 
 // appendFields sorts fields, since a map gives them in any order.

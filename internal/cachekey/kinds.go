@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// A kind is what a request header means for sharing. A set of kinds is their union.
-type kind uint16
+// A kind is what a request header, a cookie or a parameter means for sharing. A set of kinds is their union.
+type kind uint32
 
 const (
 	// keyed is any header that we do not know.
@@ -18,9 +18,20 @@ const (
 	hidden
 	hop
 
+	// These refine the kinds above.
+	identifier  // a hop header that a response must not repeat
+	certificate // pinned
+	target      // pinned, and holds a query
+	language    // keyed, as its best match
+	probe       // User-Agent, whatever its other kind
+
+	// A shared run gets stand-ins for these.
+	address
+	forwarded
+	referer
+
 	// The rest are read by the cache itself.
 	cookie
-	forwarded
 	acceptEncoding
 	condition
 	precondition
@@ -39,11 +50,12 @@ type rule struct {
 }
 
 var (
-	hopNames, hiddenNames = newNameSet(hopHeaders), newNameSet(hiddenHeaders)
-	numberedHeaders       = slices.Concat(usualHeaders, targetHeaders)
+	hopNames, idNames, hiddenNames = newNameSet(hopHeaders), newNameSet(idHeaders), newNameSet(hiddenHeaders)
+	numberedHeaders                = slices.Concat(usualHeaders, targetHeaders, urlHeaders, addressHeaders, certificateHeaders)
 
-	cacheHeaders = map[string]kind{
-		"Forwarded": forwarded, "Accept-Encoding": acceptEncoding, "Range": ranged, "Upgrade": upgrade, "Cache-Control": control, "Pragma": control,
+	singleHeaders = map[string]kind{
+		"User-Agent": hop | identifier, "Referer": referer, "Forwarded": forwarded,
+		"Accept-Encoding": acceptEncoding, "Range": ranged, "Upgrade": upgrade, "Cache-Control": control, "Pragma": control,
 		"If-None-Match": condition, "If-Modified-Since": condition, "If-Match": precondition, "If-Unmodified-Since": precondition,
 	}
 )
@@ -51,7 +63,10 @@ var (
 func (c *Classifier) findHeader(name string) rule {
 	r := rule{kind: c.kindOf(name), number: uint8(slices.Index(numberedHeaders, name) + 1)}
 	if slices.Contains(c.KeyHeaders, name) {
-		r.kind = r.kind&^(keyed|hidden|hop) | pinned
+		r.kind = r.kind&^(keyed|hidden|hop|identifier|target|language|address|forwarded|referer) | pinned
+	}
+	if name == "User-Agent" {
+		r.kind |= probe
 	}
 	// Middleware further out can put any spelling into the map. The cache reads only
 	// the canonical one, so another is either kept from the run or in its key.
@@ -59,25 +74,41 @@ func (c *Classifier) findHeader(name string) rule {
 		if k := c.findHeader(canonical).kind; k.has(credential | cookie) {
 			r.kind = credential
 		} else if k.has(hidden | hop | pinned) {
-			r.kind = k & (hidden | hop | pinned)
+			r.kind = k & (hidden | hop | identifier | pinned | certificate)
 		}
 	}
 	return r
 }
 
 func (c *Classifier) kindOf(name string) kind {
+	named := slices.Contains(c.IgnoreHeaders, name) // no prefix hides what identifies a caller
 	switch {
-	case name == "Authorization", c.credentialNames.has(name),
-		slices.Contains(credentialHeaders, name) && !slices.Contains(c.IgnoreHeaders, name): // no prefix hides one
+	case name == "Authorization", c.credentialNames.has(name), slices.Contains(credentialHeaders, name) && !named:
 		return credential
+	case slices.Contains(certificateHeaders, name) && !named:
+		if c.Audience == Everyone {
+			return credential
+		}
+		return pinned | certificate
 	case name == "Cookie":
 		return cookie
+	case slices.Contains(addressHeaders, name) && c.UsesStandIns(): // even if it is to be ignored: without it, a request passes for a local one
+		return address
 	case c.ignoredHeaders.has(name), hiddenNames.has(name):
 		return hidden
+	case name == "Accept-Language" && len(c.Languages) > 0:
+		return keyed | language
 	case slices.Contains(targetHeaders, name):
 		return pinned
-	case hopNames.has(name):
+	case slices.Contains(urlHeaders, name):
+		return pinned | target
+	case hopNames.has(name), slices.Contains(addressHeaders, name), name == "Referer" && !c.UsesStandIns():
 		return hop
+	case idNames.has(name):
+		return hop | identifier
 	}
-	return cmp.Or(cacheHeaders[name], keyed)
+	return cmp.Or(singleHeaders[name], keyed)
 }
+
+// IsID reports whether a header names one request or trace.
+func IsID(name string) bool { return idNames.has(name) }

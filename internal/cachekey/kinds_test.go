@@ -9,10 +9,10 @@ func TestWhichSettingDecidesAHeadersKind(t *testing.T) {
 		IgnoreHeaders:     []string{"X-Acme-*", "X-Api-*", "Api-Key", "Co*", "X-Forwarded-Port"},
 	}})
 	for name, want := range map[string]kind{
-		"X-Unknown": keyed, "Accept": keyed, "Referer": hop, "Sec-Fetch-Mode": hop, "Baggage": hidden, "X-Forwarded-Host": pinned,
+		"X-Unknown": keyed, "Accept": keyed, "Referer": referer, "Sec-Fetch-Mode": hop, "Baggage": hidden, "X-Forwarded-Host": pinned,
 		"X-Acme-Hop": hidden, "X-Forwarded-Port": hidden, "Cookie": cookie, "Range": ranged,
 		"X-Acme-Key": credential, "X-Secret-Word": credential, "X-Api-Key": credential, "Api-Key": hidden,
-		"User-Agent": pinned, "X-Acme-Region": pinned, "X-Token": credential | pinned,
+		"User-Agent": pinned | probe, "X-Acme-Region": pinned, "X-Token": credential | pinned,
 		"authorization": credential, "cookie": credential, "baggage": hidden, "user-agent": pinned, "range": keyed,
 	} {
 		if got := c.headers.of(name).kind; got != want {

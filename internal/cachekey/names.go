@@ -38,18 +38,3 @@ func nameOf(pair string) string {
 	name, _, _ := strings.Cut(pair, "=")
 	return strings.TrimSpace(name)
 }
-
-// appendWithout appends query without the parameters whose names are in the set.
-func (s *nameSet) appendWithout(dst []byte, query string) []byte {
-	first := true
-	for pair := range strings.SplitSeq(query, "&") {
-		if s.has(nameOf(pair)) {
-			continue
-		}
-		if !first {
-			dst = append(dst, '&')
-		}
-		dst, first = append(dst, pair...), false
-	}
-	return dst
-}

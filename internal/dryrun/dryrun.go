@@ -64,13 +64,13 @@ func (sh *Shadow) Begin(rd Read) *Simulation {
 	rd.Memory = sh.Memory
 	s := &Simulation{Read: rd, shadow: sh, predicted: counters.Miss, began: time.Now()}
 	s.sample = sample{route: rd.Route, headers: hashHeader(rd.Request.Header)}
-	s.run.Dry, s.run.Seq = true, sh.Log.Seq()
+	s.run.Dry, s.run.Seq, s.run.Values.Harmless = true, sh.Log.Seq(), rd.Request.Keys.HarmlessContext
 	s.found = s.Find()
 	switch {
 	case s.Request.Reload:
 	case s.found.CanServeStale():
 		s.predicted = counters.Hit
-	case s.fills() && !s.found.HitForPass():
+	case s.fills() && s.found.Pass() == cache.NoPass:
 		s.flight, s.predicted = sh.flights.join(s.VariantKey(s.found.Vary()), &s.Read)
 	}
 	return s
@@ -164,7 +164,8 @@ func (s *Simulation) conclude() *entry.Entry {
 	}
 	shadow, sample, r := s.shadow, s.sample, &s.Request
 	waiting := *r // a pending check must hold on to neither body
-	waiting.Content, waiting.Request = nil, &http.Request{Header: r.Header}
+	waiting.Content, waiting.Request = nil, r.WithContext(r.Context())
+	waiting.Body = nil
 	check := func(e *entry.Entry, age time.Duration) {
 		if e.Matches(&waiting) && !shadow.Log.Check(&e.Checkpoint, e.Tags).Outdated() {
 			shadow.compare(sample, e, age)
@@ -185,6 +186,8 @@ func (s *Simulation) conclude() *entry.Entry {
 	why := origin.Complete(s.Policy, &d, &s.run, r)
 	if s.tooLarge() {
 		why = httpcache.TooLarge
+	} else if r.Refused(d.Status) || r.VariesByStandIn(d.Header) {
+		why = httpcache.StandIn
 	} else if len(s.own["Set-Cookie"]) == 0 && r.Keys.SetsCookie(s.Header()) { // as the header left
 		why = httpcache.OuterCookie
 	}
@@ -192,9 +195,10 @@ func (s *Simulation) conclude() *entry.Entry {
 		reason := cmp.Or(string(why), string(s.Policy.WhyUnstored(d.Status, d.Verdict)), s.WhyMissed(s.found))
 		shadow.Advisor.Missed(advice.Miss{Route: s.Route, Reason: reason, Request: r, Sent: s.Header(), Response: &d, Size: s.size})
 	}
-	change := cache.Change{Request: r, Began: s.began, HitForPass: d.Verdict.Unshareable != "" || why != ""}
+	change := cache.Change{Request: r, Began: s.began, Pass: cache.PassShared}
 	var e *entry.Entry
-	if !change.HitForPass {
+	if d.Verdict.Unshareable == "" && why == "" {
+		change.Pass = cache.NoPass
 		e = entry.New(s.Policy.Build(d, r), s.run.Seq, nil)
 		e.RequestHashes = sample.headers
 		if follows && e.Matches(&s.flight.leader.Request) {

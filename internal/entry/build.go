@@ -10,6 +10,7 @@ import (
 
 	"github.com/doorstep/doorstep/etag"
 	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/ctxvalue"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
@@ -46,8 +47,10 @@ type Draft struct {
 	Tags    []invalidation.Tag
 	// Began is when its run began.
 	Began time.Time
-	// Echoed names the outer headers whose values the response holds, with [cachekey.OuterPrefix].
-	Echoed []string
+	// Inputs names what it varies by beyond its Vary header, as [cachekey.Request.Lines] knows them.
+	Inputs []string
+	// Reads is what its run has read from the context.
+	Reads ctxvalue.Reads
 	// Content, unless nil, is Body without any coding. The entry then has a coding of our choice.
 	Content []byte
 }
@@ -76,7 +79,7 @@ func (p *Policy) Build(d Draft, to *cachekey.Request) Response {
 		delete(d.Header, "Content-Encoding")
 		delete(d.Header, "Content-Length")
 		v.Vary = slices.DeleteFunc(slices.Clone(v.Vary), func(name string) bool { return name == "Accept-Encoding" })
-		if mayCompress(d.Header, d.Body) {
+		if len(d.Body) >= minCompressed {
 			packed = pack(d.Body)
 		}
 	}
@@ -86,7 +89,7 @@ func (p *Policy) Build(d Draft, to *cachekey.Request) Response {
 	} else if cap(res.Body) > len(res.Body)+len(res.Body)/4 {
 		res.Body = bytes.Clone(res.Body)
 	}
-	for _, name := range slices.Concat(v.Vary, d.Echoed) {
+	for _, name := range slices.Concat(v.Vary, d.Inputs) {
 		res.Vary = append(res.Vary, strings.Clone(name))
 	}
 	res.Variant = string(to.AppendVariant(nil, res.Vary))
@@ -108,7 +111,7 @@ func (p *Policy) setFields(res *Response, d *Draft, to *cachekey.Request, packed
 	h, stored := d.Header, res.EvictAfter > 0
 	fields := make([]Field, 0, 16)
 	for name, lines := range h {
-		if name != "Vary" && (name != "Age" || !stored) && httpcache.Storable(name, h) {
+		if name != "Vary" && (name != "Age" || !stored) && httpcache.Storable(name, h) && !ForOneClient(name) {
 			fields = append(fields, Field{name, lines})
 		}
 	}
@@ -143,6 +146,9 @@ func (p *Policy) setFields(res *Response, d *Draft, to *cachekey.Request, packed
 	}
 	res.Fields, res.sharesFields = p.lists.intern(fields)
 }
+
+// ForOneClient reports whether a response header is true only for the run's own client, as a quota or a request ID is.
+func ForOneClient(name string) bool { return httpcache.IsQuota(name) || cachekey.IsID(name) }
 
 // storable reports whether a response that is shared or wanted is also to be kept.
 func (p *Policy) storable(v httpcache.Verdict) bool {

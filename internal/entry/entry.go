@@ -36,7 +36,7 @@ type Response struct {
 	sharesFields bool // Fields is its policy's, and takes no memory of its own
 	Grace        time.Duration
 
-	// Vary names the request headers that select it, and Variant holds their values.
+	// Vary names the request headers and other inputs that select it, and Variant holds their values.
 	Vary    []string
 	Variant string
 	Tags    []invalidation.Tag
@@ -45,11 +45,13 @@ type Response struct {
 }
 
 // An Entry is a response that can be given to many clients. Once shared, only
-// Checkpoint and Backoff change.
+// Checkpoint, Backoff and NeedsRequest change.
 type Entry struct {
 	Response
 	Checkpoint invalidation.Checkpoint
 	Backoff    Backoff
+	// NeedsRequest reports that a background refresh has read a value that ends with its request.
+	NeedsRequest atomic.Bool
 	// Began is when the run that made it began, as far as this node knows.
 	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
@@ -93,7 +95,7 @@ func New(res Response, seq uint64, route *route.Route) *Entry {
 	if (e.packed || len(res.Body) > autoLength) && !hasLength {
 		e.length = strconv.Itoa(len(res.Body))
 	}
-	// A tag that we made of the stored bytes is theirs alone already.
+	// A generated ETag is a hash of the handler's encoded bytes, so it needs no suffix.
 	e.encodedTag = e.etag
 	if e.packed || e.encoded && ownTag {
 		e.encodedTag = withSuffix(e.etag, res.Body)
@@ -103,6 +105,9 @@ func New(res Response, seq uint64, route *route.Route) *Entry {
 
 // Matches reports whether e is the variant for a request.
 func (e *Entry) Matches(r *cachekey.Request) bool {
+	if e.Status != http.StatusOK && r.Refused(e.Status) {
+		return false
+	}
 	if len(e.Vary) == 0 {
 		return true
 	}

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
 const (
@@ -48,14 +49,14 @@ func pack(body []byte) []byte {
 	return bytes.Clone(p.out.Bytes())
 }
 
-// mayCompress reports whether a response may be given another coding.
-func mayCompress(h http.Header, body []byte) bool {
-	for _, name := range [...]string{"Content-Encoding", "Content-Range", "Content-Digest", "Repr-Digest", "Digest", "Content-Md5"} {
+// MayRecode reports whether a response may be given another coding than it has.
+func MayRecode(h http.Header) bool {
+	for _, name := range [...]string{"Content-Range", "Content-Digest", "Repr-Digest", "Digest", "Content-Md5"} {
 		if len(h[name]) > 0 {
 			return false
 		}
 	}
-	return len(body) >= minCompressed && !strings.Contains(strings.ToLower(strings.Join(h["Cache-Control"], ",")), "no-transform")
+	return !httpcache.Lists(h["Cache-Control"], "no-transform")
 }
 
 // plainSize returns the size that a gzip body's trailer gives for its content.

@@ -67,6 +67,8 @@ func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Durat
 		}
 		w.WriteHeader(e.Status)
 		return Rest{}
+	// On a miss the handler sends a range of the plain bytes. Only the ETag shows that a client has a part of our gzip.
+	case r.Ranged && e.packed && encoded && r.Header.Get("If-Range") != tag:
 	// A wrapper may compress a 206, whose Content-Range would then be of other bytes.
 	case r.Ranged && (!wrapped || !r.Compressed) && rest.sendRanges(w, r.Request, encoded):
 		return Rest{}

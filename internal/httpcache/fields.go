@@ -15,7 +15,7 @@ func Storable(name string, h http.Header) bool {
 		"Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization":
 		return false
 	}
-	return !Lists(h["Connection"], name) && !IsQuota(name)
+	return !Lists(h["Connection"], name)
 }
 
 // IsQuota reports whether a header describes one client's quota.

@@ -147,13 +147,3 @@ func FuzzVariantsDoNotRunTogether(f *testing.F) {
 		}
 	})
 }
-
-func FuzzForwardedKeepsItsTarget(f *testing.F) {
-	f.Add(`for="[::1]";by=x`, "a.test")
-	f.Add(`for="x`, "a.test")
-	f.Fuzz(func(t *testing.T, before, host string) {
-		if got := httpcache.AppendForwardedTarget(nil, []string{before + ";host=" + host}); httpcache.IsToken(host) && !bytes.Contains(got, []byte("host="+host+";")) {
-			t.Errorf("%q lost its host", got)
-		}
-	})
-}

@@ -58,34 +58,6 @@ func ParseDate(lines []string) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// AppendForwardedTarget appends a Forwarded header (RFC 7239) without its
-// addresses, which differ for every client. Anything else stays, readable or
-// not: some parser may find a host or a protocol in it.
-func AppendForwardedTarget(dst []byte, lines []string) []byte {
-	for _, line := range lines {
-		for element := range strings.SplitSeq(line, ",") {
-			for pair := range strings.SplitSeq(element, ";") {
-				if !isAddressPair(pair) {
-					dst = append(dst, pair...)
-				}
-				dst = append(dst, ';')
-			}
-			dst = append(dst, ',')
-		}
-		dst = append(dst, '\n')
-	}
-	return dst
-}
-
-func isAddressPair(pair string) bool {
-	name, value, _ := strings.Cut(strings.Trim(pair, " \t"), "=")
-	if len(value) > 2 && value[0] == '"' && value[len(value)-1] == '"' {
-		value = value[1 : len(value)-1]
-	}
-	return (strings.EqualFold(name, "for") || strings.EqualFold(name, "by")) &&
-		value != "" && !strings.ContainsAny(value, "\"\\= \t")
-}
-
 // Codings is what an Accept-Encoding header allows.
 type Codings struct {
 	// Gzip reports that gzip is acceptable, and Compressed that some compression is named.

@@ -11,15 +11,23 @@ const PrivateControl = "private, no-cache"
 
 // MakePrivate changes a response's header so that no shared cache further on keeps it.
 func MakePrivate(h http.Header) {
-	// A CDN heeds these in place of Cache-Control.
-	delete(h, "Cdn-Cache-Control")
-	delete(h, "Surrogate-Control")
+	for name := range h {
+		if overridesControl(name) {
+			delete(h, name)
+		}
+	}
 	if lines := h["Cache-Control"]; len(lines) != 1 || lines[0] != PrivateControl {
 		kept := appendDirectives(append(make([]string, 0, 8), "private"), lines, "public", "private", "s-maxage")
 		if !slices.ContainsFunc(kept, func(text string) bool { return strings.EqualFold(text, "no-store") }) {
 			h["Cache-Control"] = []string{strings.Join(kept, ", ")}
 		}
 	}
+}
+
+// overridesControl reports whether some CDN or proxy heeds the header in place of Cache-Control.
+// Those of RFC 9213 all end alike.
+func overridesControl(name string) bool {
+	return strings.HasSuffix(name, "-Cache-Control") || name == "Surrogate-Control" || name == "Edge-Control" || name == "X-Accel-Expires"
 }
 
 // SaysPublic reports whether a response lets shared caches keep it although its
@@ -36,7 +44,9 @@ func Curtail(name string, lines []string) []string {
 	switch {
 	case len(lines) > 0 && name == "Expires":
 		return []string{"Thu, 01 Jan 1970 00:00:00 GMT"}
-	case len(lines) == 0, !strings.HasSuffix(name, "Cache-Control") && name != "Surrogate-Control": // RFC 9213's are named so
+	case len(lines) > 0 && name == "X-Accel-Expires":
+		return []string{"0"}
+	case len(lines) == 0, name != "Cache-Control" && !overridesControl(name):
 		return lines
 	}
 	switch c := ParseControl(lines); {

@@ -2,6 +2,7 @@ package httpcache
 
 import (
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -30,6 +31,9 @@ const (
 	OuterCookie Reason = "outer-cookie"
 	OuterValue  Reason = "outer-nonce"
 	Suspended   Reason = "suspended"
+	Context     Reason = "context"    // the run has read an unknown value
+	StandIn     Reason = "stand-in"   // it is an answer to a stand-in for the caller's address or Referer
+	ErrorBody   Reason = "error-body" // it reports a failure, though its status does not
 )
 
 // The reasons for which a response that may be shared is not stored, and those of a run that has failed.
@@ -67,7 +71,8 @@ func unshareable(status int, h http.Header, c Control) Reason {
 // IsStream reports whether a response announces that it has no foreseeable end.
 func IsStream(status int, h http.Header) bool {
 	mediaType := MediaType(h)
-	return status == http.StatusSwitchingProtocols || mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace"
+	return status == http.StatusSwitchingProtocols || mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace" ||
+		strings.HasPrefix(mediaType, "application/connect+")
 }
 
 // IsSafe reports whether a method only reads. An unknown method does not.

@@ -55,6 +55,12 @@ func Serve(h http.Handler, w http.ResponseWriter, r *http.Request) (escaped bool
 	return a.escaped
 }
 
+// UnderFramework reports whether w is gin's or echo's writer, or a wrapper around one.
+func UnderFramework(w http.ResponseWriter) bool {
+	client, _ := frameworkWriter(w)
+	return client != nil
+}
+
 // frameworkWriter returns gin's or echo's writer, if w is a wrapper around one.
 func frameworkWriter(w http.ResponseWriter) (client http.ResponseWriter, wrapped bool) {
 	for ; ; wrapped = true {

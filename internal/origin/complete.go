@@ -1,3 +1,5 @@
+// Package origin judges a handler's whole response: whether it is complete, whether it
+// reports a failure, and which of its request's inputs it holds. It knows no cache or fleet.
 package origin
 
 import (
@@ -13,8 +15,8 @@ import (
 	"github.com/doorstep/doorstep/internal/request"
 )
 
-// Complete judges the whole response to r, and gives it its tags. It returns why its
-// body, or what was said during its run, keeps it from being shared, or "".
+// Complete gives the response to r its tags and its inputs. It returns why its
+// body, or what its run has read or said, keeps it from being shared, or "".
 func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Request) httpcache.Reason {
 	run.Tag(invalidation.AppendNamed(nil, d.Verdict.Groups))
 	tags, forbidden := run.Findings()
@@ -24,30 +26,55 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 			named++
 		}
 	}
-	d.Tags = invalidation.AppendRead(tags, r)
+	d.Tags, d.Reads = invalidation.AppendRead(tags, r), run.Values.Take()
 
 	t, err := read(d, p.MaxBody)
 	switch {
-	case errors.Is(err, io.ErrUnexpectedEOF), !t.opaque && isJSON(d.Header, t.body) && stopsShort(t.body):
+	case r.Keys.UsesStandIns() && (t.contains(cachekey.StandInAddress) || t.contains(cachekey.StandInHost)):
+		return httpcache.StandIn
+	case d.Verdict.Unshareable != "" && !p.Wants(d.Verdict, d.Header):
+		return "" // its header has said enough
+	case errors.Is(err, io.ErrUnexpectedEOF), t.unfinished():
 		return httpcache.Broken
 	case forbidden != "":
 		return forbidden
+	case d.Reads.Untracked, d.Reads.Unknown != "" && r.User == "":
+		return httpcache.Context
 	case named > p.MaxTags:
 		return httpcache.TooManyTags
 	case p.Compress && errors.Is(err, entry.ErrTooLarge):
 		return httpcache.TooLarge
-	case len(t.body) == 0 && d.Status == http.StatusOK && !r.IsHead() && isJSON(d.Header, nil):
+	case len(t.body) == 0 && d.Status == http.StatusOK && !r.IsHead() && t.format == jsonFormat:
 		return httpcache.Empty
 	case len(d.Body) == 0 && r.AsGet && d.Status/100 == 2: // this may be a handler for HEAD alone, whose answer is no GET's
 		return httpcache.Empty
+	case d.Status/100 == 2 && t.reportsFailure():
+		return httpcache.ErrorBody
 	case t.hasNonce(r.Outer):
 		return httpcache.OuterValue
 	}
-	d.Echoed = t.echoed(r.Outer)
-	if p.Compress && !t.opaque {
+	d.Inputs = t.appendInputs(d.Inputs, d, r)
+	if p.Compress && !t.opaque && entry.MayRecode(d.Header) {
 		d.Content = t.body
 	}
 	return ""
+}
+
+// HasLateNonce reports whether a response holds a nonce of the header that has left with it.
+func HasLateNonce(d *entry.Draft, sent http.Header, maxBody int) bool {
+	if len(sent[policyHeaders[0]])+len(sent[policyHeaders[1]]) == 0 {
+		return false
+	}
+	t, _ := read(d, maxBody)
+	return t.hasNonce(sent)
+}
+
+// A text is a response as a client would read it.
+type text struct {
+	header http.Header
+	body   []byte
+	opaque bool // the body is in a coding that we cannot undo
+	format format
 }
 
 // read undoes the handler's own gzip.
@@ -60,32 +87,6 @@ func read(d *entry.Draft, maxBody int) (t text, err error) {
 	} else {
 		t.opaque = len(codings) > 0
 	}
+	t.format = formatOf(t.header, t.body)
 	return t, err
-}
-
-// HoldsLateValue reports whether the response holds a nonce from the header that left with
-// it, or the value of a header that outer middleware added only as that left.
-func (run *Run) HoldsLateValue(sent http.Header) bool {
-	late := http.Header{}
-	for name, values := range sent {
-		if !isOurs(name) && !saysNothingOfCaller(name) && run.Header[name] == nil && run.Request.Outer[name] == nil {
-			late[name] = values
-		}
-	}
-	if len(late)+len(sent["Content-Security-Policy"])+len(sent["Content-Security-Policy-Report-Only"]) == 0 {
-		return false
-	}
-	t, _ := read(&run.Draft, run.Policy.MaxBody)
-	return t.hasNonce(sent) || !t.opaque && len(t.echoed(late)) > 0
-}
-
-func isOurs(name string) bool {
-	return name == "Age" || name == "Etag" || name == "Content-Length" || name == "Content-Range" || name == "Accept-Ranges"
-}
-
-// Settling reports whether the run came too soon after an invalidation of the tags that it has so far.
-func (run *Run) Settling() bool {
-	tags, _ := run.Findings()
-	tags = invalidation.AppendRead(invalidation.AppendNamed(tags, run.Verdict.Groups), run.Request)
-	return !run.Policy.Settling(run.Began, tags).At.IsZero()
 }

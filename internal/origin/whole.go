@@ -10,17 +10,68 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// isJSON reports whether a response says that it is JSON, or says nothing and begins like it.
-func isJSON(h http.Header, body []byte) bool {
-	if mediaType := httpcache.MediaType(h); mediaType != "" {
-		return strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
+// A format is a kind of body that we know something about.
+type format uint8
+
+const (
+	otherFormat format = iota
+	jsonFormat
+	htmlFormat
+	grpcWebFormat
+)
+
+// formatOf goes by what a response says that it is, or else by how it begins.
+func formatOf(h http.Header, body []byte) format {
+	mediaType := httpcache.MediaType(h)
+	switch {
+	case strings.HasSuffix(mediaType, "/json"), mediaType == "" && beginsLikeJSON(body):
+		return jsonFormat
+	case mediaType == "text/html", mediaType == "application/xhtml+xml",
+		mediaType == "" && strings.HasPrefix(http.DetectContentType(body), "text/html"):
+		return htmlFormat
+	case strings.HasPrefix(mediaType, "application/grpc"):
+		return grpcWebFormat
+	case strings.HasSuffix(mediaType, "+json"):
+		return jsonFormat
 	}
+	return otherFormat
+}
+
+func beginsLikeJSON(body []byte) bool {
 	body = bytes.TrimSpace(body)
 	if len(body) == 0 || body[0] != '{' && body[0] != '[' {
 		return false
 	}
 	inside := bytes.TrimSpace(body[1:])
 	return len(inside) == 0 || inside[0] == '"' || body[0] == '[' && strings.IndexByte("{[-0123456789", inside[0]) >= 0
+}
+
+// unfinished reports whether the body looks as if its handler had stopped half-way. It may be wrong.
+func (t text) unfinished() bool {
+	switch {
+	case t.opaque:
+		return false
+	case t.format == jsonFormat:
+		return stopsShort(t.body)
+	case t.format == htmlFormat:
+		const usualTail = 256
+		return !hasTag(t.body[max(len(t.body)-usualTail, 0):], "</html") && hasTag(t.body, "<html") && !hasTag(t.body, "</html")
+	}
+	return false
+}
+
+// hasTag reports whether HTML has the beginning of a tag, in any letter case.
+func hasTag(html []byte, tag string) bool {
+	for {
+		i := bytes.IndexByte(html, '<')
+		if i < 0 || len(html)-i < len(tag) {
+			return false
+		}
+		if bytes.EqualFold(html[i:i+len(tag)], []byte(tag)) {
+			return true
+		}
+		html = html[i+1:]
+	}
 }
 
 // stopsShort reports whether JSON ends inside a string, an object or an array. It checks

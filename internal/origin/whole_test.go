@@ -38,7 +38,7 @@ func FuzzOuterValues(f *testing.F) {
 	f.Fuzz(func(t *testing.T, policy, body string) {
 		outer := http.Header{"Content-Security-Policy": {policy + " 'nonce-Zm9vYmFy'"}, "X-Id": {policy + " 0123456789"}}
 		with := text{body: []byte(body + " Zm9vYmFy 0123456789")}
-		if !with.hasNonce(outer) || len(with.echoed(outer)) != 1 || len(policy) < maxSearches && len(text{}.echoed(outer)) != 0 {
+		if !with.hasNonce(outer) || !with.repeats(outer["X-Id"]...) || len(policy) < maxSearches && (text{}).repeats(outer["X-Id"]...) {
 			t.Errorf("%q and %q hid what was added to them", policy, body)
 		}
 	})

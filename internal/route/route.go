@@ -4,6 +4,7 @@ package route
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"path"
 	"strings"
@@ -55,12 +56,6 @@ func find(router chi.Routes, r *http.Request, method, routePath string) string {
 	return pattern
 }
 
-// methodRouters begins the names of the functions of other routers that can give HEAD a handler of its own.
-var methodRouters = []string{
-	"github.com/gorilla/mux.", "github.com/julienschmidt/httprouter.", "github.com/dimfeld/httptreemux",
-	"github.com/uptrace/bunrouter.", "github.com/emicklei/go-restful", "github.com/grpc-ecosystem/grpc-gateway",
-}
-
 // HeadIsGet reports whether a HEAD on its way to next may be made a GET, because the
 // router would have given both to the same handler. pattern is the HEAD's.
 func HeadIsGet(r *http.Request, next http.Handler, pattern string) bool {
@@ -73,5 +68,53 @@ func HeadIsGet(r *http.Request, next http.Handler, pattern string) bool {
 	if _, ok := next.(*http.ServeMux); !ok && pattern != r.Pattern {
 		return false // only Config.Route knows this router
 	}
-	return !strings.HasPrefix(pattern, http.MethodHead) && !calledFrom(methodRouters) && !mayBeUnderFramework()
+	return !strings.HasPrefix(pattern, http.MethodHead)
+}
+
+// IsRouter reports whether h is a router whose routes we can find.
+func IsRouter(h http.Handler) bool {
+	_, isMux := h.(*http.ServeMux)
+	_, isChi := h.(chi.Routes)
+	return isMux || isChi
+}
+
+// Show tells outer middleware what a router inside would have, had the request reached it.
+func Show(r *http.Request, pattern string) {
+	if pattern == "" || r.Pattern != "" && (r.Pattern[len(r.Pattern)-1] != '*' || r.Pattern == pattern) {
+		return
+	}
+	r.Pattern = pattern
+	if rctx := chi.RouteContext(r.Context()); rctx != nil {
+		rctx.RoutePatterns = append(rctx.RoutePatterns[:0], pattern)
+	}
+}
+
+// Outlive returns a context with the values of ctx that is safe to use after
+// the request has ended. chi recycles its routing state then, so that is copied.
+func Outlive(ctx context.Context) context.Context {
+	ctx = context.WithoutCancel(ctx)
+	if rctx := chi.RouteContext(ctx); rctx != nil {
+		ctx = context.WithValue(ctx, chi.RouteCtxKey, rctx.Clone())
+	}
+	return ctx
+}
+
+// A Mark is how far a request had been routed at some time. chi changes that as it goes on.
+type Mark struct {
+	live  *chi.Context
+	saved chi.Context
+}
+
+// Set notes how far the request that has ctx has been routed.
+func (m *Mark) Set(ctx context.Context) {
+	if m.live = chi.RouteContext(ctx); m.live != nil {
+		m.saved = *m.live
+	}
+}
+
+// Rewind lets the request be routed again from there.
+func (m *Mark) Rewind() {
+	if m.live != nil {
+		*m.live = m.saved
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
-	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
@@ -72,16 +71,8 @@ func TestAContextThatOutlivesItsRequestKeepsItsParameters(t *testing.T) {
 		r.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, "GET", target, nil))
 		cancel()
 	}
-	if name := chi.URLParamFromCtx(kept[0], "name"); name != "a" || kept[0].Err() != nil || !route.HandlerMayOutlive() {
+	if name := chi.URLParamFromCtx(kept[0], "name"); name != "a" || kept[0].Err() != nil {
 		t.Errorf("got the name %q, and the error %v", name, kept[0].Err())
-	}
-}
-
-func TestATimeOutAloneLetsAHandlerOutliveItsRequest(t *testing.T) {
-	var may bool
-	h := http.TimeoutHandler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { may = route.HandlerMayOutlive() }), time.Minute, "")
-	if h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil)); !may {
-		t.Error("a program that links no framework lost its background refreshes")
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,7 @@ func Door(tb testing.TB, config doorstep.Config) *doorstep.Door {
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
 	}
+	config.HarmlessContext = append(slices.Clip(config.HarmlessContext), "kit.planKey") // which only steers a model's handler
 	door, err := doorstep.New(config)
 	if err != nil {
 		tb.Fatal(err)

@@ -1,0 +1,45 @@
+package cachekey
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+)
+
+func isProbe(agent []string) bool {
+	if len(agent) == 0 || strings.HasPrefix(agent[0], "Mozilla/") {
+		return false
+	}
+	for _, prefix := range probes {
+		if len(agent[0]) >= len(prefix) && strings.EqualFold(agent[0][:len(prefix)], prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// deviceOf returns the class of device that sent a request. Sites choose a layout by
+// that, and seldom say so in Vary. A crawler that plays a phone is a class of its own.
+func deviceOf(h http.Header) string {
+	var buf [192]byte
+	agent := buf[:0]
+	if lines := h["User-Agent"]; len(lines) > 0 {
+		agent = append(agent, lines[0]...)
+	}
+	for i := range agent {
+		agent[i] |= 0x20 // which is enough for letters
+	}
+	has := func(word string) bool { return bytes.Contains(agent, []byte(word)) }
+	hint := h["Sec-Ch-Ua-Mobile"]
+	phone := has("mobi") || has("iphone") || has("android") || len(hint) > 0 && hint[0] == "?1"
+	crawler := has("bot") || has("crawl") || has("spider") || has("slurp") || has("externalhit")
+	switch {
+	case phone && crawler:
+		return "phone crawler"
+	case phone:
+		return "phone"
+	case crawler:
+		return "crawler"
+	}
+	return "other"
+}

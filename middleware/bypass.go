@@ -1,0 +1,62 @@
+package middleware
+
+import (
+	"net/http"
+
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/intercept"
+)
+
+// bypass hands on, as it came, a request that has no key or whose route is suspended. It reports whether it did.
+func (x exchange) bypass(in *classified) bool {
+	if in.req.Bypass == "" {
+		if !x.state.Route().Suspended.Load() {
+			return false
+		}
+		in.req.Bypass = counters.Suspended
+		in.around.ForbidSharing(httpcache.Suspended)
+	}
+	if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
+		x.w = w
+		defer w.End()
+	}
+	reason, private := in.req.Bypass, in.req.Private
+	x.state.SetOutcome(Bypass, reason)
+	label := func(w *intercept.Writer) {
+		if x.state.Refused(w.Status) || w.Status == http.StatusSwitchingProtocols {
+			return
+		}
+		h := w.Header()
+		h["Cache-Status"] = append(h["Cache-Status"], bypassStatus(reason))
+		if private && !httpcache.SaysPublic(h) { // caches further on may not know the caller's credentials for such
+			httpcache.MakePrivate(h)
+		}
+	}
+	if !httpcache.IsSafe(x.r.Method) && !x.state.Notes().ReadOnly {
+		x.noteWriter(in.req.Keys.User)
+		x.write(writeHold, label)
+		return true
+	}
+	w := &intercept.Writer{Client: x.w, BeforeSend: label}
+	x.call(w, x.r)
+	w.Finish()
+	return true
+}
+
+// The usual bypasses' Cache-Status is made once, which spares each an allocation.
+var (
+	methodStatus      = httpcache.CacheStatus{Forward: "method"}.String()
+	credentialsStatus = httpcache.CacheStatus{Forward: "bypass", Detail: cachekey.BypassCredentials}.String()
+)
+
+func bypassStatus(reason string) string {
+	switch reason {
+	case cachekey.BypassMethod:
+		return methodStatus
+	case cachekey.BypassCredentials:
+		return credentialsStatus
+	}
+	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}.String()
+}

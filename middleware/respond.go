@@ -1,0 +1,226 @@
+package middleware
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/cache"
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/entry"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
+	"github.com/doorstep/doorstep/internal/route"
+)
+
+// An answer is what the steps hand on, and what a leader hands its followers. One
+// without an outcome tells each follower to run the handler for itself.
+type answer struct {
+	outcome Outcome
+	reason  string
+
+	// The response is found's entry, or else that of the request's own attempt as it was recorded, or else the refusal.
+	found   cache.Found
+	own     *attempt
+	refusal *Refusal
+	// preferStale reports an error or a refusal, for which a stored entry should stand in, or does.
+	preferStale   bool
+	handlerStatus int // of the request's own run
+	stored        bool
+	// started reports that the header has been written, and rest is what remains.
+	started bool
+	rest    entry.Rest
+	// startOver reports that the cache has just learned of a Coalesce inside it, and that nothing has run.
+	startOver bool
+
+	// These are for followers.
+	unkeyed     string     // unless empty, the part of the leader's request that they must match beyond the key
+	seq         uint64     // the latest invalidation that the entry is known to reflect
+	pass        cache.Pass // how each is to run the handler
+	redisFailed bool
+	leader      string // for their hooks
+}
+
+func fromCache(found cache.Found, tier string) answer {
+	if found.Entry != nil && found.Age >= found.Entry.Fresh {
+		return answer{outcome: Stale, reason: counters.WhileRevalidate, found: found}
+	}
+	return answer{outcome: Hit, reason: tier, found: found}
+}
+
+func (a *answer) cached() bool { return a.outcome == Hit || a.outcome == Stale }
+
+func refused(refusal Refusal) answer {
+	return answer{outcome: Refused, reason: refusal.Layer, refusal: &refusal, preferStale: true}
+}
+
+// staleOr503 is the answer of a follower whose leader has failed.
+func staleOr503() answer {
+	return refused(overloaded("flight", "The handler failed for this resource."))
+}
+
+// respond is step 8.
+func (rd *read) respond(a answer) {
+	if a.own != nil {
+		a.own.wait()
+	}
+	if !a.started {
+		if a.preferStale && (a.own == nil || !a.own.started) {
+			a = rd.orStale(a)
+		}
+		a.rest = rd.start(&a)
+	}
+	a.rest.Send(rd.w)
+}
+
+// orStale is the one place where a stored entry takes the place of an error or a refusal.
+func (rd *read) orStale(a answer) answer {
+	found := rd.Find()
+	if !found.CanServeOnError() || found.Entry == a.found.Entry {
+		return a
+	}
+	stale := fromCache(found, counters.FromMemory)
+	if stale.outcome == Stale {
+		stale.reason, rd.forward = counters.IfError, "stale"
+	}
+	stale.preferStale, stale.handlerStatus = true, a.handlerStatus
+	return stale
+}
+
+// start sets the outcome and writes the response, but for the body of an entry.
+func (rd *read) start(a *answer) (rest entry.Rest) {
+	rd.state.SetOutcome(a.outcome, a.reason)
+	switch e := a.found.Entry; {
+	case a.own != nil && (e == nil || a.own.started):
+		a.own.sendAsRecorded()
+	case e != nil:
+		if a.own != nil {
+			a.own.addOwnHeaders()
+		} else {
+			route.Show(rd.r, rd.pattern)
+		}
+		rd.around.Include(e)
+		age := time.Since(e.GeneratedAt)
+		rest = e.Start(rd.w, &rd.Request, age, rd.describe(rd.cacheStatus(a, age)), &rd.node.transit)
+		if rest.NotModified {
+			rd.state.Note(func(n *request.Notes) { n.NotModified = true })
+		}
+	default:
+		rd.sendRefusal(*a.refusal)
+	}
+	return rest
+}
+
+// cacheStatus says how an answer came by its entry.
+func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus {
+	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == Follower, Stale: a.outcome == Stale, Overdue: age - a.found.Entry.Fresh}
+	if !a.cached() || a.preferStale {
+		s.Forward = rd.forward
+	}
+	if a.cached() || a.handlerStatus != a.found.Entry.Status {
+		s.ForwardStatus = a.handlerStatus
+	}
+	if a.reason != counters.FromMemory {
+		s.Detail = a.reason
+	}
+	return s
+}
+
+// describe returns the text for Cache-Status, or "" inside a run of the same door:
+// that would store the text, and a later hit would tell of this miss.
+func (rd *read) describe(status httpcache.CacheStatus) string {
+	if rd.around.Serves(rd.state) {
+		return ""
+	}
+	return status.String()
+}
+
+// addOwnHeaders gives the run's own client the headers that no entry keeps.
+func (at *attempt) addOwnHeaders() {
+	for name, values := range at.draft.Header {
+		if entry.ForOneClient(name) {
+			httpcache.Merge(at.w.Header(), name, slices.Clone(values))
+		}
+	}
+}
+
+// sendAsRecorded gives the client the run's response, or what it has not had of it yet.
+func (at *attempt) sendAsRecorded() {
+	if at.kind == failed {
+		at.around.ForbidSharing(httpcache.Broken) // a chain outside may see only a success
+	}
+	if !at.revalidated() {
+		at.recorder.Send()
+	} else if at.SendHeader(at.draft.Status, at.draft.Header) { // the client did not ask for that 304
+		_, _ = at.w.Write(at.draft.Body) // nothing can be done for a client that has gone
+	}
+}
+
+// sentHeader returns the header of the run's own response, as outer middleware has made it.
+func (at *attempt) sentHeader() http.Header {
+	if at.started {
+		return at.sent
+	}
+	return at.w.Header()
+}
+
+// SendHeader writes the header of a response that leaves as it was recorded. It implements [flight.Owner].
+func (at *attempt) SendHeader(status int, own http.Header) (wantsBody bool) {
+	h := at.w.Header()
+	for name, values := range own {
+		httpcache.Merge(h, name, slices.Clone(values))
+	}
+	if !at.state.Refused(status) {
+		at.label(status, h, own)
+	}
+	if status == 0 {
+		return false
+	}
+	unchanged := at.Request.Conditional && !httpcache.IsStream(status, own) &&
+		httpcache.NotModified(at.Request.Header, status, own.Get("Etag"), own["Last-Modified"])
+	if unchanged {
+		httpcache.StripForNotModified(h)
+		at.state.Note(func(n *request.Notes) { n.NotModified = true })
+		status = http.StatusNotModified
+	}
+	at.w.WriteHeader(status)
+	at.sent = h.Clone()
+	// A refresh has no client, and must learn of that from its writes, or a stream would go on.
+	return at.state.Background || !unchanged && at.r.Method != http.MethodHead
+}
+
+// label adds our headers to a response that leaves as it was recorded.
+func (at *attempt) label(status int, h, own http.Header) {
+	why, verdict, alone := at.why(), at.draft.Verdict, at.Request.Alone
+	if verdict.Unshareable = cmp.Or(verdict.Unshareable, why); alone != "" {
+		verdict = httpcache.Verdict{Unshareable: httpcache.Private}
+	}
+	var text string
+	if at.bypasses() {
+		text = bypassStatus(alone)
+	} else {
+		text = at.describe(httpcache.CacheStatus{Forward: at.forward, Detail: at.reason(status, status < http.StatusInternalServerError)})
+	}
+	at.Policy.Label(h, own, verdict, &at.Request)
+	if text != "" {
+		h.Add("Cache-Status", text)
+	}
+	if at.settling() {
+		for name, values := range h {
+			h[name] = httpcache.Curtail(name, values)
+		}
+	}
+	if at.Request.Private || alone == cachekey.BypassOuterCookie || why == httpcache.OuterValue {
+		httpcache.MakePrivate(h)
+	}
+}
+
+// settling reports whether the run came too soon after an invalidation of the tags that it has so far.
+func (at *attempt) settling() bool {
+	tags, _ := at.run.Findings()
+	tags = invalidation.AppendRead(invalidation.AppendNamed(tags, at.draft.Verdict.Groups), &at.Request)
+	return !at.node.settling(at.draft.Began, tags).At.IsZero()
+}
