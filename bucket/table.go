@@ -28,7 +28,7 @@ type Decision struct {
 	Wait time.Duration
 }
 
-// An account is what one key owes. Times are offsets from the table's start.
+// An account is what one key has used of its allowance. Times are offsets from the table's start.
 type account[S any] struct {
 	settled time.Duration // from then on, it has its whole allowance again
 	refused bool          // since it was last settled
@@ -38,7 +38,7 @@ type account[S any] struct {
 type table[S any] struct {
 	start   time.Time
 	maxKeys int
-	// usedLocked says how much of its allowance an account has used, where settled does not.
+	// usedLocked ranks accounts for trimming. Among equals, settled decides.
 	usedLocked func(a *account[S], now time.Duration) int
 
 	mu       sync.Mutex // guards accounts, and every account
@@ -66,8 +66,8 @@ func (t *table[S]) openLocked(key string) (*account[S], time.Duration) {
 	return a, now
 }
 
-// trimLocked leaves at most maxKeys accounts. It reads the whole table, but only
-// once for each eighth of it that is new, so the cost for each key stays small.
+// trimLocked leaves at most maxKeys accounts. It reads the whole table, but runs only
+// once for every maxKeys/8 new keys, so its cost for each key is constant.
 func (t *table[S]) trimLocked(now time.Duration) {
 	owing := make([]weight, 0, len(t.accounts))
 	for key, a := range t.accounts {

@@ -8,9 +8,9 @@ type Priority bool
 const (
 	// Normal requests may take any token.
 	Normal Priority = false
-	// Low requests may too, until they keep finding the bucket empty. Then up to
-	// seven eighths of the burst are reserved for Normal ones, and Low ones get
-	// what the refill adds beyond that. The bucket's rate is still all used.
+	// Low requests may take any token too, until they keep finding the bucket empty.
+	// Then up to seven eighths of the burst are reserved for Normal requests. Low
+	// ones still get every token that the refill adds beyond that reserve.
 	Low Priority = true
 )
 
@@ -18,7 +18,7 @@ const (
 	// floodRefusals is how many refusals of Low requests are not yet a flood.
 	// Each one beyond them reserves a token.
 	floodRefusals = 8
-	// floodPause ends a flood, counted from when the last refused request could have come back.
+	// floodPause is how long a flood lasts after the last refused request could have been retried.
 	floodPause = 10 * time.Second
 )
 
@@ -65,9 +65,9 @@ func (t *Tokens) TakeAt(key string, p Priority) Decision {
 // TakeShared is TakeAt for buckets that several processes share through a server.
 //
 // ask takes a token from the server's bucket, as if that held burst tokens. Its
-// Wait is the time until the next one, and negative by as long as that has been
-// there. The table follows these answers, and so does not ask while it knows
-// that there is no token. If ask fails, the table decides alone.
+// Wait is the time until the next token, negative if that is there already.
+// The table keeps a copy of the bucket from these answers, and does not ask while
+// the copy is empty. If ask fails, the table decides alone.
 func (t *Tokens) TakeShared(key string, p Priority, ask func(burst int) (Decision, error)) Decision {
 	t.mu.Lock()
 	a, asked := t.openLocked(key)

@@ -178,7 +178,6 @@ func TestTheFleetOfTheDocs(t *testing.T) {
 		a, b := products(redis.NewDoor(doorstep.Config{})), products(redis.NewDoor(doorstep.Config{}))
 		doortest.Overlap(t, 100, doortest.Request("GET /products/1", ""), a, b)
 		doortest.Do(t, a, doortest.Request("PUT /products/1", `{"name":"jug"}`))
-		doortest.Pass(0)
 		doortest.Get(t, b, "/products/1").Want(200, doorstep.Miss)
 		doortest.Get(t, b, "/products/1").Want(200, doorstep.Hit)
 		doortest.Pass(2 * time.Second)

@@ -29,7 +29,7 @@ func NoLeak(t testing.TB, door *doorstep.Door, h http.Handler, a, b *http.Reques
 			if err := door.InvalidateAll(t.Context()); err != nil {
 				t.Fatal(err)
 			}
-			Pass(httpcache.HitForPassPeriod) // or the door might remember not to coalesce
+			Pass(httpcache.HitForPassPeriod) // so that no hit-for-pass marker keeps the requests apart
 			var early, late *Response
 			if how == "while" {
 				early, late = during(t, h, users[first], users[1-first])
@@ -56,8 +56,8 @@ func NoLeak(t testing.TB, door *doorstep.Door, h http.Handler, a, b *http.Reques
 }
 
 // during sends the second request once the first has reached its handler, and
-// holds the first there until the second has too. A follower never does, so it
-// waits a second at most.
+// holds the first there until the second has too. If the second is a follower it never
+// reaches the handler, so the first is held for a second at most.
 func during(t testing.TB, h http.Handler, first, second repeater) (early, late *Response) {
 	firstIn, secondIn := make(chan struct{}), make(chan struct{})
 	admitFirst, admitSecond := sync.OnceFunc(func() { close(firstIn) }), sync.OnceFunc(func() { close(secondIn) })

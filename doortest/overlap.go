@@ -14,8 +14,8 @@ import (
 // Responses are those of requests that overlapped, in the order in which they were sent.
 type Responses []*Response
 
-// HandlerRuns returns how many of the requests ran the handler. Background
-// refreshes are no request's; the door's Stats count those.
+// HandlerRuns returns how many of the requests ran the handler. It leaves out
+// background refreshes, which the door's Stats count.
 func (rs Responses) HandlerRuns() int {
 	return rs.count(func(r *Response) bool { return r.Door.HandlerRan })
 }
@@ -34,8 +34,8 @@ func (rs Responses) count(is func(*Response) bool) (n int) {
 	return n
 }
 
-// Overlap serves n copies of r at once, dealing them out among the handlers, of
-// which a fleet has one for each node. However quick the handler is, the door
+// Overlap serves n copies of r at once. For a fleet, give one handler for each node;
+// they get the requests in turn. However quick the handler is, the door
 // holds back its runs until all n requests have gone as far as they can.
 //
 // Outer middleware must not hold a [sync.Mutex] around the chain: synctest cannot

@@ -36,7 +36,7 @@ type Lock struct {
 
 // A Locker lets one request at a time run for each key.
 //
-// It serialises, and no more. A holder can lose its lock while its write is on
+// It only serialises. A holder can lose its lock while its write is on
 // the way, so atomicity must still come from the database's transaction.
 type Locker struct {
 	node *Node
@@ -95,15 +95,15 @@ func (n *Node) guarded(ctx context.Context, job keylock.Job, work func(context.C
 	return ran, errors.Join(err, failure)
 }
 
-// guard has call serve r as the job's work, and reports whether the job was unchanged and left out.
+// guard runs call(w, r) under the job's lock, or refuses the request. It reports whether the job was skipped as unchanged.
 func (x exchange) guard(layer string, job keylock.Job, r *http.Request, call http.HandlerFunc) (skipped bool) {
 	ran, err := x.node.guard.Do(r.Context(), job, func(ctx context.Context) bool {
 		t := &intercept.Writer{Client: x.w}
 		call(t, r.WithContext(ctx))
-		if t.Status == 0 && errors.Is(context.Cause(ctx), ErrLockLost) { // silence would be a 200
+		if t.Status == 0 && errors.Is(context.Cause(ctx), ErrLockLost) { // net/http would send a 200
 			x.sendRefusal(overloaded(layer, "The lock was lost while the request ran."))
 		}
-		// Silence is no success: some routers write a handler's error only after we have returned.
+		// No status is not a success: some routers write a handler's error only after this layer returns.
 		return t.Status/100 == 2 && t.Second == 0 && ctx.Err() == nil
 	})
 	switch {

@@ -130,8 +130,8 @@ func (s *Skipper) serve(x exchange) {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		t := &intercept.Writer{Client: w}
 		defer func() {
-			// Without a chain, nobody has reported the write. A POST needs no report: it
-			// went to the rows that its key names, and other Skippers write other rows.
+			// A chain inside reports the write; without one, do it here. A POST needs no report:
+			// it changed only the rows that its key names, and other Skippers write other rows.
 			if !x.state.Notes().Reported && t.Status/100 != 4 && r.Method != http.MethodPost {
 				x.reportWrite(target)
 			}
@@ -167,8 +167,8 @@ func withoutDisconnect(ctx context.Context) (context.Context, context.CancelFunc
 	return context.WithoutCancel(ctx), func() {}
 }
 
-// writtenURL returns the path that a write goes to, alike on both sides of
-// [http.StripPrefix]. Taking two hosts or queries for one URL costs only a write.
+// writtenURL returns the path that a write goes to, the same inside and outside
+// [http.StripPrefix]. Host and query are left out, which at worst makes a repeat run.
 func (x exchange) writtenURL() string {
 	if received := cachekey.ReceivedURL(x.r); received != nil && strings.HasSuffix(received.Path, x.r.URL.Path) {
 		return received.Path
@@ -235,8 +235,8 @@ func (s *Skipper) resource(key string) string {
 	return "skip " + bounded(string(fingerprint.AppendText(nil, s.config.Name))+key)
 }
 
-// job reads an event. Where its fields are in doubt, the job has no fingerprint:
-// it then always runs, and clears the resource's.
+// job reads an event. If its fields are ambiguous, the job has no fingerprint,
+// so it always runs and clears the stored one.
 func (s *Skipper) job(r *http.Request, body []byte) (keylock.Job, error) {
 	u := &s.config
 	doc, notJSON := fingerprint.Parse(body)
@@ -262,10 +262,11 @@ func (s *Skipper) job(r *http.Request, body []byte) (keylock.Job, error) {
 func (s *Skipper) fingerprint(resource string, r *http.Request, doc fingerprint.Document, body []byte) string {
 	var action string
 	if r != nil {
-		if len(r.Header["If-None-Match"]) > 0 { // a client that may only create must hear that it has not
+		if len(r.Header["If-None-Match"]) > 0 { // a repeated create is due a 412 from the handler
 			return ""
 		}
-		// Neither a DELETE nor a ?dry_run=1 with the same body is a repeat. The port only picks a node.
+		// The same body with another method or query, such as ?dry_run=1, is no repeat.
+		// The port is left out, since nodes may listen on different ones.
 		action = r.Method + " " + (&url.URL{Host: r.Host}).Hostname() + " " + r.URL.RequestURI()
 	}
 	form := fingerprint.AppendText(fingerprint.AppendText(make([]byte, 0, 256), resource), action)

@@ -34,7 +34,7 @@ type Stats struct {
 	BreakerOpen bool
 	// Unshared counts the look-ups, leases and entries that did not get through to
 	// Redis, each of which may cost the fleet a handler run. It is by reason:
-	// "breaker", "behind", "slow", "queue", "error" or "shedding".
+	// "breaker", "behind", "slow", "queue" or "error".
 	Unshared map[string]uint64
 
 	// Mismatches are the latest 100, oldest first.

@@ -85,8 +85,10 @@ func (d *decoder) number() uint64 {
 	return n
 }
 
-func (d *decoder) upTo(limit uint64) uint64 {
-	n := d.number()
+func (d *decoder) upTo(limit uint64) uint64 { return d.check(d.number(), limit) }
+
+// check returns n, or fails if that is above limit.
+func (d *decoder) check(n, limit uint64) uint64 {
 	if n > limit {
 		*d = decoder{failed: true}
 		return 0
@@ -94,14 +96,10 @@ func (d *decoder) upTo(limit uint64) uint64 {
 	return n
 }
 
-// count reads the length of something whose every element takes a byte or more.
+// count reads the length of a list or a text. Each element takes at least a byte.
 func (d *decoder) count() int {
 	n := d.number()
-	if n > uint64(len(d.rest)) {
-		*d = decoder{failed: true}
-		return 0
-	}
-	return int(n)
+	return int(d.check(n, uint64(len(d.rest))))
 }
 
 // text copies, so that an entry does not keep the whole reply alive.

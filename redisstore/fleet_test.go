@@ -301,11 +301,16 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	defer client.Close()
 	negative := redisstore.New(client, "shop")
 	negative.Timeout = -1
+	unitless := redisstore.New(client, "shop")
+	unitless.Poll = 500
 	for want, store := range map[string]*redisstore.Store{
-		"client":    redisstore.New(nil, "shop"),
-		"namespace": redisstore.New(client, ""),
-		"braces":    redisstore.New(client, "{shop}"),
-		"Timeout":   negative,
+		"client":          redisstore.New(nil, "shop"),
+		"namespace":       redisstore.New(client, ""),
+		"braces":          redisstore.New(client, "{shop}"),
+		"Timeout":         negative,
+		"Poll":            unitless,
+		"redisstore.New":  nil,
+		"no Redis client": {},
 	} {
 		if _, err := doorstep.New(doorstep.Config{Shared: store}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got error %v, want one about %s", err, want)

@@ -3,6 +3,8 @@ package redisstore
 import (
 	"context"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
@@ -28,14 +30,14 @@ func (c *conn) Acquire(ctx context.Context, claim fleet.Claim) (fleet.Grant, err
 	if err := c.sendMissed(ctx, claim.Key); err != nil {
 		return fleet.Grant{}, err
 	}
-	k, err := c.acquireCall(ctx, claim)
-	if err != nil {
-		return fleet.Grant{}, err
+	reply, err := c.acquire(ctx, claim)
+	// The kind of client does not reveal a Cluster, since managed services put one behind one address.
+	if redis.HasErrorPrefix(err, "CROSSSLOT") {
+		c.slotted.Store(true)
+		reply, err = c.acquire(ctx, claim)
 	}
-	reply, err := c.do(k, c.timeout)
 	switch {
 	case err != nil:
-		c.undo(k, claim)
 		return fleet.Grant{}, err
 	case reply[0] != "granted":
 		return fleet.Grant{Busy: reply[0] == "busy", Unchanged: reply[0] == "unchanged"}, nil
@@ -45,39 +47,37 @@ func (c *conn) Acquire(ctx context.Context, claim fleet.Claim) (fleet.Grant, err
 	return fleet.Grant{Receipt: reply[1]}, nil
 }
 
-// acquireCall binds the claim's fingerprint to the version of its URL. The script
-// reads the version itself, unless the URL's key may be in another Cluster slot.
-func (c *conn) acquireCall(ctx context.Context, claim fleet.Claim) (*call, error) {
+// acquire binds the claim's fingerprint to the version of its URL. The script reads the
+// version itself, except on a Cluster, where the URL's key is in another slot.
+func (c *conn) acquire(ctx context.Context, claim fleet.Claim) ([]string, error) {
 	keys, args := c.lockKeys(claim.Key), []string{claim.Token, millis(claim.TTL), claim.Fingerprint}
-	if claim.Fingerprint == "" || claim.Write.URL == "" {
-		return newCall(ctx, acquireScript, keys, args...), nil
+	if claim.Fingerprint != "" && claim.Write.URL != "" {
+		if err := c.sendMissed(ctx, urlPrefix+claim.Write.URL); err != nil {
+			return nil, err
+		}
+		urlKeys, urlArgs := c.urlArgs(claim.Write)
+		if c.slotted.Load() {
+			version, err := c.do(newCall(ctx, versionScript, urlKeys, urlArgs...), c.timeout)
+			if err != nil {
+				return nil, err
+			}
+			args[2] += version[0]
+		} else {
+			keys, args = append(keys, urlKeys...), append(args, urlArgs...)
+		}
 	}
-	if err := c.sendMissed(ctx, urlPrefix+claim.Write.URL); err != nil {
-		return nil, err
-	}
-	urlKeys, urlArgs := c.urlArgs(claim.Write)
-	if !c.hasSlots(ctx) {
-		return newCall(ctx, acquireScript, append(keys, urlKeys...), append(args, urlArgs...)...), nil
-	}
-	version, err := c.do(newCall(ctx, versionScript, urlKeys, urlArgs...), c.timeout)
-	if err != nil {
-		return nil, err
-	}
-	args[2] += version[0]
-	return newCall(ctx, acquireScript, keys, args...), nil
-}
-
-// undo frees the lock that a failed Acquire may have taken. It does so again when the
-// call has ended: on a cold connection, that can reach Redis after the first release.
-func (c *conn) undo(k *call, claim fleet.Claim) {
-	if !k.wasSent() {
-		return
-	}
-	c.missed.add(c.unlock(claim, ""))
-	go func() {
-		<-k.done
+	k := newCall(ctx, acquireScript, keys, args...)
+	reply, err := c.do(k, c.timeout)
+	if err != nil && k.wasSent() && !redis.HasErrorPrefix(err, "CROSSSLOT") {
+		// The script may have taken the lock, or may yet: on a cold connection it can
+		// reach Redis after this release. So release the lock again when the call has ended.
 		c.missed.add(c.unlock(claim, ""))
-	}()
+		go func() {
+			<-k.done
+			c.missed.add(c.unlock(claim, ""))
+		}()
+	}
+	return reply, err
 }
 
 func (c *conn) Renew(claim fleet.Claim) (held bool, _ error) {

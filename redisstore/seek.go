@@ -17,8 +17,8 @@ const (
 	lastPoll  = 32 * time.Millisecond
 	// pollSpacing lengthens those pauses when many wait, to 4,000 polls a second for the node.
 	pollSpacing = 250 * time.Microsecond
-	// maxHolders is how many runs on other nodes a leader waits for. If those
-	// keep failing or being invalidated, it must not starve.
+	// maxHolders is how many runs on other nodes a leader waits for. Without a limit,
+	// it would wait for as long as those kept failing or being invalidated.
 	maxHolders = 2
 	// successorHold is how many times longer the next holder keeps a lease. A slow
 	// key then has two runs in the fleet, and not one more at every stall.
@@ -53,7 +53,8 @@ type finding struct {
 	hold   time.Duration // how long to keep the lease, if that was granted
 }
 
-// ready lets a node's first requests wait for its first look at the log, so that it starts warm.
+// ready reports whether the node can check entries from Redis. Its first requests wait
+// for its first round, or a new node would run the handler for pages that Redis has.
 func (c *conn) ready(ctx context.Context) error {
 	select {
 	case <-c.log.tried.done:
@@ -127,14 +128,14 @@ func (c *conn) pauseBeforePoll(ctx context.Context, pause time.Duration) bool {
 	return sleep(ctx, max(pause, time.Duration(waiting)*pollSpacing))
 }
 
-// offer gives the searcher an entry, if it is readable and valid.
+// offer passes an entry to s.Accept, if it is readable and valid.
 func (c *conn) offer(s fleet.Search, data, millisLeft string) (accepted bool) {
 	res, at, err := decode(data)
 	seq := c.host.Log.Seq()
 	if err != nil {
 		return false
 	}
-	// The writer's clock may be ahead of ours, but Redis has counted the time too.
+	// The writing node's clock may be ahead of ours, so also take the age from the key's TTL.
 	age := max(time.Since(res.GeneratedAt), 0)
 	if left, err := strconv.ParseInt(millisLeft, 10, 64); err == nil && left >= 0 {
 		age = max(age, res.EvictAfter-time.Duration(left+1)*time.Millisecond)

@@ -111,9 +111,9 @@ type conn struct {
 	watch    watch
 	missed   missedReleases
 	unshared unshared
-	slotted  atomic.Pointer[bool] // see hasSlots
-	polling  atomic.Int64         // leaders that wait for other nodes' runs
-	settling atomic.Int64         // leases whose end is on its way to Redis
+	slotted  atomic.Bool  // Redis has refused a script whose keys are in several slots
+	polling  atomic.Int64 // leaders that wait for other nodes' runs
+	settling atomic.Int64 // leases whose end is on its way to Redis
 
 	life  context.Context // ends on Close
 	end   context.CancelFunc

@@ -250,3 +250,39 @@ func TestAFloodOfRefusedURLsStarvesNothing(t *testing.T) {
 		env.Within(time.Second, "the refused misses have freed their leases", func() bool { return len(keys(t, client, "*:r:*")) == 0 })
 	})
 }
+
+// BenchmarkLocksInAFlood takes one lock after another while 1,000 clients ask for
+// URLs that are refused. With busy, another client keeps Redis's CPU occupied too.
+func BenchmarkLocksInAFlood(b *testing.B) {
+	for _, busy := range []bool{false, true} {
+		b.Run(fmt.Sprint("busy=", busy), func(b *testing.B) {
+			env := redistest.Single(b)
+			n, other := joinOn(b, env.Client(), "shop", 0).ready(env), env.Client()
+			h := cached(n.Door).Limit(doorstep.Rate{PerSecond: 1}).Handler(kit.Numbered(0))
+			flood, stop := context.WithCancel(b.Context())
+			var wg sync.WaitGroup
+			defer wg.Wait()
+			defer stop()
+			for client := range 1000 {
+				wg.Go(func() {
+					for i := 0; flood.Err() == nil; i++ {
+						kit.Get(h, fmt.Sprint("/", client, "/", i))
+						time.Sleep(time.Millisecond)
+					}
+				})
+			}
+			wg.Go(func() {
+				for busy && flood.Err() == nil {
+					other.Eval(flood, "for i = 1, 2e6 do end", nil)
+				}
+			})
+			failed, locker := 0, n.Lock(doorstep.Lock{})
+			for b.Loop() {
+				if locker.Do(b.Context(), "card", func(context.Context) error { return nil }) != nil {
+					failed++
+				}
+			}
+			b.ReportMetric(100*float64(failed)/float64(b.N), "%failed")
+		})
+	}
+}

@@ -2,15 +2,15 @@ package fingerprint
 
 import "sync/atomic"
 
-// patience is how many documents may lack a path before it is reported.
-const patience = 100
+// reportAfter is how many documents may lack a path before it is reported.
+const reportAfter = 100
 
 // Fields are the paths whose values matter. They are safe for concurrent use.
 //
-// A path that a document lacks may be optional, or it may be misspelt, and then
-// the changes that it was meant to catch would all be skipped. So members with
-// names like it count in its place, and the whole document does until some path
-// has been found in one. A wrong guess costs only a write.
+// A path that a document lacks may be optional. It may also be misspelt, and then
+// every change to the intended field would be skipped. So members with similar names
+// are compared in its place. Until some path has been found in some document, the
+// whole document is compared. A wrong guess costs only a write.
 type Fields struct {
 	fields    []*field
 	names     []byte
@@ -38,8 +38,8 @@ func ParseFields(texts []string, suspect func(path string)) (*Fields, error) {
 	return f, nil
 }
 
-// Append appends the fields' names, so that other Fields never match, and then is
-// [Document.Append] for key, unless that is nil, and the fields.
+// Append is [Document.Append] for the fields, and for key unless it is nil. It first
+// appends the fields' paths, so that a form made with other Fields never matches.
 func (f *Fields) Append(dst []byte, d Document, key Path) (_ []byte, certain bool) {
 	paths := make([]Path, 0, 1+len(f.fields))
 	if key != nil {
@@ -64,7 +64,7 @@ func (f *Fields) Append(dst []byte, d Document, key Path) (_ []byte, certain boo
 		anyFound = anyFound || field.found.Load()
 	}
 	w := writer{out: dst}
-	overdue := f.documents.Add(1) >= patience
+	overdue := f.documents.Add(1) >= reportAfter
 	for _, field := range lacking {
 		before := len(w.out)
 		w.lookalikes(d.root, letters(field.path.lastName()))

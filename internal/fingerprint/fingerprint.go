@@ -1,5 +1,5 @@
-// Package fingerprint reduces the chosen fields of a JSON document to a form in
-// which only their meaning is left, and says when that meaning is in doubt.
+// Package fingerprint reduces the chosen fields of a JSON document to a canonical form,
+// and reports a document that JSON parsers may read in different ways.
 package fingerprint
 
 import (
@@ -24,7 +24,7 @@ type Path []string
 // ParsePath reads names joined by dots.
 func ParsePath(text string) (Path, error) {
 	path := strings.Split(text, ".")
-	// Taken for names, other path syntaxes would match nothing, and every change would be skipped.
+	// Reject JSONPath and the like. Read as names they would match nothing, so every change would be skipped.
 	if slices.Contains(path, "") || slices.Contains(path, "$") || strings.ContainsAny(text, "[]*#,") ||
 		text[0] == '/' || text[0] == '-' || strings.Contains(text, ".-") || text != strings.TrimSpace(text) {
 		return nil, fmt.Errorf(`%q is no path; give names joined by dots, such as "battery.level"`, text)
@@ -179,13 +179,13 @@ func (w *writer) field(v value, path Path) {
 			if text := name.text(); text == path[0] {
 				found = member
 			} else if fold(text) == fold(path[0]) || len(path) > 1 && strings.HasPrefix(text, path[0]+".") {
-				w.doubted = true // or it is the path, flattened into one name
+				w.doubted = true // the name differs in case, or is the whole path with its dots
 			}
 		}
 		w.field(found, path[1:])
 	case v.missing():
 		w.value(v)
-	default: // something else stands where the path goes on
+	default: // the path goes on, but this value has no members
 		w.mark('!')
 		w.value(v)
 	}
@@ -197,7 +197,7 @@ func (w *writer) value(v value) {
 		w.mark('?')
 	case v.is('"'):
 		if text := v.text(); strings.ContainsRune(text, utf8.RuneError) {
-			w.token('r', v.raw) // decoding has made different broken characters alike
+			w.token('r', v.raw) // decoding turns all invalid characters into the same one
 		} else {
 			w.token('s', text)
 		}

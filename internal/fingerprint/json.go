@@ -14,7 +14,7 @@ import (
 type value struct {
 	raw    string // with no white space around it
 	start  int    // where raw begins in the document
-	nested []span // of this array or object, and then of those after its opening
+	nested []span // this array's or object's span, and those of all that open after it
 }
 
 // A span says where an array or object ends, so that passing over one does not
@@ -122,7 +122,7 @@ func (v value) number() string {
 	if i := strings.IndexAny(digits, "eE"); i >= 0 {
 		e, err := strconv.ParseInt(digits[i+1:], 10, 30)
 		if err != nil {
-			return "~" + v.raw // too large to reckon with, so equal only to itself
+			return "~" + v.raw // the exponent is too large to normalise
 		}
 		digits, exponent = digits[:i], int(e)
 	}
@@ -136,11 +136,11 @@ func (v value) number() string {
 	case negative:
 		significant = "-" + significant
 	}
-	if 0 <= exponent && exponent <= 40 { // an integer reads as people write it, since it may be a key
+	if 0 <= exponent && exponent <= 40 { // plain digits, so that the key 7 equals "7"
 		return significant + strings.Repeat("0", exponent)
 	}
 	return significant + "e" + strconv.Itoa(exponent)
 }
 
-// fold makes names equal that encoding/json takes for the same field.
+// fold gives one spelling to names that encoding/json takes for the same field.
 func fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }

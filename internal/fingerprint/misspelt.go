@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// lastName passes over indexes, unless there is nothing else.
+// lastName returns the last element that is no array index, or else the first.
 func (p Path) lastName() string {
 	for _, name := range slices.Backward(p) {
 		if _, err := strconv.Atoi(name); err != nil {

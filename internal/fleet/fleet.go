@@ -100,7 +100,7 @@ type Conn interface {
 	Close() error
 }
 
-// A Claim is one holder's bid for a lock.
+// A Claim is one request for a lock.
 type Claim struct {
 	Key, Token string
 	TTL        time.Duration
@@ -114,7 +114,8 @@ type Claim struct {
 // A Grant answers a [Claim]. Unless Busy or Unchanged, the lock is the claimant's.
 type Grant struct {
 	Busy, Unchanged bool
-	Receipt         string
+	// Receipt, unless empty, lets [Conn.Release] set the claim's fingerprint.
+	Receipt string
 }
 
 // A Search describes one call of [Conn.GetOrLease].
@@ -125,7 +126,7 @@ type Search struct {
 	Accept func(res entry.Response, seq uint64) bool
 	// Hold is how long to keep a lease at most. With zero, GetOrLease only reads.
 	Hold time.Duration
-	// Extra reports a run beside one that has stalled.
+	// Extra reports that the key's first run has stalled, and this is a second.
 	Extra bool
 	// MaxWait, unless zero, bounds the wait for another node's run.
 	MaxWait time.Duration

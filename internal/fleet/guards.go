@@ -17,6 +17,6 @@ type Quota struct {
 // voids a PUT's fingerprint, while devices that share one endpoint keep theirs.
 type Write struct {
 	URL string
-	// Writer is the name of the Skipper that found the request's key, or "".
+	// Writer is the name of the Skipper that the request came through, or "".
 	Writer string
 }

@@ -2,9 +2,8 @@
 // would repeat the key's last.
 //
 // The order is: lock, compare, clear, work, and set only after success while
-// still holding the lock. A holder that dies thus leaves no fingerprint, and one
-// that has lost its lock clears whatever it finds. Either way the next piece of
-// work runs.
+// still holding the lock. So a holder that dies leaves no fingerprint, and one that
+// has lost its lock clears the key's fingerprint. Either way the next job runs.
 package keylock
 
 import (
@@ -34,7 +33,7 @@ type Job struct {
 	// Fingerprint, unless empty, says what the work would write. It is kept for Keep.
 	Fingerprint string
 	Keep        time.Duration
-	// Write, unless zero, lets others' writes to its URL void the fingerprint.
+	// Write, unless zero, names the URL at which another writer's write voids the fingerprint.
 	Write fleet.Write
 	// Size is how many bytes the job holds while it waits.
 	Size int
@@ -65,7 +64,7 @@ type queue struct {
 	waiting   load
 	forgotten bool // Forget was called during the head's work
 
-	streak time.Time // since when this node has had the lock back to back; the head's
+	streak time.Time // since when this node has had the lock without a pause; only the head uses it
 
 	held    atomic.Bool  // the lock is known to be held, by the head or on another node
 	outages atomic.Int64 // how often the head could not reach the fleet
@@ -113,7 +112,7 @@ func (g *Guard) Do(ctx context.Context, job Job, work func(context.Context) bool
 		return m.doInMemory(ctx, work), nil
 	}
 
-	// Whoever waited through the head's time-out does not wait through another.
+	// If an earlier head timed out on Redis while this job waited, fail without a second time-out.
 	err := fleet.ErrUnavailable
 	if q.outages.Load() == outages {
 		if ran, err = m.doInFleet(ctx, work); errors.Is(err, fleet.ErrUnavailable) {
@@ -168,7 +167,7 @@ func (m *member) reachHead(ctx context.Context) error {
 			return ctx.Err()
 		case <-time.After(wait):
 		}
-		// Until the fleet has answered the head, nobody is known to hold the lock.
+		// ErrLocked promises that the lock was held. While the head still waits for Redis, that is unknown.
 		if m.queue.held.Load() {
 			return ErrLocked
 		}

@@ -7,8 +7,8 @@ import (
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
-// A table is an otter cache. Were that type in a field, or New inlined, every package
-// that imports this one, however indirectly, would compile all of otter's methods again.
+// A table is an otter cache. This interface, and New's go:noinline, shorten builds: otherwise
+// every package that imports this one would compile all of otter's generic methods again.
 type table[V any] interface {
 	GetIfPresent(key string) (V, bool)
 	Set(key string, value V) (V, bool)
@@ -59,8 +59,8 @@ func (m *member) doInMemory(ctx context.Context, work func(context.Context) bool
 	return true
 }
 
-// versionLocked gives an unknown URL a version that was never used. So a URL that
-// is evicted costs a write, and a write to one that is unknown need not be recorded.
+// versionLocked gives an unknown URL a version that was never used, which no fingerprint
+// matches. So evicting a URL is safe, and a write to an unknown URL need not be recorded.
 func (g *Guard) versionLocked(w fleet.Write) uint64 {
 	if w.URL == "" {
 		return 0
@@ -91,8 +91,8 @@ func (g *Guard) WatchesWrites() bool {
 	return g.watching.Load()
 }
 
-// Written voids the fingerprints that other writers' jobs have set at the URL,
-// and those that they are about to. Call it after the write has been committed.
+// Written voids other writers' fingerprints at the URL, including those of jobs
+// still in progress. Call it after the write has been committed.
 func (g *Guard) Written(ctx context.Context, w fleet.Write) {
 	if g.fleet != nil {
 		g.fleet.Written(ctx, w)

@@ -22,7 +22,7 @@ var (
 // A load is what waiting jobs hold.
 type load struct{ jobs, bytes int }
 
-// hasRoom lets one job wait whatever its size, since the caller chose the limit on that.
+// hasRoom always lets one job wait, since the user's MaxBody may be above the limit.
 func (l load) hasRoom(size int, limit load) bool {
 	if size > smallJob {
 		limit.bytes -= limit.bytes / 4
@@ -66,11 +66,11 @@ func (m *member) stopWaiting() {
 // ErrNoRoom means that a node holds as many bytes of bodies as it may.
 var ErrNoRoom = errors.New("doorstep: too many large bodies are held")
 
-// A Body is a request's body from its first byte until its job begins. A job's
-// key is often in the body, so it is held before it can be counted as waiting.
+// A Body counts a request's body from its first byte until its job begins. The job's
+// key is often in the body, so the limits on waiting jobs would apply too late.
 //
-// Beyond the first smallJob bytes of each, a node's Bodies hold no more than may
-// wait. Bytes count as they arrive, so announcing a length reserves nothing.
+// A node's Bodies share one limit, which leaves out the first smallJob bytes of
+// each. Bytes count as they arrive, so a Content-Length reserves nothing.
 type Body struct {
 	source      io.Reader
 	total       *atomic.Int64

@@ -6,12 +6,12 @@ local holder = redis.call('GET', lock)
 if holder and holder ~= token and holder ~= token .. '!' then -- a repeated call finds its own
   return {'busy'}
 end
--- A write comes first. A replica, whose fingerprint may be old, refuses it. And
--- Redis lets a script that has written go on, even if entries have filled its memory.
+-- Write something first. A replica, whose fingerprint may be old, then stops the script.
+-- And Redis lets a script that has written go on, even if entries have filled its memory.
 redis.call('DEL', lock)
 
--- With the server's history in it, a fingerprint cannot come back from a snapshot
--- or a lagging replica. Where that is unknown, none is kept.
+-- The stored fingerprint includes the server's history, so one from a snapshot or a
+-- lagging replica does not match. If the history is unknown, none is stored.
 local history = fingerprint ~= '' and history()
 local stored = ''
 if history then

@@ -1,6 +1,6 @@
 -- The owner of a lock frees it, and sets the fingerprint. Anyone else may have
--- changed the resource behind the owner's back, so clears the fingerprint, and
--- spoils the lock so that its owner sets none.
+-- changed the resource without the lock. That caller clears the fingerprint, and
+-- adds '!' to the lock so that its owner sets none.
 local lock, last = KEYS[1], KEYS[2]
 local token, stored, lifetime = ARGV[1], ARGV[2], ARGV[3]
 
@@ -8,7 +8,7 @@ local holder = redis.call('GET', lock)
 if not holder and redis.call('GET', last) == stored then -- a repeated call, or the latest write was the same
   return {'ok'}
 end
--- As the script's first write, this fails on a full server, which then grows no further.
+-- This is the script's first write, so a full server refuses it and does not grow.
 local kept = holder == token and stored ~= '' and redis.pcall('SET', last, stored, 'PX', lifetime).ok
 if not kept then
   redis.call('DEL', last)

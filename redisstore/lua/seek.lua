@@ -3,8 +3,9 @@
 local entry, lease = KEYS[1], KEYS[2]
 local rejected, last, token, lifetime = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
-local id = redis.pcall('GETRANGE', entry, 0, last)
-if type(id) == 'string' and id ~= '' and id ~= rejected then
+-- A key of another type counts as no entry.
+local id = redis.call('TYPE', entry).ok == 'string' and redis.call('GETRANGE', entry, 0, last) or ''
+if id ~= '' and id ~= rejected then
   return {'entry', redis.call('GET', entry), string.format('%.0f', redis.call('PTTL', entry))}
 end
 if token == '' then

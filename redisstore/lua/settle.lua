@@ -1,6 +1,6 @@
--- Ends a run: stores its entry, or leaves a marker in place of its lease, or neither.
+-- Ends a run: stores its entry, or leaves a mark in place of its lease, or neither.
 local entry, lease = KEYS[1], KEYS[2]
-local token, data, marker, lifetime = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local token, data, mark, lifetime = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 local holder = redis.call('GET', lease)
 if data ~= '' then
@@ -8,9 +8,9 @@ if data ~= '' then
   if holder == token or holder == 'unstored' or holder == 'unshareable' then
     redis.call('DEL', lease)
   end
-elseif holder == token and marker ~= '' then
-  redis.call('DEL', entry) -- it no longer is what the handler answers
-  redis.call('SET', lease, marker, 'PX', lifetime)
+elseif holder == token and mark ~= '' then
+  redis.call('DEL', entry) -- the handler now answers otherwise
+  redis.call('SET', lease, mark, 'PX', lifetime)
 elseif holder == token then
   redis.call('DEL', lease)
 end

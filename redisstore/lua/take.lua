@@ -1,5 +1,5 @@
 -- Spends a token if there is one. Returns whether it did, and the microseconds
--- until the next one, which are negative by as long as that has been there.
+-- until the next one. Those are negative if the next one is there already.
 -- The key holds the time, on this server's clock, at which the bucket is full.
 local interval, burst = tonumber(ARGV[1]), tonumber(ARGV[2])
 local time = redis.call('TIME')

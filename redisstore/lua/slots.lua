@@ -1,2 +1,0 @@
--- Does nothing. A Cluster refuses to run it, since its two keys are in different slots.
-return {'ok'}
