@@ -119,7 +119,7 @@ func BenchmarkSite(b *testing.B) {
 		{"miss-and-compress", get, fresh, misses, compressed, answering(page), page, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			door := kit.Door(b, doorstep.Config{MaxMemory: site.CacheSize})
+			door := kit.Door(b, doorstep.Config{MaxMemory: site.CacheSize, Languages: site.Languages})
 			filling := static.Chain(door).Handler(answering(small))
 			for _, path := range paths[1:] {
 				get.send(filling, path)
@@ -141,22 +141,22 @@ func BenchmarkSite(b *testing.B) {
 }
 
 // BenchmarkHandlerRuns plays 400,000 of the site's requests from a cold start. It reports the share
-// that ran the handler, over all and over the second half, and the share that was a page's first,
+// that ran the handler, over all and over the second half, and the share that was a page's first in its language,
 // which no cache can spare. It plays them once, whatever -benchtime says.
 func BenchmarkHandlerRuns(b *testing.B) {
 	const requests = 400_000
 	s, c := theSite(b), newCrowd(1000, "GET")
-	door := kit.Door(b, doorstep.Config{MaxMemory: site.CacheSize})
+	door := kit.Door(b, doorstep.Config{MaxMemory: site.CacheSize, Languages: site.Languages})
 	h, next := static.Chain(door).Cache(compressed).Handler(s), site.Popularity(1)
-	seen, before := map[int]bool{}, s.Runs()
+	seen, before := map[string]bool{}, s.Runs()
 	var halfway int64
 	for i := range requests {
 		if i == requests/2 {
 			halfway = s.Runs()
 		}
 		page := next()
-		seen[page] = true
 		c.send(h, site.Path(page))
+		seen[c.Header().Get("Content-Language")+site.Path(page)] = true
 		if i%101 == 0 {
 			c.want(b, s.Page(page), true)
 		}

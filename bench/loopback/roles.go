@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -45,7 +46,7 @@ func serve(r role, addr string) error {
 	case originRole:
 		pages = compressing(s)
 	case doorstepRole:
-		door, err := doorstep.New(doorstep.Config{MaxMemory: site.CacheSize})
+		door, err := doorstep.New(doorstep.Config{MaxMemory: site.CacheSize, Languages: site.Languages})
 		if err != nil {
 			return err
 		}
@@ -96,6 +97,7 @@ func compressing(s *site.Site) http.Handler {
 		defer packers.Put(p)
 		p.plain.Serve(s, r)
 		w.Header().Set("Cache-Control", "max-age=3600")
+		w.Header()["Content-Language"] = slices.Clone(p.plain.Header()["Content-Language"])
 		send(w, r, p.pack(p.plain.Body.Bytes()))
 	})
 }

@@ -128,6 +128,7 @@ func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.buffers.Put(buffer)
 	*buffer = s.AppendPage((*buffer)[:0], page, PageSize)
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Language", r.Header.Get("Accept-Language")) // which a cache has cut down to one of the Languages
 	w.Header().Set("Content-Length", strconv.Itoa(len(*buffer)))
 	_, _ = w.Write(*buffer) // fails only if the client has gone
 }

@@ -17,6 +17,7 @@ func Visitor(n int) *http.Request {
 	rng := rand.New(rand.NewPCG(uint64(n), 2))
 	r := kit.Browser("/")
 	r.Header.Set("Accept-Encoding", encodings[n%len(encodings)])
+	r.Header.Set("Accept-Language", spellings[spellingOf(rand.New(rand.NewPCG(uint64(n), 4)))])
 	r.Header.Set("X-Forwarded-For", fmt.Sprint("203.0.113.", rng.IntN(256)))
 	r.Header.Set("X-Forwarded-Proto", "https")
 	r.Header.Set("X-Forwarded-Port", "443")
