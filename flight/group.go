@@ -47,6 +47,8 @@ type flight[V any] struct {
 	led               time.Time    // when the latest leader began
 	orphans           []*Member[V] // leaders that run only for the followers
 
+	first Member[V] // which spares most flights an allocation
+
 	finished bool
 	result   V
 	// sequels are the flights that members went on to. They are remembered past
@@ -116,7 +118,8 @@ func (g *Group[V]) openLocked(key string, limits Limits) *Member[V] {
 	}
 	f := &flight[V]{group: g, key: key, limits: limits, leaders: 1, running: 1, led: time.Now()}
 	g.flights[key] = f
-	return &Member[V]{flight: f, role: leader, began: f.led}
+	f.first = Member[V]{flight: f, role: leader, began: f.led}
+	return &f.first
 }
 
 func (f *flight[V]) followLocked() *Member[V] {

@@ -73,8 +73,7 @@ func (l *layer) enter(w http.ResponseWriter, r *http.Request, serve func(exchang
 	}()
 	x.state, _ = request.Find(r.Context())
 	if !x.state.Covers(r, l.table(), x.pattern) {
-		x.state = request.New(r.Context())
-		x.r = x.r.WithContext(x.state.Context())
+		x.state, x.r = request.New(x.r)
 	}
 	var outermost bool
 	x.pattern, outermost = x.state.Enter(r, l.table(), x.pattern)

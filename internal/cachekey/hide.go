@@ -35,6 +35,7 @@ func (r *Request) Keep() {
 type Copy struct {
 	request http.Request
 	url     url.URL
+	values  [24]string // of its header, unless that has more
 }
 
 // Shared returns a copy of r, under ctx, as a shared run may see it. Whatever could choose the response
@@ -44,7 +45,7 @@ func (r *Request) Shared(ctx context.Context, room *Copy) *http.Request {
 	c, shared := r.Keys, &room.request
 	room.request, room.url = *r.WithContext(ctx), *r.URL
 	shared.URL, shared.RemoteAddr = &room.url, r.visiblePeer()
-	shared.Header = r.sharedHeader()
+	shared.Header = r.sharedHeader(room.values[:0])
 	shared.Form, shared.PostForm = cloneValues(r.Form), cloneValues(r.PostForm)
 	if r.AsGet {
 		shared.Method = http.MethodGet
@@ -68,9 +69,9 @@ func (r *Request) Shared(ctx context.Context, room *Copy) *http.Request {
 
 func cloneValues(v url.Values) url.Values { return url.Values(http.Header(v).Clone()) }
 
-func (r *Request) sharedHeader() http.Header {
+func (r *Request) sharedHeader(values []string) http.Header {
 	h := make(http.Header, len(r.Header)+2)
-	values := make([]string, 0, len(r.Header)+2)
+	values = slices.Grow(values, len(r.Header)+2)
 	set := func(name string, lines []string) {
 		if visible := r.visible(name, lines); visible != nil {
 			values = append(values, visible...)

@@ -107,6 +107,11 @@ func (p *Policy) Build(d Draft, to *cachekey.Request) Response {
 	return res.CutOff(p.Settling(d.Began, d.Tags))
 }
 
+// usualLines spares most entries an allocation for each header that we add.
+var usualLines = map[string][]string{
+	askAgain: {askAgain}, httpcache.PrivateControl: {httpcache.PrivateControl}, "gzip": {"gzip"}, "Accept-Encoding": {"Accept-Encoding"},
+}
+
 func (p *Policy) setFields(res *Response, d *Draft, to *cachekey.Request, packed bool) {
 	h, stored := d.Header, res.EvictAfter > 0
 	fields := make([]Field, 0, 16)
@@ -117,10 +122,12 @@ func (p *Policy) setFields(res *Response, d *Draft, to *cachekey.Request, packed
 	}
 	slices.SortFunc(fields, func(a, b Field) int { return strings.Compare(a.Name, b.Name) })
 	res.Own = len(fields)
-	added := make([]string, 0, 8)
 	add := func(name, value string) {
-		added = append(added, value)
-		fields = append(fields, Field{name, added[len(added)-1:]})
+		lines, usual := usualLines[value]
+		if !usual {
+			lines = []string{value}
+		}
+		fields = append(fields, Field{name, lines})
 	}
 
 	lacks := func(name string) bool { _, ok := h[name]; return !ok }

@@ -29,6 +29,8 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 	d.Tags, d.Reads = invalidation.AppendRead(tags, r), run.Values.Take()
 
 	t, err := read(d, p.MaxBody)
+	t.sieve = newSieve(t.body)
+	defer sieves.Put(t.sieve)
 	switch {
 	case r.Keys.UsesStandIns() && (t.contains(cachekey.StandInAddress) || t.contains(cachekey.StandInHost)):
 		return httpcache.StandIn
@@ -75,6 +77,7 @@ type text struct {
 	body   []byte
 	opaque bool // the body is in a coding that we cannot undo
 	format format
+	sieve  *sieve // of body. It may be nil.
 }
 
 // read undoes the handler's own gzip.

@@ -57,7 +57,7 @@ func (t text) appendInputs(names []string, d *entry.Draft, r *cachekey.Request) 
 
 // contains reports whether the body, or a header that others would get, holds s.
 func (t text) contains(s string) bool {
-	return t.headerContains(s) || bytes.Contains(t.body, []byte(s))
+	return t.headerContains(s) || t.sieve.mayHold(s) && bytes.Contains(t.body, []byte(s))
 }
 
 func (t text) headerContains(s string) bool {
@@ -101,15 +101,19 @@ func (t text) containsWord(s string) bool {
 	if len(s) >= minPiece && t.headerContains(s) {
 		return true
 	}
-	for rest := t.body; ; {
-		before, after, found := bytes.Cut(rest, []byte(s))
-		if !found {
+	if !t.sieve.mayHold(s) {
+		return false
+	}
+	for end := 0; ; {
+		i := bytes.Index(t.body[end:], []byte(s))
+		if i < 0 {
 			return false
 		}
-		if (len(before) == 0 || isSeparator(rune(before[len(before)-1]))) && (len(after) == 0 || isSeparator(rune(after[0]))) {
+		start := end + i
+		end = start + len(s)
+		if (start == 0 || isSeparator(rune(t.body[start-1]))) && (end == len(t.body) || isSeparator(rune(t.body[end]))) {
 			return true
 		}
-		rest = after
 	}
 }
 

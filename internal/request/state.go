@@ -42,8 +42,10 @@ type State struct {
 	scope     scope
 	budget    *fleet.Budget // its own, or that of the request that it serves
 	ownBudget fleet.Budget
-	// observed is the copy of original that carries the State, if middleware further out has asked for one.
-	original, observed *http.Request
+	// carrier is the copy of the request that carries the State. observed is the
+	// request that it is a copy of, if middleware further out has asked for the State.
+	carrier  http.Request
+	observed *http.Request
 
 	// mu guards the fields below: under a time-out handler, inner layers run on another goroutine.
 	mu           sync.Mutex
@@ -55,8 +57,14 @@ type State struct {
 	notes        Notes
 }
 
-// New returns the State for a request that has met no layer yet.
-func New(ctx context.Context) *State {
+// New returns the State for a request that has met no layer yet, and the copy of r that carries it.
+func New(r *http.Request) (*State, *http.Request) {
+	s := newState(r.Context())
+	s.carrier = *r.WithContext(s.Context())
+	return s, &s.carrier
+}
+
+func newState(ctx context.Context) *State {
 	s := &State{scope: scopeWithin(ctx)}
 	s.budget = &s.ownBudget
 	if parent := s.scope.state; parent != nil {
@@ -69,7 +77,7 @@ func New(ctx context.Context) *State {
 // NewBackground returns the State for work that r has caused and that no client
 // waits for. It has begun, and belongs to no run around r. table may be nil.
 func NewBackground(ctx context.Context, r *http.Request, table *route.Table, pattern string) *State {
-	s := New(ctx)
+	s := newState(ctx)
 	s.Background, s.budget, s.scope.run = true, &s.ownBudget, nil
 	s.Enter(r, table, pattern)
 	return s
@@ -77,15 +85,15 @@ func NewBackground(ctx context.Context, r *http.Request, table *route.Table, pat
 
 // Observe returns a new State for r, and the copy of r that carries it.
 func Observe(r *http.Request) (*State, *http.Request) {
-	s := New(r.Context())
-	s.original, s.observed = r, r.WithContext(s.Context())
-	return s, s.observed
+	s, carrier := New(r)
+	s.observed = r
+	return s, carrier
 }
 
 // ShowPattern gives the request that was observed the pattern that a router has set on our copy. s may be nil.
 func (s *State) ShowPattern(r *http.Request) {
-	if s != nil && r == s.observed && s.original.Pattern != r.Pattern {
-		s.original.Pattern = r.Pattern
+	if s != nil && s.observed != nil && r == &s.carrier && s.observed.Pattern != r.Pattern {
+		s.observed.Pattern = r.Pattern
 	}
 }
 
