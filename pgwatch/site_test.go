@@ -132,6 +132,7 @@ type site struct {
 
 type siteOptions struct {
 	config                 doorstep.Config
+	options                pgwatch.Options
 	watcherDSN, serviceDSN string // the owner's by default
 }
 
@@ -142,7 +143,7 @@ func (db *database) siteWith(o siteOptions) *site {
 	o.config.SettleTime, o.config.Logger = doorstep.Off, slog.New(slog.NewTextHandler(&s.log, nil))
 	s.door = must(doorstep.New(o.config))
 	db.t.Cleanup(func() { s.door.Close() })
-	s.watcher = must(pgwatch.New(s.door, cmp.Or(o.watcherDSN, db.dsn), pgwatch.Options{}))
+	s.watcher = must(pgwatch.New(s.door, cmp.Or(o.watcherDSN, db.dsn), o.options))
 	db.t.Cleanup(func() { s.watcher.Close() })
 	s.traced = db.pool(cmp.Or(o.serviceDSN, db.dsn), s.watcher)
 	return s

@@ -63,11 +63,15 @@ func Start(ctx context.Context, dir string) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("initdb in %s (under root, set TMPDIR to a folder that other users can enter): %w\n%s", dir, err, out)
 	}
+	// Here and not on the command line, so that ALTER SYSTEM can change it.
+	if err := os.WriteFile(filepath.Join(dir, "data", "postgresql.auto.conf"), []byte("fsync = off\n"), 0o600); err != nil {
+		return nil, err
+	}
 	if s.Addr, err = child.FreeAddr(); err != nil {
 		return nil, err
 	}
 	postgres := s.Command(filepath.Join(filepath.Dir(initdb), "postgres"),
-		"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(s.Addr.Port), "-k", "", "-F", "-N", "200")
+		"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(s.Addr.Port), "-k", "", "-N", "200")
 	if s.Server, err = child.Serve(postgres, s.Addr, syscall.SIGINT); err != nil {
 		return nil, err
 	}
