@@ -114,7 +114,7 @@ func (t *table) matchTrigger() {
 		col.name = name
 		id := shortHash(name)
 		if strings.Contains(t.Reported, " c"+id) {
-			col.id = "c" + id
+			col.id = "." + id
 			found++
 		}
 		if strings.Contains(t.Reported, " k"+id) && !col.Collated {

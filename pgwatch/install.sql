@@ -18,7 +18,7 @@ BEGIN
 		-- A change is a table's oid, an operation, and hashes of columns' names and of keys.
 		-- A row with pruned_below records that the changes of older transactions were deleted.
 		CREATE UNLOGGED TABLE doorstep_pgwatch.changes (
-			xid bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
+			xid bigint NOT NULL DEFAULT txid_current(),
 			change text,
 			pruned_below bigint
 		) WITH (vacuum_truncate = false);
@@ -121,44 +121,47 @@ BEGIN
 			SELECT attnum, attname, encode(substr(sha256(convert_to(attname, 'UTF8')), 1, 4), 'hex') AS id,
 				format('record_image_ne(ROW(OLD.%1$I), ROW(NEW.%1$I))', attname) AS differs,
 				CASE WHEN attname IN (TABLE indexed) AND atttypid = ANY ('{int2,int4,int8,uuid,text,varchar}'::regtype[])
-					THEN $$'k' || encode(substr(sha256(convert_to(%L || %s.%I::text, 'UTF8')), 1, 4), 'hex')$$ END AS key
+					THEN $$encode(substr(sha256(convert_to(%L || %s.%I::text, 'UTF8')), 1, 4), 'hex')$$ END AS key
 			FROM pg_attribute WHERE attrelid = target AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v'
 		), expressions AS (
 			SELECT *, format(key, attname || '=', 'OLD', attname) AS old_key, format(key, attname || '=', 'NEW', attname) AS new_key
 			FROM columns
 		)
+		-- PL/pgSQL compiles each expression that it reaches once in each transaction, so the usual path has few.
 		SELECT format($body$
 DECLARE
-	counter text := 'doorstep_pgwatch.rows_' || TG_RELID::text;
-	earlier int := coalesce(nullif(current_setting(counter, true), ''), '0')::int; -- rows of this table and transaction
+	counter text := concat('doorstep_pgwatch.rows_', TG_RELID);
+	tally text := current_setting(counter, true); -- a dot for each row of this table and transaction
 	words text[];
 BEGIN
-	IF earlier > 500 THEN
+	IF octet_length(tally) >= 500 THEN
+		IF octet_length(tally) = 500 THEN
+			tally := set_config(counter, concat(tally, '.'), true);
+			INSERT INTO doorstep_pgwatch.changes (change) VALUES (concat(TG_RELID, ' *'));
+		END IF;
 		RETURN NULL;
 	END IF;
-	counter := set_config(counter, (earlier + 1)::text, true);
+	tally := set_config(counter, concat(tally, '.'), true);
 	BEGIN
-		IF earlier = 500 THEN
-			words := '{*}';
-		ELSIF TG_OP = 'UPDATE' THEN
-			words := ARRAY['update'%s];
+		IF TG_OP = 'UPDATE' THEN
+			words := ARRAY[TG_RELID::text, 'update'%s%s];%s
 		ELSIF TG_OP = 'DELETE' THEN
-			words := ARRAY['delete'%s];
+			words := ARRAY[TG_RELID::text, 'delete'%2$s];
 		ELSE -- Replication checks no foreign keys, so old rows may refer to the new one, as to a deleted one.
-			words := ARRAY[CASE current_setting('session_replication_role') WHEN 'replica' THEN 'delete' ELSE 'insert' END%s];
+			words := ARRAY[TG_RELID::text, CASE current_setting('session_replication_role') WHEN 'replica' THEN 'delete' ELSE 'insert' END%4$s];
 		END IF;
 	EXCEPTION WHEN OTHERS THEN -- a column was renamed, dropped or given another type
-		words := '{*}';
+		words := ARRAY[TG_RELID::text, '*'];
 	END;
-	INSERT INTO doorstep_pgwatch.changes (change) VALUES (TG_RELID::text || ' ' || array_to_string(words, ' '));
+	INSERT INTO doorstep_pgwatch.changes (change) VALUES (array_to_string(words, ' '));
 	IF date_part('microseconds', clock_timestamp())::int %% 1999 = 0 THEN -- by chance; a sequence would change lastval()
 		PERFORM doorstep_pgwatch.prune();
 	END IF;
 	RETURN NULL;
 END $body$,
-				string_agg(concat(', CASE WHEN ', differs, ' THEN ', quote_literal('c' || id), ' END',
-					', ' || old_key || ', CASE WHEN ' || differs || ' THEN ' || new_key || ' END'), '' ORDER BY attnum),
+				string_agg(format(', CASE WHEN %s THEN %L END', differs, '.' || id), '' ORDER BY attnum),
 				string_agg(', ' || old_key, '' ORDER BY attnum),
+				string_agg(format(E'\n\t\t\tIF %L = ANY (words) THEN words := array_append(words, ', '.' || id) || new_key || '); END IF;', '' ORDER BY attnum),
 				string_agg(', ' || new_key, '' ORDER BY attnum)),
 			concat('v1', string_agg(concat(' c', id, CASE WHEN key IS NOT NULL THEN ' k' || id END), '' ORDER BY attnum))
 		INTO body, reported FROM expressions;

@@ -49,7 +49,8 @@ func shortHash(text string) string {
 	return hex.EncodeToString(sum[:4])
 }
 
-// appendChange appends the tags of a row of the table of changes, such as "16390 update c1a2b3c4d k5e6f7a8b".
+// appendChange appends the tags of a row of the table of changes, such as "16390 update .1a2b3c4d 5e6f7a8b".
+// After the table and the operation come the ids of the updated columns, and the old and new keys.
 func (c *catalog) appendChange(tags []tag, change string) []tag {
 	words := strings.Fields(change)
 	if len(words) < 2 {
@@ -73,10 +74,10 @@ func (c *catalog) appendChange(tags []tag, change string) []tag {
 		events = append(events, bulk)
 	}
 	for _, word := range words[2:] {
-		if hash, isKey := strings.CutPrefix(word, "k"); isKey {
-			scopes = append(scopes, within(whole, hash))
-		} else {
+		if isColumn := word[0] == '.'; isColumn {
 			events = append(events, word)
+		} else {
+			scopes = append(scopes, within(whole, word))
 		}
 	}
 	for _, s := range scopes {
