@@ -115,7 +115,7 @@ func BenchmarkTables(b *testing.B) {
 					s.write(fmt.Sprintf("INSERT INTO t%d VALUES (1)", i))
 					p.want("[[1]]")
 				}
-				s.watcher.Close()
+				check(b, s.watcher.Close())
 				s.traced.Close()
 				db.plain.Close()
 			}

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -21,7 +20,7 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/child"
-	"github.com/doorstep/doorstep/internal/testing/redistest"
+	"github.com/doorstep/doorstep/internal/testing/pgtest"
 	"github.com/doorstep/doorstep/pgwatch"
 )
 
@@ -231,7 +230,7 @@ func TestRowSecurity(t *testing.T) {
 		p.want("[]")
 		s.write(`UPDATE docs SET hidden = false; DELETE FROM members`)
 		for _, n := range s.watcher.Notes() {
-			if n.Brief {
+			if n.Unfollowed {
 				t.Errorf("watching as %s: %+v", role, n)
 			}
 		}
@@ -277,14 +276,8 @@ func TestAWriteThroughTheChainLeavesOtherPages(t *testing.T) {
 func TestThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	db := newBareDatabase(t, items)
-	program, err := exec.LookPath("pgbouncer")
-	if err != nil {
-		program, err = exec.LookPath("/usr/sbin/pgbouncer")
-	}
-	if err != nil && os.Getenv(redistest.RequireVariable) == "" {
-		t.Skip(err)
-	}
-	check(t, err)
+	program, err := pgtest.Find("pgbouncer")
+	pgtest.Require(t, err)
 	addr, cmd := must(child.FreeAddr()), db.server.Command(program, "pgbouncer.ini")
 	for name, text := range map[string]string{
 		"users": fmt.Sprintf("%q %q\n", "owner", db.server.Password),

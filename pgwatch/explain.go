@@ -89,7 +89,7 @@ var errNoPlan = errors.New("the watcher's role cannot plan it")
 func (w *Watcher) analyse(c *catalog, s *statement, key planKey) (*reads, error) {
 	restricted := func(t *table) bool { return t.Restricted }
 	if key.role != c.Role && slices.ContainsFunc(s.tables, restricted) {
-		return c.readsByName(s, "row security gives the watcher's role another plan"), nil
+		return s.readsByName("row security gives the watcher's role another plan"), nil
 	}
 	ctx, cancel := context.WithTimeout(w.life, explainTimeout)
 	defer cancel()
@@ -102,7 +102,7 @@ func (w *Watcher) analyse(c *catalog, s *statement, key planKey) (*reads, error)
 	}
 	switch {
 	case errors.Is(err, errNoPlan):
-		return c.readsByName(s, err.Error()), nil
+		return s.readsByName(err.Error()), nil
 	case err != nil:
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func TestWhatCannotBeFollowedLastsSeconds(t *testing.T) {
 	eventually(t, "the outer page expires", func() bool { return !outer.isCached() })
 	for cause, p := range pages {
 		eventually(t, p.sql+" expires", func() bool { return !p.isCached() })
-		if n := s.noted(cause); !n.Brief || n.Count < 2 || strings.Count(s.log.String(), n.Cause) != 1 {
+		if n := s.noted(cause); !n.Unfollowed || n.Count < 2 || strings.Count(s.log.String(), n.Cause) != 1 {
 			t.Errorf("%+v was not counted, or not logged once:\n%s", n, &s.log)
 		}
 	}
@@ -65,10 +65,14 @@ func TestAQueryWithoutTheRequestsContext(t *testing.T) {
 	s := newDatabase(t, items).site()
 	const job = `SELECT count(*) FROM items`
 	must(rows(t.Context(), s.traced, job))
-	besideAJob := s.pageOf(func(context.Context) (string, error) { return rows(t.Context(), s.traced, job) })
+	besideAJob := s.pageOf(func(ctx context.Context) (string, error) {
+		must(rows(t.Context(), s.traced, job))
+		return rows(ctx, s.traced, readItem, 1)
+	})
 	if besideAJob.get(); len(s.watcher.Notes()) > 0 {
 		t.Error("a known background query was taken for the handler's")
 	}
+	must(rows(t.Context(), s.traced, readItem, 1)) // as an uncached route of the same service would
 	p := s.pageOf(func(context.Context) (string, error) { return rows(context.Background(), s.traced, readItem, 1) })
 	p.want("[[0]]")
 	s.write(countItem, 1)
@@ -131,6 +135,13 @@ func TestChangesThatWereLostOutdateEverything(t *testing.T) {
 	}
 }
 
+func TestChangesFromARestoredDumpAreIgnored(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, items)
+	db.exec(`INSERT INTO doorstep_pgwatch.changes VALUES (1e9, 'items'::regclass::oid || ' *', 1e9)`)
+	followsItsRow(t, db.site().page(readItem, 1))
+}
+
 func TestOtherProgramsCommits(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, items+`CREATE VIEW shown AS SELECT n FROM items WHERE id = 1;
@@ -189,8 +200,8 @@ func TestAFleet(t *testing.T) {
 
 	// No node hears of this write, and Redis keeps the older page.
 	inRedis(a, b)
-	a.watcher.Close()
-	b.watcher.Close()
+	check(t, a.watcher.Close())
+	check(t, b.watcher.Close())
 	db.exec(countItem, 1)
 	c := node(siteOptions{})
 	check(t, c.door.Flush(t.Context()))

@@ -29,18 +29,21 @@ BEGIN
 			single bool PRIMARY KEY DEFAULT true CHECK (single),
 			id uuid NOT NULL DEFAULT gen_random_uuid()
 		);
+		INSERT INTO doorstep_pgwatch.epoch DEFAULT VALUES;
 
 		-- Returns the changes of the transactions that an earlier snapshot could not see.
 		CREATE FUNCTION doorstep_pgwatch.poll_v1(
 			first_unseen bigint, running bigint[],
 			OUT snapshot pg_snapshot, OUT epoch uuid, OUT changes text, OUT pruned_below bigint
 		) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+		DECLARE
+			horizon bigint := txid_snapshot_xmax(txid_current_snapshot()); -- a restored dump may hold higher ids
 		BEGIN
 			SELECT pg_current_snapshot(), (SELECT id FROM doorstep_pgwatch.epoch WHERE single),
 				string_agg(c.change, ','), max(c.pruned_below)
 			INTO snapshot, epoch, changes, pruned_below
 			FROM (
-				SELECT * FROM doorstep_pgwatch.changes WHERE xid >= first_unseen
+				SELECT * FROM doorstep_pgwatch.changes WHERE xid >= first_unseen AND xid < horizon
 				UNION ALL
 				SELECT * FROM doorstep_pgwatch.changes WHERE xid = ANY (running)
 			) c;
@@ -50,6 +53,7 @@ BEGIN
 		CREATE FUNCTION doorstep_pgwatch.prune() RETURNS void
 		LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 		DECLARE
+			horizon bigint := txid_snapshot_xmax(txid_current_snapshot());
 			kept bigint;
 			cutoff bigint;
 			previous bigint;
@@ -59,7 +63,7 @@ BEGIN
 				RETURN;
 			END IF;
 			SELECT count(*), min(xid), coalesce(max(pruned_below), 0) INTO kept, cutoff, previous
-			FROM (SELECT * FROM doorstep_pgwatch.changes ORDER BY xid DESC LIMIT 10000) newest;
+			FROM (SELECT * FROM doorstep_pgwatch.changes WHERE xid < horizon ORDER BY xid DESC LIMIT 10000) newest;
 			IF kept < 10000 THEN
 				RETURN;
 			END IF;

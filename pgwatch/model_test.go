@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -119,7 +120,7 @@ func (m *model) query(depth, width int, outer []string) string {
 		}
 		own = append(own, alias)
 	}
-	scope := append(own[:len(own):len(own)], outer...)
+	scope := slices.Concat(own, outer)
 	columns := make([]string, width)
 	for i := range columns {
 		switch columns[i] = m.ref(own); m.IntN(24) {

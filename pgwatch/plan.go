@@ -81,8 +81,6 @@ type planReader struct {
 	used    map[columnRef]bool
 	// hidesColumns reports an expression that EXPLAIN does not print, so any column may be in use.
 	hidesColumns bool
-	// hidesNames reports a node that may use a column of an outer query without printing it.
-	hidesNames bool
 	// ambiguous reports a subquery's result that is printed like one of the statement's parameters.
 	ambiguous bool
 }
@@ -162,8 +160,10 @@ func (r *planReader) noteColumns(n *node, at position) {
 		mayCompare := len(n.Output) > 1 || names["in"] || names["any"] || names["some"] || names["all"] || names["row"]
 		r.hidesColumns = r.hidesColumns || mayCompare
 	}
-	printsAll := n.isJoin() || n.is("Seq Scan", "Hash", "Sort", "Materialize", "Result", "Append", "Aggregate") && n.GroupingSets == nil
-	r.hidesNames = r.hidesNames || at.correlated && !printsAll
+	// Nor does it print the lists of VALUES or the counts of LIMIT, which may use an outer row.
+	if at.correlated && (n.is("Values Scan", "Table Function Scan") || n.is("Limit", "WindowAgg") && r.statement.computesCount) {
+		r.hidesColumns = true
+	}
 }
 
 // columnsOf returns the ids of the columns that the plan uses in a scan, or nil if any update may matter.
@@ -171,7 +171,7 @@ func (r *planReader) columnsOf(s *scan) []string {
 	if r.hidesColumns || r.used[columnRef{s.alias, "*"}] {
 		return nil
 	}
-	byName := r.hidesNames || s.table.HasPolicies // the plan need not show the policies that apply to the service
+	byName := s.table.HasPolicies // the plan need not show the policies that apply to the service
 	ids := []string{}
 	for name, col := range s.table.Columns {
 		if r.used[columnRef{s.alias, name}] || len(r.scans) == 1 && r.used[columnRef{"", name}] || byName && r.statement.names[name] {

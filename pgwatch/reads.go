@@ -52,20 +52,26 @@ func (r *reads) addWhole(c *catalog, t *table, why string) {
 	}
 }
 
-// readsByName is for a statement whose plan is not to be had, or not to be trusted.
-func (c *catalog) readsByName(s *statement, why string) *reads {
-	r := &reads{}
-	for _, t := range s.tables {
+// wholeOf returns every change to the tables.
+func (c *catalog) wholeOf(tables []*table, why string) (r reads) {
+	for _, t := range tables {
 		r.addWhole(c, t, why)
 	}
 	return r
 }
 
-func (c *catalog) readsByPlan(s *statement, p plan) *reads {
-	r := &reads{parameterTypes: p.parameterTypes}
-	for _, t := range s.policyTables {
-		r.addWhole(c, t, "a policy reads "+t.String())
+// readsByName is for a statement whose plan is not to be had, or not to be trusted.
+func (s *statement) readsByName(why string) *reads {
+	r := s.wholeTables()
+	if len(r.dependencies) > 0 {
+		r.wide = why
 	}
+	return &r
+}
+
+func (c *catalog) readsByPlan(s *statement, p plan) *reads {
+	r := new(c.wholeOf(s.policyTables, "a policy reads tables"))
+	r.parameterTypes = p.parameterTypes
 	for _, tree := range p.trees {
 		reader := planReader{
 			catalog: c, statement: s, types: p.parameterTypes, reads: r,
@@ -82,7 +88,7 @@ func (c *catalog) readsByPlan(s *statement, p plan) *reads {
 			r.add(dependency{t.Root, reader.bestKeys(scan.keys), reader.columnsOf(scan), scan.follows != nil})
 		}
 		if reader.hidesColumns {
-			r.wide = cmp.Or(r.wide, "its plan does not show which columns a subquery is compared with")
+			r.wide = cmp.Or(r.wide, "its plan does not show all the columns that it uses with a subquery")
 		}
 	}
 	return r

@@ -153,6 +153,9 @@ var shapes = []shape{
 	q("comment", `SELECT id, seen > ALL (SELECT l.id - 1 FROM loose l WHERE l.id <= u.id) FROM users u`),
 	q("comment", `SELECT id, (seen, 1) = (SELECT l.id, 1 FROM loose l WHERE l.id = u.id) FROM users u`),
 	q("comment", `SELECT u.id, l.id FROM users u, LATERAL (SELECT id FROM loose ORDER BY id LIMIT u.seen) l`),
+	q("comment", `SELECT l.id FROM users u(a, b, c), LATERAL (SELECT id FROM loose ORDER BY id OFFSET 0 + c) l`),
+	q("comment", `SELECT l.n FROM users u, LATERAL (SELECT count(*) OVER (ORDER BY id ROWS u.seen PRECEDING) n FROM loose) l`),
+	q(all, `SELECT c.body FROM articles a, LATERAL (SELECT body FROM comments WHERE article_id = a.id ORDER BY id DESC LIMIT 2) c WHERE a.id = 1`),
 	q("comment", `SELECT u.id, v FROM users u, LATERAL (VALUES (u.seen), (0)) x(v)`),
 	q("comment", `SELECT u.id, n FROM users u, generate_series(0, u.seen) n`),
 	q("comment", `SELECT name FROM users WHERE id = (SELECT max(id) FROM loose) - (SELECT min(id) FROM loose) OR id = $1`, 3),
@@ -193,7 +196,7 @@ func TestEachShapeFollowsEachWrite(t *testing.T) {
 		}
 	}
 	for _, n := range s.watcher.Notes() {
-		if n.Brief && !strings.Contains(n.Cause, "yet") {
+		if n.Unfollowed && !strings.Contains(n.Cause, "yet") {
 			t.Errorf("not followed: %+v", n)
 		}
 	}

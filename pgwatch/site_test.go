@@ -5,7 +5,6 @@ package pgwatch_test
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -23,7 +22,6 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/pgtest"
-	"github.com/doorstep/doorstep/internal/testing/redistest"
 	"github.com/doorstep/doorstep/pgwatch"
 )
 
@@ -31,12 +29,12 @@ var (
 	stopServer  = func() {}
 	startServer = sync.OnceValues(func() (*pgtest.Server, error) {
 		dir := must(os.MkdirTemp("", "doorstep-pgwatch-"))
-		stopServer = func() { os.RemoveAll(dir) }
+		stopServer = func() { _ = os.RemoveAll(dir) }
 		s, err := pgtest.Start(context.Background(), dir)
 		if err != nil {
 			return nil, err
 		}
-		stopServer = func() { s.Stop(); os.RemoveAll(dir) }
+		stopServer = func() { s.Stop(); _ = os.RemoveAll(dir) }
 		return s, asSuperuser(s, "postgres", fmt.Sprintf(
 			"CREATE ROLE owner LOGIN PASSWORD '%s'; CREATE ROLE service LOGIN PASSWORD '%[1]s'; GRANT service TO owner", s.Password))
 	})
@@ -75,10 +73,7 @@ type database struct {
 
 func newBareDatabase(t testing.TB, schema string) *database {
 	server, err := startServer()
-	if errors.Is(err, pgtest.ErrNotInstalled) && os.Getenv(redistest.RequireVariable) == "" {
-		t.Skip(err)
-	}
-	check(t, err)
+	pgtest.Require(t, err)
 	db := &database{t: t, server: server, name: fmt.Sprint("test", databases.Add(1))}
 	check(t, asSuperuser(server, "postgres", "CREATE DATABASE "+db.name+" OWNER owner"))
 	db.dsn = server.DSN("owner", db.name)
@@ -142,9 +137,9 @@ func (db *database) siteWith(o siteOptions) *site {
 	s := &site{database: db}
 	o.config.SettleTime, o.config.Logger = doorstep.Off, slog.New(slog.NewTextHandler(&s.log, nil))
 	s.door = must(doorstep.New(o.config))
-	db.t.Cleanup(func() { s.door.Close() })
+	db.t.Cleanup(func() { _ = s.door.Close() })
 	s.watcher = must(pgwatch.New(s.door, cmp.Or(o.watcherDSN, db.dsn), o.options))
-	db.t.Cleanup(func() { s.watcher.Close() })
+	db.t.Cleanup(func() { _ = s.watcher.Close() })
 	s.traced = db.pool(cmp.Or(o.serviceDSN, db.dsn), s.watcher)
 	return s
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 )
 
@@ -31,11 +32,13 @@ type statement struct {
 	literals       []string
 	parameters     int // the statement's own
 
-	names        map[string]bool // all that occur in it, or in a definition that it reaches
-	tables       []*table        // those that have one of the names
-	policyTables []*table        // those among them that a policy names
-	reader       string          // a function that names a table
-	unfollowable string          // why its result may change with no write
+	names         map[string]bool // all that occur in it, or in a definition that it reaches
+	tables        []*table        // those that have one of the names
+	wholeTables   func() reads    // every change to those
+	policyTables  []*table        // those that a policy names
+	reader        string          // a function that names a table
+	unfollowable  string          // why its result may change with no write
+	computesCount bool            // a LIMIT, an OFFSET or a window's frame is more than a constant
 
 	writes, altersSchema, altersSession bool
 
@@ -68,6 +71,7 @@ func (c *catalog) parse(sql string) *statement {
 		s.setForms(sql, ts)
 	}
 	(&reach{statement: s, catalog: c, seen: map[visit]bool{}}).walk(ts, definition{})
+	s.wholeTables = sync.OnceValue(func() reads { return c.wholeOf(s.tables, "") })
 	if s.kind == utility {
 		s.writes, s.altersSession = true, true
 		s.unfollowable = "it cannot be explained"
@@ -106,13 +110,12 @@ func (s *statement) setForms(sql string, ts tokens) {
 		before, after := ts.at(i-1), ts.at(i+1)
 		inList = t.is("(") && before.is("in") || inList && (isLiteral || t.is(","))
 		compared := inList || before.is("=", "<", ">", "<=", ">=", "<>", "!=", "like", "ilike", "limit", "offset")
-		standsAlone := after.kind == word || after.is("", ")", ",", ";")
 		switch gap := sql[from:t.from]; {
 		case t.kind == parameter:
 			n, _ := strconv.Atoi(t.text)
 			generic.WriteString(gap + shifted(n))
 			exact.WriteString(gap + shifted(n))
-		case isLiteral && compared && standsAlone:
+		case isLiteral && compared && after.endsOperand():
 			s.literals = append(s.literals, t.text)
 			generic.WriteString(gap + shifted(s.parameters+len(s.literals)))
 			exact.WriteString(sql[from:t.to])
@@ -220,6 +223,10 @@ func (r *reach) noteEffects(ts tokens, i int, in definition) {
 	case t.is("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"),
 		t.kind == plainString && isRelativeTime(t.text):
 		r.cannotFollow("it reads the clock")
+	case t.is("limit", "offset"), t.is("first", "next") && before.is("fetch"):
+		r.computesCount = r.computesCount || !after.isConstant() || !ts.at(i+2).endsOperand()
+	case t.is("preceding", "following") && !before.is("unbounded"):
+		r.computesCount = r.computesCount || !before.isConstant() || ts.at(i-2).kind != word
 	case t.is("tablesample"), t.is("locked") && before.is("skip"):
 		r.cannotFollow("it reads rows by chance")
 	case t.isName() && after.is("("):

@@ -133,9 +133,9 @@ func (w *Watcher) readsIn(ctx context.Context, c *connection, catalog *catalog, 
 	case slices.ContainsFunc(in.Temporary, func(name string) bool { return s.names[name] }):
 		return &reads{unfollowable: "it names a temporary table"}
 	case s.reader != "": // the planner may even have put the function's result in its place
-		return catalog.readsByName(s, "the function "+s.reader+" reads tables")
+		return s.readsByName("the function " + s.reader + " reads tables")
 	case s.kind == script || c.willAlterSession:
-		return catalog.readsByName(s, "it is sent together with statements that may change what it means")
+		return s.readsByName("it is sent together with statements that may change what it means")
 	}
 	return w.readsOf(catalog, s, in)
 }

@@ -14,15 +14,25 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/doorstep/doorstep/internal/testing/child"
+	"github.com/doorstep/doorstep/internal/testing/redistest"
 )
 
-// ErrNotInstalled is returned by [Start] on a machine without PostgreSQL.
-var ErrNotInstalled = errors.New("initdb is neither on PATH nor in /usr/lib/postgresql; install postgresql")
+// Find returns the path of a program that is on PATH, or where Debian puts servers.
+func Find(program string) (string, error) {
+	versions, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + program) // the pattern is well formed
+	for _, name := range append([]string{program, "/usr/sbin/" + program}, versions...) {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s: %w", program, exec.ErrNotFound)
+}
 
 // nobody is the user who runs servers for root, whom PostgreSQL and PgBouncer refuse.
 const nobody = 65534
@@ -36,15 +46,11 @@ type Server struct {
 	dir      string
 }
 
-// Start makes a cluster in dir, and returns once that serves. It uses the initdb on PATH, or else Debian's.
+// Start makes a cluster in dir, and returns once that serves.
 func Start(ctx context.Context, dir string) (*Server, error) {
-	initdb, err := exec.LookPath("initdb")
+	initdb, err := Find("initdb")
 	if err != nil {
-		found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // fails only for a bad pattern
-		if len(found) == 0 {
-			return nil, ErrNotInstalled
-		}
-		initdb = found[len(found)-1]
+		return nil, fmt.Errorf("install postgresql: %w", err)
 	}
 	if initdb, err = filepath.EvalSymlinks(initdb); err != nil { // the server is beside the real one
 		return nil, err
@@ -84,6 +90,28 @@ func Start(ctx context.Context, dir string) (*Server, error) {
 	}
 	s.Stop()
 	return nil, err
+}
+
+// New starts a server that lasts for one test.
+func New(tb testing.TB) *Server {
+	dir, err := os.MkdirTemp("", "doorstep-postgres-") // the server's user could not enter tb.TempDir
+	Require(tb, err)
+	tb.Cleanup(func() { _ = os.RemoveAll(dir) })
+	s, err := Start(tb.Context(), dir)
+	Require(tb, err)
+	tb.Cleanup(s.Stop)
+	return s
+}
+
+// Require ends a test after an error. If a program is not installed it skips, unless servers are required.
+func Require(tb testing.TB, err error) {
+	tb.Helper()
+	if errors.Is(err, exec.ErrNotFound) && os.Getenv(redistest.RequireVariable) == "" {
+		tb.Skip(err)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
 }
 
 // Command returns a command that runs in the server's folder, as the server's user.
