@@ -44,6 +44,7 @@ func (h *history) binding(w exchange, node int) time.Duration {
 	switch {
 	case w.node == node:
 		return w.done
+	case h.way == withPgwatch: // which needs no Redis
 	case w.done+longestDelay >= h.start(redisFrozen) && w.done < h.redisBack+catchUp:
 		return max(h.redisBack+catchUp, w.done+longestDelay)
 	}

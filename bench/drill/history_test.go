@@ -82,10 +82,15 @@ func TestEachTargetCanBeMissed(t *testing.T) {
 	} {
 		ours := run(300, ms)
 		c.spoil(ours)
-		err := missed(targets(run(1000, 100*ms), run(900, ms), ours))
+		err := missed(targets(run(1000, 100*ms), run(900, ms), ours, run(300, ms)))
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
+	}
+	watched := run(300, ms)
+	outdate(popular)(watched)
+	if err := missed(targets(run(1000, 100*ms), run(900, ms), run(300, ms), watched)); err == nil || !strings.Contains(err.Error(), "pgwatch") {
+		t.Errorf("a late answer with pgwatch gives %v", err)
 	}
 }
 

@@ -2,10 +2,10 @@
 
 // Command drill shows what happens to a database when Redis goes away. It starts
 // three nodes, Redis and PostgreSQL on loopback, and sends the same load through
-// the same faults three ways: with no cache, with cache-aside, and with doorstep.
+// the same faults four ways: with no cache, with cache-aside, with doorstep, and with doorstep and pgwatch.
 //
 // It exits with 1 if doorstep gives a wrong answer or misses a target. With -short only
-// doorstep plays, under a light load, and only its answers are checked.
+// the last two play, under a light load, and only their answers are checked.
 package main
 
 import (
@@ -28,7 +28,7 @@ func main() {
 	if settings := os.Getenv(nodeVariable); settings != "" {
 		err = serveNode(settings)
 	} else {
-		short := flag.Bool("short", false, "check only doorstep's answers, in half a minute")
+		short := flag.Bool("short", false, "check only doorstep's answers, in a minute")
 		p := fullPlan
 		flag.IntVar(&p.rate, "rate", p.rate, "requests a second, over all nodes")
 		svg := flag.String("svg", "drill.svg", "the `file` to write the timeline to")
@@ -47,9 +47,7 @@ func drill(ctx context.Context, p plan, short bool, svg string) error {
 	if p.rate < 100 || p.rate > 20_000 {
 		return errors.New("give a -rate from 100 to 20000")
 	}
-	_, noRedis := machine.Find("redis-server", "redis-server")
-	initdb, noPostgres := machine.Find("initdb", "postgresql")
-	if err := errors.Join(noRedis, noPostgres); err != nil {
+	if _, err := machine.Find("redis-server", "redis-server"); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "doorstep-drill-")
@@ -59,26 +57,30 @@ func drill(ctx context.Context, p plan, short bool, svg string) error {
 	defer os.RemoveAll(dir)
 
 	fmt.Println("Starting PostgreSQL")
-	db, err := startPostgres(ctx, initdb, dir)
+	db, err := startPostgres(ctx, dir)
 	if err != nil {
 		return err
 	}
 	defer db.stop()
 
+	players := ways[:]
 	if short {
-		h, err := play(ctx, shortPlan, withDoorstep, db, dir)
+		p, players = shortPlan, ways[withDoorstep:]
+	}
+	var runs []*history
+	var broken []error
+	for _, way := range players {
+		h, err := play(ctx, p, way, db, dir)
 		if err != nil {
 			return err
 		}
-		return errors.Join(report(os.Stdout, []*history{h}, nil), h.verdict())
-	}
-	runs := make([]*history, len(ways))
-	for i, way := range ways {
-		runs[i], err = play(ctx, p, way, db, dir)
-		if err != nil {
-			return err
+		if runs = append(runs, h); way >= withDoorstep {
+			broken = append(broken, h.verdict())
 		}
 	}
-	all := targets(runs[noCache], runs[withCacheAside], runs[withDoorstep])
-	return errors.Join(report(os.Stdout, runs, all), writeTimeline(svg, runs), runs[withDoorstep].verdict(), missed(all))
+	if short {
+		return errors.Join(report(os.Stdout, runs, nil), errors.Join(broken...))
+	}
+	all := targets(runs[noCache], runs[withCacheAside], runs[withDoorstep], runs[withPgwatch])
+	return errors.Join(report(os.Stdout, runs, all), writeTimeline(svg, runs), errors.Join(broken...), missed(all))
 }

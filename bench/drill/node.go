@@ -17,6 +17,7 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/child"
+	"github.com/doorstep/doorstep/pgwatch"
 	"github.com/doorstep/doorstep/redisstore"
 )
 
@@ -27,11 +28,14 @@ const (
 	noCache way = iota
 	withCacheAside
 	withDoorstep
+	withPgwatch
 )
 
-var ways = [...]way{noCache, withCacheAside, withDoorstep}
+var ways = [...]way{noCache, withCacheAside, withDoorstep, withPgwatch}
 
-func (w way) String() string { return [...]string{"no cache", "cache-aside", "doorstep"}[w] }
+func (w way) String() string {
+	return [...]string{"no cache", "cache-aside", "doorstep", "doorstep+pgwatch"}[w]
+}
 
 // nodeVariable makes this program a node, and holds its settings as JSON.
 const nodeVariable = "DOORSTEP_DRILL_NODE"
@@ -65,21 +69,24 @@ func serveNode(settings string) error {
 		return err
 	}
 	size := strconv.Itoa(poolSize)
-	pool, err := pgxpool.New(context.Background(), s.Postgres+"&pool_min_conns="+size+"&pool_max_conns="+size)
+	config, err := pgxpool.ParseConfig(s.Postgres + "&pool_min_conns=" + size + "&pool_max_conns=" + size)
 	if err != nil {
 		return err
 	}
-	o := &origin{pool: pool}
+	o := &origin{}
 	get, put := handle(o.read), handle(o.write)
 	switch s.Way {
 	case noCache:
 	case withCacheAside:
 		c := newCacheAside(o, s.Redis)
 		get, put = handle(c.read), handle(c.write)
-	case withDoorstep:
-		if get, put, err = behindDoorstep(o, s.Redis); err != nil {
+	case withDoorstep, withPgwatch:
+		if get, put, err = behindDoorstep(o, s, config); err != nil {
 			return err
 		}
+	}
+	if o.pool, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
+		return err
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /products/{id}", get)
@@ -88,13 +95,17 @@ func serveNode(settings string) error {
 	return (&http.Server{Addr: s.Listen, Handler: mux, ReadHeaderTimeout: time.Minute}).ListenAndServe()
 }
 
-func behindDoorstep(o *origin, redisAddr string) (get, put http.Handler, _ error) {
-	door, err := doorstep.New(doorstep.Config{Shared: redisstore.New(redis.NewClient(&redis.Options{Addr: redisAddr}), "drill")})
+func behindDoorstep(o *origin, s nodeSettings, config *pgxpool.Config) (get, put http.Handler, _ error) {
+	door, err := doorstep.New(doorstep.Config{Shared: redisstore.New(redis.NewClient(&redis.Options{Addr: s.Redis}), "drill")})
 	if err != nil {
 		return nil, nil, err
 	}
 	database := door.Chain().Limit(doorstep.Rate{PerSecond: 500, Burst: 1000}).Adapt(doorstep.Adaptive{})
 	catalog := database.For(doorstep.Public).Cache(doorstep.Policy{TTL: ttl, StaleWhileRevalidate: ttl / 4, StaleIfError: 10 * ttl})
+	if s.Way == withPgwatch {
+		config.ConnConfig.Tracer, err = pgwatch.New(door, s.Postgres, pgwatch.Options{})
+		return catalog.Handler(handle(o.read)), database.Handler(handle(o.write)), err
+	}
 
 	get = catalog.Handler(handle(func(ctx context.Context, id int) ([]byte, error) {
 		doorstep.Tag(ctx, "products")

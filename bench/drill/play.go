@@ -29,6 +29,9 @@ type stage struct {
 func play(ctx context.Context, p plan, w way, db *postgres, dir string) (_ *history, err error) {
 	fmt.Printf("%s:", w)
 	defer fmt.Println()
+	if err := db.prepareFor(ctx, w); err != nil {
+		return nil, err
+	}
 	s := &stage{plan: p, db: db}
 	if s.redis, err = redistest.Start(dir); err != nil {
 		return nil, err

@@ -4,79 +4,38 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/doorstep/doorstep/internal/testing/child"
+	"github.com/doorstep/doorstep/internal/testing/pgtest"
+	"github.com/doorstep/doorstep/pgwatch"
 )
 
-// nobody is the user who runs PostgreSQL for root, whom it refuses.
-const nobody = 65534
-
 type postgres struct {
-	dsn    string
-	server *child.Server
-	admin  *pgx.Conn
+	dsn     string
+	server  *pgtest.Server
+	admin   *pgx.Conn
+	watched bool // it has pgwatch's triggers
 }
 
 // startPostgres makes a database in dir, and fills it.
-func startPostgres(ctx context.Context, initdb, dir string) (*postgres, error) {
-	initdb, err := filepath.EvalSymlinks(initdb) // the server is beside the real one
+func startPostgres(ctx context.Context, dir string) (*postgres, error) {
+	server, err := pgtest.Start(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
-	var user *syscall.Credential
-	if os.Geteuid() == 0 {
-		user = &syscall.Credential{Uid: nobody, Gid: nobody}
-		if err := os.Chown(dir, nobody, nobody); err != nil {
-			return nil, err
-		}
-	}
-	command := func(program string, args ...string) *exec.Cmd {
-		cmd := exec.Command(filepath.Join(filepath.Dir(initdb), program), append([]string{"-D", "data"}, args...)...) //nolint:gosec // our own arguments
-		cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: user}
-		return cmd
-	}
-
-	password := rand.Text()                                                                       // other users can reach loopback too
-	if err := os.WriteFile(filepath.Join(dir, "password"), []byte(password), 0o644); err != nil { //nolint:gosec // dir is private
-		return nil, err
-	}
-	if out, err := command("initdb", "--username=drill", "--pwfile=password", "--auth=scram-sha-256", "--no-locale", "--no-sync").CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("initdb in %s (under root, set TMPDIR to a folder that other users can enter): %w\n%s", dir, err, out)
-	}
-	addr, err := child.FreeAddr()
-	if err != nil {
-		return nil, err
-	}
-	db := &postgres{dsn: fmt.Sprintf("postgres://drill:%s@%v/postgres?sslmode=disable", password, addr)}
-	db.server, err = child.Serve(command("postgres", "-h", "127.0.0.1", "-p", strconv.Itoa(addr.Port), "-k", "", "-F"), addr, syscall.SIGINT)
-	if err != nil {
-		return nil, err
-	}
+	db := &postgres{dsn: server.DSN("postgres", "postgres"), server: server}
 	if err := db.seed(ctx); err != nil {
-		db.server.Stop()
+		server.Stop()
 		return nil, err
 	}
 	return db, nil
 }
 
 func (db *postgres) seed(ctx context.Context) (err error) {
-	for range 100 { // it listens a moment before it serves
-		if db.admin, err = pgx.Connect(ctx, db.dsn); err == nil || ctx.Err() != nil {
-			break
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
-	if err != nil {
+	if db.admin, err = pgx.Connect(ctx, db.dsn); err != nil {
 		return err
 	}
 	_, err = db.admin.Exec(ctx, fmt.Sprintf(`
@@ -89,9 +48,21 @@ func (db *postgres) seed(ctx context.Context) (err error) {
 	return err
 }
 
+// prepareFor installs pgwatch's triggers for the way that uses them, and removes them for the others.
+func (db *postgres) prepareFor(ctx context.Context, w way) error {
+	if db.watched = w == withPgwatch; db.watched {
+		return pgwatch.Install(ctx, db.dsn)
+	}
+	return pgwatch.Uninstall(ctx, db.dsn)
+}
+
 // setWait says how long each query waits, beyond its work.
 func (db *postgres) setWait(ctx context.Context, d time.Duration) error {
-	_, err := db.admin.Exec(ctx, `UPDATE disk SET wait = $1`, d.Seconds())
+	sql := fmt.Sprint(`UPDATE disk SET wait = `, d.Seconds())
+	if db.watched { // the table stands for the hardware, and a slow disk is no change to the data
+		sql += `; DELETE FROM doorstep_pgwatch.changes WHERE xid = txid_current()`
+	}
+	_, err := db.admin.Exec(ctx, sql)
 	return err
 }
 

@@ -15,8 +15,8 @@ type target struct {
 
 func (t target) met() bool { return t.got <= t.limit }
 
-// targets holds doorstep's run against the other two.
-func targets(noCache, cacheAside, doorstep *history) []target {
+// targets holds doorstep's runs against the others.
+func targets(noCache, cacheAside, doorstep, watched *history) []target {
 	bare, aside, ours := summarise(noCache), summarise(cacheAside), summarise(doorstep)
 	away, asideAway := doorstep.during(redisFrozen, redisKilled), cacheAside.during(redisFrozen, redisKilled)
 	reads := away.count(func(x exchange) bool { return x.kind == read })
@@ -28,6 +28,7 @@ func targets(noCache, cacheAside, doorstep *history) []target {
 		{"handler runs without Redis, against cache-aside", float64(len(away.queries)) / float64(len(asideAway.queries)), 1.0 / 3},
 		{"p99 ms without Redis", away.latency(99), 2*doorstep.during(steady, steady).latency(99) + 5},
 		{fmt.Sprintf("s late, for the %d most read products", popular), ours.oldestPopular.Seconds(), 7},
+		{"s late, for any product with pgwatch", watched.audit().oldest.Seconds(), 1},
 	}
 }
 

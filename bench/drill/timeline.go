@@ -27,7 +27,7 @@ const (
 )
 
 // colours differ in lightness too, for readers who cannot tell them by hue.
-var colours = [len(ways)]string{"#a6a6a6", "#e69f00", "#0060a8"}
+var colours = [len(ways)]string{"#a6a6a6", "#e69f00", "#0060a8", "#003b2b"}
 
 type picture struct {
 	Width, Height, Left, Right, PhaseHeight int
@@ -126,7 +126,7 @@ func plot(title string, top int, logarithmic bool, windows [len(ways)][]window, 
 			path = append(path, fmt.Sprintf("%.1f,%.1f", left+(float64(n)+0.5)*width/points, y(v)))
 		}
 		// The last line is the thinnest, so that it hides none where they coincide.
-		p.Lines = append(p.Lines, line{strings.Join(path, " "), colours[i], [...]float64{2, 4, 1.8}[i]})
+		p.Lines = append(p.Lines, line{strings.Join(path, " "), colours[i], [...]float64{2, 4, 2.4, 1.2}[i]})
 	}
 	return p
 }

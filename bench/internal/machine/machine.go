@@ -6,8 +6,6 @@ package machine
 import (
 	"fmt"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -16,8 +14,7 @@ import (
 // Find returns a program's path, or says which of Debian's packages has it.
 func Find(program, debianPackage string) (string, error) {
 	// Debian keeps servers off an ordinary user's PATH.
-	postgres, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + program) // the pattern is well formed
-	for _, name := range slices.Concat([]string{program, "/usr/sbin/" + program}, postgres) {
+	for _, name := range []string{program, "/usr/sbin/" + program} {
 		if path, err := exec.LookPath(name); err == nil {
 			return path, nil
 		}
