@@ -2,8 +2,10 @@ package redisstore_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -252,10 +254,10 @@ func TestAFloodOfRefusedURLsStarvesNothing(t *testing.T) {
 }
 
 // BenchmarkLocksInAFlood takes one lock after another while 1,000 clients ask for
-// URLs that are refused. With busy, another client keeps Redis's CPU occupied too.
+// URLs that are refused. Other work may keep Redis or the node short of CPU too.
 func BenchmarkLocksInAFlood(b *testing.B) {
-	for _, busy := range []bool{false, true} {
-		b.Run(fmt.Sprint("busy=", busy), func(b *testing.B) {
+	for _, busy := range []string{"nothing", "redis", "node"} {
+		b.Run("busy="+busy, func(b *testing.B) {
 			env := redistest.Single(b)
 			n, other := joinOn(b, env.Client(), "shop", 0).ready(env), env.Client()
 			h := cached(n.Door).Limit(doorstep.Rate{PerSecond: 1}).Handler(kit.Numbered(0))
@@ -272,10 +274,19 @@ func BenchmarkLocksInAFlood(b *testing.B) {
 				})
 			}
 			wg.Go(func() {
-				for busy && flood.Err() == nil {
+				for busy == "redis" && flood.Err() == nil {
 					other.Eval(flood, "for i = 1, 2e6 do end", nil)
 				}
 			})
+			work := make([]byte, 2<<20) // about a millisecond's
+			for range 400 {
+				wg.Go(func() {
+					for busy == "node" && flood.Err() == nil {
+						sha256.Sum256(work)
+						runtime.Gosched()
+					}
+				})
+			}
 			failed, locker := 0, n.Lock(doorstep.Lock{})
 			for b.Loop() {
 				if locker.Do(b.Context(), "card", func(context.Context) error { return nil }) != nil {

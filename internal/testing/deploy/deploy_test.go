@@ -110,6 +110,15 @@ func TestARollingDeploy(t *testing.T) {
 				a.want(t, 200, "PUT", "/own/kept/"+name, "bob", "")
 			})
 		})
+		t.Run(name+"/entries", func(t *testing.T) {
+			entries := func() int { return len(client.Keys(t.Context(), "shop:1:e:*").Val()) }
+			page, before := "/pages/unshared/"+name, entries()
+			first := a.want(t, 200, "GET", page, "", "")
+			env.Within(0, "the entry reaches Redis", func() bool { return entries() > before })
+			if second := b.want(t, 200, "GET", page, "", ""); second[:3] == first[:3] {
+				t.Errorf("%s was served by the other version", first)
+			}
+		})
 		t.Run(name+"/locks", func(t *testing.T) {
 			body, release := io.Pipe()
 			defer release.Close()
