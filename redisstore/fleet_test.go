@@ -149,9 +149,9 @@ func TestAColdKeyCostsTheFleetOneRun(t *testing.T) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
 			time.Sleep(50 * time.Millisecond)
 			if r.URL.Path == "/varied" {
-				w.Header().Set("Vary", "Referer")
+				w.Header().Set("Vary", "Via")
 			}
-			kit.Say(w, r.URL.Path+r.Header.Get("Referer"))
+			kit.Say(w, r.URL.Path+r.Header.Get("Via"))
 		})
 		_, h := fleet(t, env, cached, origin)
 		for key := range 5 { // enough to land on several masters
@@ -161,7 +161,7 @@ func TestAColdKeyCostsTheFleetOneRun(t *testing.T) {
 			}
 			origin.WantRuns(t, key+1)
 		}
-		for i, reply := range kit.Herd(120, func(i int) kit.Reply { return kit.Get(h[i%3], "/varied", fmt.Sprint("Referer: ", i%4)) }) {
+		for i, reply := range kit.Herd(120, func(i int) kit.Reply { return kit.Get(h[i%3], "/varied", fmt.Sprint("Via: ", i%4)) }) {
 			reply.Want(t, 200, fmt.Sprint("/varied", i%4))
 		}
 		origin.WantRuns(t, 5+4)

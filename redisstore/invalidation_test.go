@@ -124,7 +124,7 @@ func TestWritesToOtherURLsVoidNoEntryInUse(t *testing.T) {
 	t.Parallel()
 	const pages = 500
 	env := redistest.Single(t) // miniredis sorts the whole set on every call
-	origin, client := kit.Numbered(0, "Vary: Referer"), env.Client()
+	origin, client := kit.Numbered(0, "Vary: Via"), env.Client()
 	hits := func(n *node) (hits int) {
 		h := cached(n.Door).Handler(origin)
 		for i := range pages {

@@ -100,7 +100,7 @@ func TestAnUnshareableResponseReleasesTheFleet(t *testing.T) {
 			}
 			<-all
 		})
-		origin.hold(t, cached(join(t, env, "shop").Door).Handler(origin))
+		origin.hold(t, cached(join(t, env, "shop").Door).Handler(origin.Origin)) // of together's type, so that they share a key
 		_, h := fleet(t, env, cached, together)
 		for _, reply := range kit.Herd(waiting, func(i int) kit.Reply { return kit.Get(h[i%3], "/") }) {
 			reply.WantStatus(t, 200)
@@ -232,7 +232,7 @@ func TestALeaseEndsWheneverItsRunsContextDoes(t *testing.T) {
 	}
 }
 
-func TestAHandlersOwn429CostsTheFleetOneMoreRun(t *testing.T) {
+func TestAHandlersOwn429ReleasesNoHerd(t *testing.T) {
 	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, _ *http.Request, run int) {
@@ -244,6 +244,6 @@ func TestAHandlersOwn429CostsTheFleetOneMoreRun(t *testing.T) {
 		})
 		_, h := fleet(t, env, cached, origin)
 		kit.Herd(30, func(i int) kit.Reply { return kit.Get(h[i%3], "/") })
-		origin.WantRuns(t, 2)
+		origin.WantRuns(t, 3) // the 429, the same request with its real address, and one run for all others
 	})
 }
