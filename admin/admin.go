@@ -29,7 +29,7 @@ type Options struct {
 //
 // From now until the door is closed, it reads the door's statistics every 5 s for its graphs.
 func Handler(door *doorstep.Door, options Options) http.Handler {
-	view := door.Node().Inspect()
+	view := inspect.Of(door.Node())
 	return &page{door: door, view: view, history: record(door, view), options: options}
 }
 

@@ -20,8 +20,8 @@ const maxRuns = 2
 // Limits bound one flight. Stall and MaxFollowers must be positive.
 type Limits struct {
 	// Stall is how long a run may take before a follower starts a second one. There
-	// are never more than two. If both go on, the newest whose own caller has gone is
-	// cancelled to make room: after twice as long, then four and then six times.
+	// are never more than two. If both go on for twice as long, the newer of those
+	// whose own callers have gone is cancelled to make room.
 	Stall time.Duration
 	// MaxFollowers is how many members may wait at once.
 	MaxFollowers int
@@ -41,7 +41,6 @@ type flight[V any] struct {
 
 	followers         atomic.Int64 // changed under the lock
 	running           int          // the leaders, and those who were cancelled and have not returned
-	extras            int          // runs that began because another had stalled
 	streams           int          // runs that may be streams
 	leaders, failures int
 	led               time.Time    // when the latest leader began
@@ -146,7 +145,10 @@ func (f *flight[V]) offerTurn() {
 }
 
 func (f *flight[V]) untilStalledLocked() time.Duration {
-	return f.limits.Stall*[...]time.Duration{1, 2, 4, 6}[min(max(f.extras-f.streams, 0), 3)] - time.Since(f.led)
+	if f.leaders-f.streams >= maxRuns {
+		return 2*f.limits.Stall - time.Since(f.led)
+	}
+	return f.limits.Stall - time.Since(f.led)
 }
 
 func (f *flight[V]) needsLeaderLocked() bool {

@@ -89,10 +89,7 @@ func (m *Member[V]) poll(ctx context.Context) (Event, bool) {
 		return LeaderFailed, true
 	case f.needsLeaderLocked():
 		m.vacateLocked()
-		if f.leaders > 0 {
-			f.extras++
-			m.extra = true
-		}
+		m.extra = f.leaders > 0
 		m.role, m.began, f.led = leader, time.Now(), time.Now()
 		f.leaders++
 		f.running++

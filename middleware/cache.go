@@ -123,14 +123,11 @@ func (in *classified) end(r *http.Request) {
 // respondToHit is step 8 for most requests. They have no State of their own, unless a layer outside made one.
 func (c *reader) respondToHit(w http.ResponseWriter, in *classified, found cache.Found) {
 	e, r, state := found.Entry, in.req.Request, in.outer
-	cacheStatus := httpcache.CacheStatus{}.String()
 	if !state.Covers(r, c.table(), e.Route.Pattern) {
 		state = nil
-	} else if in.around.Serves(state) {
-		cacheStatus = ""
 	}
 	in.around.Include(e)
-	rest := e.Start(w, &in.req, found.Age, cacheStatus, &c.node.transit)
+	rest := e.Start(w, &in.req, found.Age, httpcache.Hit, &c.node.transit)
 	state.Hit(r, c.table(), e.Route, rest.NotModified)
 	route.Show(r, e.Route.Pattern)
 	state.ShowPattern(r)

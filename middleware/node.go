@@ -12,6 +12,7 @@ import (
 	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/inspect"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/keylock"
 	"github.com/doorstep/doorstep/internal/route"
@@ -20,6 +21,7 @@ import (
 
 // A Node holds what the layers of one process share. It is safe for concurrent use.
 type Node struct {
+	handle
 	config    Config
 	log       *invalidation.Log
 	urls      invalidation.URLs
@@ -42,6 +44,8 @@ type Node struct {
 	gates, dryGates []*admit.Gate
 	dry             *dryrun.Shadow // nil until a dry run needs it
 }
+
+type handle = inspect.Handle
 
 // NewNode returns a Node, which must be closed. The error names any bad setting.
 // It does not wait for Redis, and does not need it to be there.
@@ -67,6 +71,9 @@ func NewNode(config Config) (*Node, error) {
 	n.transit.Limit = max(config.MaxMemory, 4*int64(config.MaxBody))
 	n.close = sync.OnceValue(n.shutDown)
 	n.guard = keylock.New(n.fleet, config.MaxFingerprints)
+	n.handle = inspect.NewHandle(inspect.View{
+		Memory: n.memory, URLs: &n.urls, Routes: &n.routes, Life: n.refresher.Life(), Fleet: n.fleet, Invalidate: n.invalidate, AddSource: n.addSource,
+	})
 	return n, nil
 }
 

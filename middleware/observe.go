@@ -57,13 +57,25 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 	}
 }
 
-// Hooks are called at points on a request's way, for a tracer: HandlerStart, Lead,
-// Follow and Refresh. Package tracing is built on the last three.
-type Hooks = request.Hooks
+// Hooks are called at points on a request's way, for a tracer. They observe, and
+// decide nothing. Any may be nil, and they may be called on any goroutine.
+// Package tracing is built on them.
+type Hooks struct {
+	// HandlerStart is called just before the handler is, unless that is for a background refresh.
+	HandlerStart func()
+	// Lead is called when a request or a refresh begins to get a response that others may
+	// wait for. What it returns, such as a span's ID, is given to their Follow.
+	Lead func(ctx context.Context) (leader string)
+	// Follow is called when the request has waited for a leader.
+	Follow func(leader string)
+	// Refresh is called when the request begins a background refresh, which outlives it.
+	// The refresh runs under the context that it returns, and then calls done.
+	Refresh func(ctx context.Context, route string) (_ context.Context, done func(failed bool))
+}
 
 // WithHooks returns a context whose requests call hooks, and those of ctx for which hooks has nil.
 func WithHooks(ctx context.Context, hooks Hooks) context.Context {
-	return request.WithHooks(ctx, hooks)
+	return request.WithHooks(ctx, request.Hooks(hooks))
 }
 
 // Tag labels the response that a handler is making, so that [Node.Invalidate]

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/doorstep/doorstep/internal/advice"
-	"github.com/doorstep/doorstep/internal/inspect"
 )
 
 // Advice names one thing that costs a Route hits: its Cause, the Name of the cookie,
@@ -33,9 +32,4 @@ func (n *Node) setSuspended(name string, suspended bool) error {
 		}
 	}
 	return fmt.Errorf("doorstep: no request has had the route %q; spell it as Stats does", name)
-}
-
-// Inspect is for package admin, and for no other.
-func (n *Node) Inspect() inspect.View {
-	return inspect.View{Memory: n.memory, URLs: &n.urls, Routes: &n.routes, Invalidate: n.invalidate, Life: n.refresher.Life(), Fleet: n.fleet}
 }

@@ -104,7 +104,7 @@ func (rd *read) start(a *answer) (rest entry.Rest) {
 		}
 		rd.around.Include(e)
 		age := time.Since(e.GeneratedAt)
-		rest = e.Start(rd.w, &rd.Request, age, rd.describe(rd.cacheStatus(a, age)), &rd.node.transit)
+		rest = e.Start(rd.w, &rd.Request, age, rd.cacheStatus(a, age).String(), &rd.node.transit)
 		if rest.NotModified {
 			rd.state.Note(func(n *request.Notes) { n.NotModified = true })
 		}
@@ -127,15 +127,6 @@ func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus 
 		s.Detail = a.reason
 	}
 	return s
-}
-
-// describe returns the text for Cache-Status, or "" inside a run of the same door:
-// that would store the text, and a later hit would tell of this miss.
-func (rd *read) describe(status httpcache.CacheStatus) string {
-	if rd.around.Serves(rd.state) {
-		return ""
-	}
-	return status.String()
 }
 
 // addOwnHeaders gives the run's own client the headers that no entry keeps.
@@ -202,12 +193,10 @@ func (at *attempt) label(status int, h, own http.Header) {
 	if at.bypasses() {
 		text = bypassStatus(alone)
 	} else {
-		text = at.describe(httpcache.CacheStatus{Forward: at.forward, Detail: at.reason(status, status < http.StatusInternalServerError)})
+		text = httpcache.CacheStatus{Forward: at.forward, Detail: at.reason(status, status < http.StatusInternalServerError)}.String()
 	}
 	at.Policy.Label(h, own, verdict, &at.Request)
-	if text != "" {
-		h.Add("Cache-Status", text)
-	}
+	h.Add("Cache-Status", text)
 	if at.settling() {
 		for name, values := range h {
 			h[name] = httpcache.Curtail(name, values)

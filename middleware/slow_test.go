@@ -140,3 +140,23 @@ func TestAnEntryKeepsNoPartOfItsRequestAlive(t *testing.T) {
 		}
 	})
 }
+
+// If the older of two runs were cancelled, a handler that is slower than its clients' patience would never finish.
+func TestOfTwoRunsWhoseClientsHaveGoneTheOlderStays(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Handler(kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
+			select {
+			case <-time.After(40 * time.Second):
+				kit.Say(w, "v", run)
+			case <-r.Context().Done():
+			}
+		}))
+		for range 10 {
+			call := kit.StartGet(h, "/")
+			time.AfterFunc(9*time.Second, call.Cancel)
+			kit.Pass(4 * time.Second)
+		}
+		kit.Get(h, "/").Want(t, 200, "v1")
+		kit.Pass(time.Minute)
+	})
+}

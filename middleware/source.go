@@ -10,8 +10,7 @@ import (
 	"github.com/doorstep/doorstep/internal/source"
 )
 
-// AddSource is for package pgwatch, and for no other.
-func (n *Node) AddSource(observe source.Observer) source.Node {
+func (n *Node) addSource(observe source.Observer) source.Node {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	all := []source.Observer{observe}

@@ -22,6 +22,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/inspect"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/source"
 )
@@ -87,7 +88,7 @@ func New(door *doorstep.Door, dsn string, options Options) (*Watcher, error) {
 	w.life, w.stop = context.WithCancel(context.Background())
 	w.catalog.Store(emptyCatalog())
 	w.polledAt.Store(new(time.Time))
-	w.node = door.Node().AddSource(w.observeRun)
+	w.node = inspect.Of(door.Node()).AddSource(w.observeRun)
 	w.loops.Go((&poller{Watcher: w, seen: beforeFirstPoll}).run)
 	select {
 	case <-first.done:

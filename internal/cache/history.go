@@ -7,49 +7,41 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 )
 
-// A history remembers roughly which keys have been asked for, even after their entries
-// have gone. Each cell holds 16 bits of two hashes: of the latest key that had a hit,
-// and of the latest that missed. A flood of new keys overwrites only the second.
-type history struct{ cells [1 << 16]atomic.Uint32 }
+// A history remembers roughly which keys have been asked for, even after their entries have
+// gone. A cell holds 16 bits of the hash of the latest key that was stored, 32 bits for
+// when that stopped being fresh, in Unix seconds, and 16 bits of the latest key that missed.
+// A flood of refused requests overwrites only the last. A lost update only forgets a key.
+type history [1 << 16]atomic.Uint64
 
-func (h *history) cell(hash uint64) (_ *atomic.Uint32, mark uint32) {
-	return &h.cells[uint16(hash)], uint32(hash>>48) | 1 // never zero, which an unused cell has
+const missBits = 0xffff
+
+func (h *history) cell(hash uint64) (_ *atomic.Uint64, mark uint64) {
+	return &h[uint16(hash)], hash>>48 | 1 // never zero, which an unused cell has
 }
 
-// A lost update only forgets a key, so these need no compare-and-swap.
-
-func (h *history) noteHit(hash uint64) {
+func (h *history) noteStored(hash uint64, freshUntil time.Time) {
 	cell, mark := h.cell(hash)
-	cell.Store(mark<<16 | cell.Load()&0xffff)
+	cell.Store(mark<<48 | uint64(uint32(freshUntil.Unix()))<<16 | cell.Load()&missBits)
 }
 
-func (h *history) noteMiss(hash uint64) (known bool) {
+func (h *history) whyGone(hash uint64) string {
 	cell, mark := h.cell(hash)
-	old := cell.Load()
-	cell.Store(old&^0xffff | mark)
-	return old>>16 == mark || old&0xffff == mark
-}
-
-// expiries remembers roughly until when the latest keys to be stored were fresh. A
-// cell holds 32 bits of a key's hash, and that time in Unix seconds.
-type expiries [1 << 15]atomic.Uint64
-
-func (x *expiries) note(hash uint64, freshUntil time.Time) {
-	x[hash%uint64(len(x))].Store(hash>>32<<32 | uint64(uint32(freshUntil.Unix())))
-}
-
-func (x *expiries) whyGone(hash uint64) string {
-	switch cell := x[hash%uint64(len(x))].Load(); {
-	case cell>>32 != hash>>32:
+	switch stored := cell.Load(); {
+	case stored>>48 != mark:
 		return counters.Cold
-	case uint32(cell) > uint32(time.Now().Unix()):
+	case uint32(stored>>16) > uint32(time.Now().Unix()):
 		return counters.Evicted
 	}
 	return counters.Expired
 }
 
 // NoteMiss records a request that memory could not answer, and reports whether its key was asked for before.
-func (m *Memory) NoteMiss(key []byte) (known bool) { return m.history.noteMiss(m.index.hash(key)) }
+func (m *Memory) NoteMiss(key []byte) (known bool) {
+	cell, mark := m.history.cell(m.index.hash(key))
+	old := cell.Load()
+	cell.Store(old&^missBits | mark)
+	return old>>48 == mark || old&missBits == mark
+}
 
 // WhyMissed returns why what was found for the query is not fresh.
 func (q *Query) WhyMissed(found Found) string {
@@ -65,5 +57,5 @@ func (q *Query) WhyMissed(found Found) string {
 	case found.slot != nil:
 		return counters.Cold
 	}
-	return q.Memory.expiries.whyGone(q.Memory.index.hashText(q.Key))
+	return q.Memory.history.whyGone(q.Memory.index.hashText(q.Key))
 }

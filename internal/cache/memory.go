@@ -19,7 +19,6 @@ type Memory struct {
 	log         *invalidation.Log
 	index       *index
 	history     history
-	expiries    expiries
 	maxVariants int
 	outage      *outage       // nil without a fleet
 	sweeping    chan struct{} // holds a value during a sweep
@@ -114,9 +113,7 @@ func (m *Memory) Find(key []byte, request *cachekey.Request) Found {
 		}
 		found.Suspect = state == invalidation.Suspect || found.Overdue > 0
 		if found.Fresh() {
-			if e.Use() {
-				m.history.noteHit(s.hash)
-			}
+			e.Use()
 			return found
 		}
 		if best.Entry == nil {
@@ -180,7 +177,7 @@ func (m *Memory) Apply(key string, c Change) (stored bool) {
 		return s
 	})
 	if e := c.Entry; stored {
-		m.expiries.note(m.index.hashText(key), e.GeneratedAt.Add(e.Fresh))
+		m.history.noteStored(m.index.hashText(key), e.GeneratedAt.Add(e.Fresh))
 	}
 	return stored
 }

@@ -118,8 +118,12 @@ func (e *Entry) Matches(r *cachekey.Request) bool {
 // maxUses is where counting stops, so that a hot entry is only read.
 const maxUses = 16
 
-// Use counts one look-up that found e, and reports whether it was the first.
-func (e *Entry) Use() (first bool) { return e.uses.Load() < maxUses && e.uses.Add(1) == 1 }
+// Use counts one look-up that found e.
+func (e *Entry) Use() {
+	if e.uses.Load() < maxUses {
+		e.uses.Add(1)
+	}
+}
 
 // Uses returns how often e has been found, up to a small number.
 func (e *Entry) Uses() int { return int(e.uses.Load()) }

@@ -25,8 +25,8 @@ type Rest struct {
 	transit *Transit
 }
 
-// Start writes the header of the answer to r, with no Cache-Status if that is empty. It
-// sends ranges whole, and leaves any other body to [Rest.Send]. transit counts the entry meanwhile.
+// Start writes the header of the answer to r. It sends ranges whole, and
+// leaves any other body to [Rest.Send]. transit counts the entry meanwhile.
 func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Duration, cacheStatus string, transit *Transit) Rest {
 	h := w.Header()
 	encodedOutside := len(h) > 0 && encodesAnything(w, h, r.Codings)
@@ -158,11 +158,9 @@ func (e *Entry) setHeader(h http.Header, unpack bool, tag, length string, age ti
 	if e.EvictAfter > 0 {
 		h["Age"] = copyOf(e.ageText(age))
 	}
-	switch {
-	case cacheStatus == "":
-	case alone && !e.hasCacheStatus:
+	if alone && !e.hasCacheStatus {
 		h["Cache-Status"] = copyOf(cacheStatus)
-	default:
+	} else {
 		httpcache.Merge(h, "Cache-Status", copyOf(cacheStatus))
 	}
 }

@@ -18,11 +18,11 @@ type CacheStatus struct {
 	Detail  string
 }
 
+// Hit is the text of the zero CacheStatus.
+const Hit = "doorstep; hit"
+
 func (s CacheStatus) String() string {
-	if s.Forward == "" && s.Detail == "" {
-		return "doorstep; hit"
-	}
-	text := append(make([]byte, 0, 96), "doorstep; hit"...)
+	text := append(make([]byte, 0, 96), Hit...)
 	if s.Forward != "" {
 		text = append(append(text[:0], "doorstep; fwd="...), s.Forward...)
 	}

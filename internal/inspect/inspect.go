@@ -18,6 +18,7 @@ import (
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/route"
+	"github.com/doorstep/doorstep/internal/source"
 )
 
 // A View looks into one node.
@@ -30,7 +31,20 @@ type View struct {
 	// Life ends when the node is closed.
 	Life  context.Context
 	Fleet fleet.Conn // nil for a node in no fleet
+	// AddSource joins a source of data to the node.
+	AddSource func(source.Observer) source.Node
 }
+
+// A Handle is embedded in a node. It lets doorstep's own packages look inside, through no method that users would see.
+type Handle struct{ inside View }
+
+// NewHandle returns the Handle that gives v.
+func NewHandle(v View) Handle { return Handle{v} }
+
+func (h *Handle) view() View { return h.inside }
+
+// Of returns the View of a *middleware.Node.
+func Of(node interface{ view() View }) View { return node.view() }
 
 // Outcomes counts one route's requests by how they ended.
 type Outcomes map[counters.Label]uint64

@@ -2,19 +2,12 @@ package request
 
 import "context"
 
-// Hooks are called at points on a request's way, for a tracer. They observe, and
-// decide nothing. Any may be nil, and they may be called on any goroutine.
+// Hooks is the type of that name in package middleware, which describes it.
 type Hooks struct {
-	// HandlerStart is called just before the handler is, unless that is for a background refresh.
 	HandlerStart func()
-	// Lead is called when a request or a refresh begins to get a response that others may
-	// wait for. What it returns, such as a span's ID, is given to their Follow.
-	Lead func(ctx context.Context) (leader string)
-	// Follow is called when the request has waited for a leader.
-	Follow func(leader string)
-	// Refresh is called when the request begins a background refresh, which outlives it.
-	// The refresh runs under the context that it returns, and then calls done.
-	Refresh func(ctx context.Context, route string) (_ context.Context, done func(failed bool))
+	Lead         func(ctx context.Context) (leader string)
+	Follow       func(leader string)
+	Refresh      func(ctx context.Context, route string) (_ context.Context, done func(failed bool))
 }
 
 var noHooks = &Hooks{
