@@ -51,7 +51,7 @@ func newReader(node *Node, ru *rules, next http.Handler) *reader {
 		c.layer = newLayer(node, inner.next, nil)
 		c.coalescing.Store(inner.coalesces)
 	}
-	c.scope = node.scopes.of(ru.chain, c.router, c.late.Load())
+	c.scope = node.scopes.of(ru, c.router, c.late.Load())
 	return c
 }
 

@@ -188,7 +188,7 @@ var defaultFlight, _ = Flight{}.withDefaults()
 type rules struct {
 	audience       Audience
 	keys           *cachekey.Classifier
-	chain          chainID
+	chain          cachekey.Scope
 	policy         entry.Policy
 	refreshTimeout time.Duration
 }

@@ -3,12 +3,12 @@ package middleware
 import (
 	"crypto/rand"
 	"crypto/sha256"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"reflect"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -18,7 +18,7 @@ import (
 
 // An entry belongs to one handler behind one chain in one build, since two servers may have
 // the same host and path. Every node of a fleet must come to the same name for that. So chains and
-// handlers are numbered as the program makes them, each only among those that it looks like.
+// handlers are numbered in the order in which the program makes them.
 
 // thisBuild is a hash of the program's own file. If that cannot be read, the node shares entries with no other.
 var thisBuild = sync.OnceValue(func() string {
@@ -38,20 +38,14 @@ var thisBuild = sync.OnceValue(func() string {
 // scopes gives each handler behind a node's chains the beginning of its keys. The zero value is ready.
 type scopes struct {
 	mu       sync.Mutex
-	chains   map[cachekey.Scope]int          // how many chains have had each digest of their settings
-	alike    map[likeness][]cachekey.Scope   // of the handlers that cannot be told apart but by their order
-	pointers map[pointerUnder]cachekey.Scope // of those that can be known again
+	made     map[cachekey.Scope]int          // how many scopes have been made within each
+	first    map[typeBehind]cachekey.Scope   // of the first handler of each type behind a chain
+	pointers map[pointerUnder]cachekey.Scope // of the handlers that can be known again
 }
 
-// A chainID is a chain's settings, and its place among the chains that have the same.
-type chainID struct {
-	digest cachekey.Scope
-	place  int
-}
-
-type likeness struct {
-	chain    chainID
-	typeName string
+type typeBehind struct {
+	group cachekey.Scope
+	typ   reflect.Type
 }
 
 type pointerUnder struct {
@@ -59,42 +53,51 @@ type pointerUnder struct {
 	handler http.Handler
 }
 
-func (s *scopes) newChain(digest cachekey.Scope) chainID {
+// newChain returns the scope of a new chain whose settings have the digest.
+func (s *scopes) newChain(digest cachekey.Scope) cachekey.Scope {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.chains == nil {
-		s.chains, s.alike, s.pointers = map[cachekey.Scope]int{}, map[likeness][]cachekey.Scope{}, map[pointerUnder]cachekey.Scope{}
+	if s.made == nil {
+		s.made, s.first, s.pointers = map[cachekey.Scope]int{}, map[typeBehind]cachekey.Scope{}, map[pointerUnder]cachekey.Scope{}
 	}
-	s.chains[digest]++
-	return chainID{digest, s.chains[digest]}
+	return s.nextLocked(digest)
 }
 
-// of returns the scope of h behind a chain. late reports that the node is serving. h is then most
-// likely one that an adapter makes for each request, so it gets the scope of the first that looked like it.
-func (s *scopes) of(chain chainID, h http.Handler, late bool) cachekey.Scope {
+func (s *scopes) nextLocked(within cachekey.Scope) cachekey.Scope {
+	s.made[within]++
+	return within.Narrow(strconv.Itoa(s.made[within]))
+}
+
+// of returns the scope of h behind a chain. late reports that the node is serving. h is then most likely
+// one that an adapter makes for each request, so it gets the scope of the first that looked like it.
+func (s *scopes) of(ru *rules, h http.Handler, late bool) cachekey.Scope {
 	v := reflect.ValueOf(h)
-	like := likeness{chain, v.Type().String()}
+	like := typeBehind{ru.chain, v.Type()}
 	if v.Kind() == reflect.Func {
-		// A closure's name depends on where the compiler has inlined it.
+		// A named function keeps its scope when routes are added. A closure's name depends on where it was inlined.
 		if name := runtime.FuncForPC(v.Pointer()).Name(); !strings.Contains(name, ".func") {
-			like.typeName = name
+			like.group = ru.chain.Narrow(name)
 		}
+	}
+	var pointer pointerUnder
+	if v.Kind() == reflect.Pointer {
+		pointer = pointerUnder{ru.keys.Digest, h}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	isPointer, alike := v.Kind() == reflect.Pointer, s.alike[like]
-	if isPointer {
-		if scope, known := s.pointers[pointerUnder{chain.digest, h}]; known {
-			return scope
-		}
+	if scope, known := s.pointers[pointer]; known {
+		return scope
 	}
-	if late && len(alike) > 0 && !route.IsRouter(h) {
-		return alike[0]
+	first, seen := s.first[like]
+	if seen && late && !route.IsRouter(h) {
+		return first
 	}
-	scope := chain.digest.Narrow(fmt.Sprint(chain.place, " ", like.typeName, " ", len(alike)))
-	s.alike[like] = append(alike, scope)
-	if isPointer {
-		s.pointers[pointerUnder{chain.digest, h}] = scope
+	scope := s.nextLocked(like.group)
+	if !seen {
+		s.first[like] = scope
+	}
+	if pointer.handler != nil {
+		s.pointers[pointer] = scope
 	}
 	return scope
 }

@@ -100,7 +100,7 @@ func TestAnUnshareableResponseReleasesTheFleet(t *testing.T) {
 			}
 			<-all
 		})
-		origin.hold(t, cached(join(t, env, "shop").Door).Handler(origin.Origin)) // of together's type, so that they share a key
+		origin.hold(t, cached(join(t, env, "shop").Door).Handler(origin))
 		_, h := fleet(t, env, cached, together)
 		for _, reply := range kit.Herd(waiting, func(i int) kit.Reply { return kit.Get(h[i%3], "/") }) {
 			reply.WantStatus(t, 200)
