@@ -19,7 +19,8 @@ func isProbe(agent []string) bool {
 }
 
 // deviceOf returns the class of device that sent a request. Sites choose a layout by
-// that, and seldom say so in Vary. A crawler that plays a phone is a class of its own.
+// that, and seldom say so in Vary. Some take a tablet for a phone and some do not, so it is
+// a class of its own. So is a crawler that plays a phone.
 func deviceOf(h http.Header) string {
 	var buf [192]byte
 	agent := buf[:0]
@@ -31,11 +32,13 @@ func deviceOf(h http.Header) string {
 	}
 	has := func(word string) bool { return bytes.Contains(agent, []byte(word)) }
 	hint := h["Sec-Ch-Ua-Mobile"]
-	phone := has("mobi") || has("iphone") || has("android") || len(hint) > 0 && hint[0] == "?1"
+	phone := has("mobi") || has("iphone") || len(hint) > 0 && hint[0] == "?1"
 	crawler := has("bot") || has("crawl") || has("spider") || has("slurp") || has("externalhit")
 	switch {
 	case phone && crawler:
 		return "phone crawler"
+	case has("ipad"), has("tablet"), has("android") && !phone:
+		return "tablet"
 	case phone:
 		return "phone"
 	case crawler:

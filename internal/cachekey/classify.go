@@ -153,7 +153,7 @@ func (r *Request) scan(fields []field, found *headers) []field {
 		switch {
 		case rule.has(language):
 			r.language = bestLanguage(c.Languages, lines)
-		case rule.has(address): // the key holds only that it is present
+		case rule.kind == address: // the key holds only that it is present
 			if lines != nil {
 				fields = append(fields, field{rule.number, name, nil})
 			}

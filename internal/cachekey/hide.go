@@ -144,12 +144,16 @@ func (r *Request) Identifiers() iter.Seq2[string, []string] {
 	}
 }
 
-// LocalPeer returns RemoteAddr if a shared run sees the real one, whose port is in no key, and otherwise "".
-func (r *Request) LocalPeer() string {
-	if host := localPeer(r.RemoteAddr); host == "" || host == r.RemoteAddr {
-		return ""
+// UnkeyedPeer returns what a shared run sees of RemoteAddr that is in no key, or "". For a
+// peer on this machine that is its host and its port, since the host alone is keyed.
+func (r *Request) UnkeyedPeer() string {
+	switch local := localPeer(r.RemoteAddr); {
+	case local != "" && local != r.RemoteAddr:
+		return r.RemoteAddr
+	case local == "" && !r.Keys.UsesStandIns():
+		return hostOf(r.RemoteAddr)
 	}
-	return r.RemoteAddr
+	return ""
 }
 
 // IsHead reports whether a shared run for r is a HEAD, to which the handler may leave out the body.

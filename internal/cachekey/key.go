@@ -148,15 +148,24 @@ func flag(set bool, bit byte) byte {
 }
 
 // Unkeyed returns what VaryDecides has left out of the key. Two requests must agree
-// on it to share a response whose handler said nothing about caching.
+// on it to share a response whose handler said nothing about caching. The run has seen
+// the real addresses, so a caller that an access rule may favour agrees only with itself.
 func (r *Request) Unkeyed() string {
 	var fields []field
+	favoured := r.hasPrivateAddress()
 	for name, lines := range r.Header {
-		if r.Keys.headers.of(name).kind == keyed {
+		switch k := r.Keys.headers.of(name).kind; {
+		case k == keyed, k.has(address|forwarded) && favoured:
 			fields = append(fields, field{0, name, lines})
+		case k.has(address):
+			fields = append(fields, field{0, name, nil})
 		}
 	}
-	return string(appendFields([]byte("\x00unkeyed"), fields))
+	peer := localPeer(r.RemoteAddr)
+	if favoured {
+		peer = hostOf(r.RemoteAddr)
+	}
+	return string(appendFields(appendText([]byte("\x00unkeyed"), peer), fields))
 }
 
 // HeadKey returns the key for responses that answer a HEAD and no GET.

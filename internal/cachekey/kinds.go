@@ -96,15 +96,17 @@ func (c *Classifier) kindOf(name string) kind {
 		return address
 	case c.ignoredHeaders.has(name), hiddenNames.has(name):
 		return hidden
+	case slices.Contains(addressHeaders, name): // of which a run sees the real value
+		return address | hop | identifier
 	case name == "Accept-Language" && len(c.Languages) > 0:
 		return keyed | language
 	case slices.Contains(targetHeaders, name):
 		return pinned
 	case slices.Contains(urlHeaders, name):
 		return pinned | target
-	case hopNames.has(name), slices.Contains(addressHeaders, name), name == "Referer" && !c.UsesStandIns():
+	case hopNames.has(name):
 		return hop
-	case idNames.has(name):
+	case idNames.has(name), name == "Referer" && !c.UsesStandIns():
 		return hop | identifier
 	}
 	return cmp.Or(singleHeaders[name], keyed)

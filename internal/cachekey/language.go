@@ -10,21 +10,33 @@ import (
 // bestLanguage returns the index of the offer that suits an Accept-Language header
 // best, or 0. The client's weights decide, and among equal weights its order.
 func bestLanguage(offers, lines []string) (best int) {
-	bestWeight := 0.0
+	bestWeight, bestAgrees := 0.0, false
 	for member := range httpcache.Split(lines, ',') {
 		tag, parameters, _ := strings.Cut(member, ";")
 		weight := weightOf(parameters)
-		if weight <= bestWeight {
+		i, agrees := closestOffer(offers, strings.TrimSpace(tag))
+		if i < 0 || weight == 0 {
 			continue
 		}
-		if i := closestOffer(offers, strings.TrimSpace(tag)); i >= 0 {
-			best, bestWeight = i, weight
+		better := weight > bestWeight
+		// For "en-CA, en-US;q=0.9", the offer "en-US" is better than "en-GB".
+		if bestWeight > 0 && agrees != bestAgrees && sameLanguage(offers[i], offers[best]) {
+			better = agrees
 		}
-		if bestWeight >= 1 {
+		if better {
+			best, bestAgrees = i, agrees
+		}
+		if bestWeight = max(bestWeight, weight); bestWeight >= 1 && bestAgrees {
 			break
 		}
 	}
 	return best
+}
+
+func sameLanguage(a, b string) bool {
+	a, _ = cutSubtag(a)
+	b, _ = cutSubtag(b)
+	return strings.EqualFold(a, b)
 }
 
 // weightOf reads "q=0.8". A weight that cannot be read counts as the least there is, above zero.
@@ -34,14 +46,14 @@ func weightOf(parameters string) float64 {
 	}
 	_, text, _ := strings.Cut(parameters, "=")
 	if weight, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && weight >= 0 {
-		return weight
+		return min(weight, 1)
 	}
 	return 0.0001
 }
 
 // closestOffer returns the offer of the same language that has most in common with tag, or -1.
-// Of "en-US" and "en", the second is closer to "en-GB", since it does not contradict it.
-func closestOffer(offers []string, tag string) int {
+// Of "en-US" and "en", only the second agrees with "en-GB", since it names no other region.
+func closestOffer(offers []string, tag string) (closest int, agrees bool) {
 	language, rest := cutSubtag(tag)
 	closest, bestScore := -1, 0
 	for i, offer := range offers {
@@ -52,9 +64,12 @@ func closestOffer(offers []string, tag string) int {
 		score := 0
 		for details != "" {
 			var subtag string
-			if subtag, details = cutSubtag(details); implies(rest, subtag) {
+			switch subtag, details = cutSubtag(details); {
+			case hasSubtag(rest, subtag):
+				score += 3
+			case strings.EqualFold(language, "zh") && isTraditional(subtag) == isTraditional(rest):
 				score += 2
-			} else {
+			default:
 				score--
 			}
 		}
@@ -62,23 +77,23 @@ func closestOffer(offers []string, tag string) int {
 			closest, bestScore = i, score
 		}
 	}
-	return closest
+	return closest, bestScore >= 0
 }
 
-// implies reports whether some subtags have the wanted one. Browsers name the
-// traditional Chinese script by its regions, and sites often by its own name.
-func implies(subtags, wanted string) bool {
+func hasSubtag(subtags, wanted string) bool {
 	for subtags != "" {
 		var subtag string
-		if subtag, subtags = cutSubtag(subtags); strings.EqualFold(subtag, wanted) || isTraditional(subtag) && isTraditional(wanted) {
+		if subtag, subtags = cutSubtag(subtags); strings.EqualFold(subtag, wanted) {
 			return true
 		}
 	}
 	return false
 }
 
-func isTraditional(subtag string) bool {
-	return strings.EqualFold(subtag, "Hant") || strings.EqualFold(subtag, "TW") || strings.EqualFold(subtag, "HK") || strings.EqualFold(subtag, "MO")
+// isTraditional reports which script the subtags of "zh" stand for. Browsers name it by a region, and sites often by its own name.
+func isTraditional(subtags string) bool {
+	first, _ := cutSubtag(subtags)
+	return hasSubtag("Hant-TW-HK-MO", first)
 }
 
 // cutSubtag also takes the underscore of a POSIX locale.

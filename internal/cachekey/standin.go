@@ -1,6 +1,7 @@
 package cachekey
 
 import (
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -37,6 +38,13 @@ func localPeer(remoteAddr string) string {
 		return "::1"
 	}
 	return ""
+}
+
+func hostOf(remoteAddr string) string {
+	if host, _, err := net.SplitHostPort(remoteAddr); err == nil {
+		return host
+	}
+	return remoteAddr
 }
 
 // visiblePeer returns what a shared run sees of RemoteAddr. The port is missing if outer middleware has removed it.

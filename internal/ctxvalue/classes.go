@@ -1,6 +1,7 @@
 package ctxvalue
 
 import (
+	"net/http"
 	"reflect"
 	"slices"
 	"strings"
@@ -26,7 +27,7 @@ var knownTypes = map[string]class{}
 func init() {
 	for class, names := range map[class]string{
 		lasting: `
-			*context.cancelCtx *http.contextKey nettrace.TraceKey httptrace.clientEventContextKey
+			*context.cancelCtx nettrace.TraceKey httptrace.clientEventContextKey
 			pprof.labelContextKey trace.traceContextKey
 
 			mux.contextKey
@@ -70,6 +71,8 @@ func classify(key, value any, harmless []string) class {
 	keyType, valueType := typeName(key), typeName(value)
 	c := max(knownTypes[keyType], knownTypes[valueType])
 	switch {
+	case key == any(http.ServerContextKey), key == any(http.LocalAddrContextKey): // many programs have a package http of their own
+		return lasting
 	case key == any(chi.RouteCtxKey): // a refresh gets a copy, which we can make for this version of chi only
 		return lasting
 	case c == plain && slices.Contains(ownPackages, reflect.TypeOf(key).PkgPath()):

@@ -2,8 +2,8 @@
 // context mean for sharing its response.
 //
 // A plain value becomes part of what the response varies by. A harmless one changes
-// nothing. Any other is unknown: it may be a user or a session. No pointer is ever
-// compared or followed, since what it points to may be pooled, or changing under a lock.
+// nothing. Any other is unknown: it may be a user or a session. No pointer is compared
+// or followed to decide that, since what it points to may be pooled, or changing under a lock.
 package ctxvalue
 
 import (
@@ -21,8 +21,9 @@ type Watch struct {
 	// Harmless names more types of keys or values, as %T prints them. Set it before use.
 	Harmless []string
 
-	mu    sync.Mutex // guards reads
-	reads Reads
+	mu     sync.Mutex // guards the fields below
+	reads  Reads
+	rewind func()
 }
 
 // Reads is what a run has read.
@@ -66,8 +67,28 @@ func (w *Watch) Note(key, value any) {
 	if class >= unknown && r.Unknown == "" {
 		r.Unknown = describe(key, value)
 	}
+	if class == borrowed && w.rewind == nil && !reflect.ValueOf(value).IsZero() && typeName(value) == "*chi.Context" {
+		w.rewind = restorer(value)
+	}
 	r.Session = r.Session || class == session
 	r.Borrowed = r.Borrowed || class >= borrowed
+}
+
+// restorer returns a function that puts back what a pointer points to now.
+func restorer(pointer any) func() {
+	live := reflect.ValueOf(pointer).Elem()
+	saved := reflect.New(live.Type()).Elem()
+	saved.Set(live)
+	return func() { live.Set(saved) }
+}
+
+// Rewind lets chi before v5 route the request again. It notes in its context how far it has come.
+func (w *Watch) Rewind() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.rewind != nil {
+		w.rewind()
+	}
 }
 
 // Take returns what has been read so far. Later reads do not change it.

@@ -42,6 +42,8 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 		return forbidden
 	case d.Reads.Untracked, d.Reads.Unknown != "" && r.User == "":
 		return httpcache.Context
+	case d.Reads.Session && r.Lines(cachekey.DeviceCookies) == nil: // a new session, whose cookie a buffer outside may hide from us
+		return httpcache.OuterCookie
 	case named > p.MaxTags:
 		return httpcache.TooManyTags
 	case p.Compress && errors.Is(err, entry.ErrTooLarge):

@@ -2,14 +2,36 @@ package origin
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/doorstep/doorstep/internal/entry"
 )
 
-// grpcWebSuccess finds the status in the last frame of a gRPC-Web body.
-var grpcWebSuccess = regexp.MustCompile(`(?i)grpc-status: *0+\r\n`)
+var grpcWebSuccess = regexp.MustCompile(`(?im)^grpc-status:[ \t]*0+[ \t]*\r?$`)
+
+// grpcWebTrailers returns the content of the frame that ends a gRPC-Web body, or nil if there is none.
+func grpcWebTrailers(body []byte) []byte {
+	const prefix, trailers, compressed, maxTrailers = 5, 0x80, 0x01, 16 << 10
+	for len(body) >= prefix {
+		flags, size := body[0], binary.BigEndian.Uint32(body[1:])
+		if body = body[prefix:]; uint64(size) > uint64(len(body)) {
+			return nil
+		}
+		switch flags {
+		case trailers:
+			return body[:size]
+		case trailers | compressed:
+			unpacked, _ := entry.Unpack(body[:size], maxTrailers) // nil in a coding other than gzip
+			return unpacked
+		}
+		body = body[size:]
+	}
+	return nil
+}
 
 // reportsFailure reports whether a response says that it has failed, as gRPC and GraphQL do with a 200.
 func (t text) reportsFailure() bool {
@@ -17,8 +39,7 @@ func (t text) reportsFailure() bool {
 		return strings.TrimSpace(status[0]) != "0"
 	}
 	if t.format == grpcWebFormat {
-		const lastFrame = 1 << 10
-		return !grpcWebSuccess.Match(t.body[max(len(t.body)-lastFrame, 0):])
+		return !grpcWebSuccess.Match(grpcWebTrailers(t.body))
 	}
 	// GraphQL servers label their answers in many ways, so the body decides.
 	if t.opaque || !beginsLikeJSON(t.body) || !bytes.Contains(t.body, []byte(`"errors"`)) {

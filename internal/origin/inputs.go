@@ -42,7 +42,7 @@ func (t text) appendInputs(names []string, d *entry.Draft, r *cachekey.Request) 
 			names = append(names, name)
 		}
 	}
-	if peer := r.LocalPeer(); peer != "" && t.contains(peer) {
+	if peer := r.UnkeyedPeer(); peer != "" && t.contains(peer) {
 		names = append(names, cachekey.Peer)
 	}
 	for name, lines := range r.Outer {
