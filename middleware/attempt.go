@@ -272,8 +272,10 @@ func (at *attempt) runsAgain() bool {
 func (at *attempt) runAgain(first answer) answer {
 	at.Route.Runs.Add(1) // the State counts one for each request
 	at.routing.Rewind()
+	at.run.Values.Rewind()
 	a := at.runOutsideFlight(cache.PassAlone)
-	if a.own.draft.Status == 0 { // some adapters for gin can call their handler only once
+	// Some adapters for gin call their handlers only once. Silence is then no answer; elsewhere it is an empty 200.
+	if a.own.draft.Status == 0 && (at.adapted || at.draft.Reads.Borrowed || at.run.Values.Take().Borrowed) {
 		return first
 	}
 	return a
