@@ -59,7 +59,7 @@ func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) error 
 	}
 	defer db.Close()
 
-	config := doorstep.Config{Logger: log}
+	config := doorstep.Config{Logger: log, Languages: []string{"en"}}
 	if o.redis != "" {
 		redisOptions, err := redis.ParseURL(o.redis)
 		if err != nil {

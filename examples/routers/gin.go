@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"maps"
 	"net"
 	"net/http"
 
@@ -39,19 +40,32 @@ func forGin(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
 		defer func() { c.Writer, c.Request = client, request }() // a recoverer must write to the client
 		request.Pattern = c.FullPath()                           // which gives the route its own bucket and statistics
 
-		ran, preset := false, client.Status()
+		var rewind func() // nil until the handlers have run
+		preset := client.Status()
 		middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			ran = true
+			again := rewind != nil // the first run refused a stand-in for the caller's address, or repeated it
+			if again {
+				rewind()
+			} else {
+				rewind = snapshot(c)
+				c.Keys = maps.Clone(c.Keys) // so that the snapshot does not see what this run sets
+			}
 			c.Writer, c.Request = &ginWriter{ResponseWriter: client, inner: w, status: preset, size: -1}, r
 			c.Next()
-			if c.Writer.Status() != preset { // otherwise silence is left for gin to fill
+			if again || c.Writer.Status() != preset { // otherwise silence is left for gin to fill
 				c.Writer.WriteHeaderNow()
 			}
 		})).ServeHTTP(client, request)
-		if !ran {
+		if rewind == nil {
 			c.Abort() // or gin would run the handler after a hit
 		}
 	}
+}
+
+// snapshot returns a function that puts back what p points to now. gin has no other way to run its handlers twice.
+func snapshot[T any](p *T) (restore func()) {
+	saved := *p
+	return func() { *p = saved }
 }
 
 // A ginWriter sends all that a handler writes to the middleware's writer. Like

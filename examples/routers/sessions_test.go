@@ -13,6 +13,7 @@ import (
 	"github.com/alexedwards/scs/v2"
 	"github.com/alexedwards/scs/v2/memstore"
 	"github.com/gorilla/csrf"
+	"github.com/justinas/nosurf"
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/doortest"
@@ -59,28 +60,73 @@ var tokenPage = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, csrf.Token(r))
 })
 
-func TestEachVisitorGetsTheirOwnGorillaCSRFToken(t *testing.T) {
-	for name, c := range map[string]struct {
-		config   doorstep.Config
-		audience doorstep.Audience
-	}{
-		"Public":                  {audience: doorstep.Public},
-		"Everyone":                {audience: doorstep.Everyone},
-		"with its cookie ignored": {doorstep.Config{SessionCookies: []string{"session"}}, doorstep.Public},
-	} {
-		inBubble(t, name, func(t *testing.T) {
-			chain := doortest.NewDoor(t, c.config).Chain().For(c.audience).Cache(doorstep.Policy{TTL: time.Minute})
-			eachCanPostItsToken(t, csrf.Protect(csrfKey)(chain.Handler(tokenPage)))
-		})
+func TestEachVisitorGetsItsOwnTokenWithTheCookieHidden(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		chain := cached(doortest.NewDoor(t, doorstep.Config{SessionCookies: []string{"session"}}))
+		eachCanPostItsToken(t, csrf.Protect(csrfKey)(chain(tokenPage)))
+	})
+}
+
+var nosurfPage = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	time.Sleep(time.Millisecond)
+	fmt.Fprint(w, nosurf.Token(r))
+})
+
+// scsPage keeps a token in the session. scs sets its cookie only as the header leaves.
+func scsPage(sessions *scs.SessionManager) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		time.Sleep(time.Millisecond)
+		if !sessions.Exists(r.Context(), "token") {
+			sessions.Put(r.Context(), "token", rand.Text())
+		}
+		token := sessions.GetString(r.Context(), "token")
+		if r.Method == "POST" && r.Header.Get("X-CSRF-Token") != token {
+			w.WriteHeader(403)
+		}
+		fmt.Fprint(w, token)
 	}
 }
 
-// docs/placement.md gives this order.
-func TestCSRFMiddlewareGoesBetweenATimeOutAndTheChain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		protect, chain := csrf.Protect(csrfKey), cached(doortest.NewDoor(t, doorstep.Config{}))
-		eachCanPostItsToken(t, http.TimeoutHandler(protect(chain(tokenPage)), time.Second, ""))
-	})
+// hiding keeps from the chain all that middleware outside does to the response.
+func hiding(h http.Handler) http.Handler {
+	return http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h.ServeHTTP(struct{ http.ResponseWriter }{w}, r)
+	}), time.Minute, "")
+}
+
+func TestEachVisitorAndEachDeviceGetsItsOwnToken(t *testing.T) {
+	sessions := newSessions()
+	for library, c := range map[string]struct {
+		protect wrapper
+		page    http.Handler
+	}{
+		"gorilla/csrf": {csrf.Protect(csrfKey), tokenPage}, "nosurf": {nosurf.NewPure, nosurfPage}, "scs": {sessions.LoadAndSave, scsPage(sessions)},
+	} {
+		for name, audience := range map[string]doorstep.Audience{
+			"Public": doorstep.Public, "Everyone": doorstep.Everyone, "one user": doorstep.PerUser(func(*http.Request) string { return "alice" }),
+		} {
+			for place, between := range map[string]wrapper{"adjacent": unwrapped, "hidden": hiding} {
+				inBubble(t, library+"/"+name+"/"+place, func(t *testing.T) {
+					chain := quietDoor(t).Chain().For(audience).Cache(minute).NoInvalidate() // or each POST would hide a fault
+					eachCanPostItsToken(t, c.protect(between(chain.Handler(c.page))))
+				})
+			}
+		}
+	}
+}
+
+func TestAPageWithoutATokenHits(t *testing.T) {
+	for library, protect := range map[string]wrapper{"gorilla/csrf": csrf.Protect(csrfKey), "nosurf": nosurf.NewPure, "scs": newSessions().LoadAndSave} {
+		inBubble(t, library, func(t *testing.T) {
+			h := protect(quietDoor(t).Chain().For(doorstep.Everyone).Cache(minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprint(w, "about us")
+			})))
+			var first, second visitor
+			first.do(t, h, "GET https://shop.test/")
+			first.do(t, h, "GET https://shop.test/") // now that no cookie is being set
+			second.do(t, h, "GET https://shop.test/").Want(200, doorstep.Hit)
+		})
+	}
 }
 
 func newSessions() *scs.SessionManager {
@@ -88,24 +134,6 @@ func newSessions() *scs.SessionManager {
 		Lifetime: time.Hour, Store: memstore.NewWithCleanupInterval(0), Codec: scs.GobCodec{}, // scs.New starts a goroutine that never ends
 		Cookie: scs.SessionCookie{Name: "session", Path: "/"},
 	}
-}
-
-// scs sets its cookie only as the header leaves.
-func TestATokenPutIntoAnSCSSessionIsNotShared(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		sessions := newSessions()
-		eachCanPostItsToken(t, sessions.LoadAndSave(cached(doortest.NewDoor(t, doorstep.Config{}))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			time.Sleep(time.Millisecond)
-			if !sessions.Exists(r.Context(), "token") {
-				sessions.Put(r.Context(), "token", rand.Text())
-			}
-			token := sessions.GetString(r.Context(), "token")
-			if r.Method == "POST" && r.Header.Get("X-CSRF-Token") != token {
-				w.WriteHeader(403)
-			}
-			fmt.Fprint(w, token)
-		}))))
-	})
 }
 
 func TestUnderSCSAnonymousVisitorsShareAndMembersDoNot(t *testing.T) {
