@@ -162,7 +162,7 @@ func (m *Model) origin(key int) http.HandlerFunc {
 			w.Header().Set("Cache-Control", "no-store")
 		}
 		if key == 0 {
-			w.Header().Set("Vary", "Referer")
+			w.Header().Set("Vary", "Via")
 		}
 		if key == 1 { // a validator too coarse to notice a write
 			w.Header().Set("Etag", `"same"`)
@@ -211,7 +211,7 @@ func (m *Model) write(rng *rand.Rand, h http.Handler, at event) {
 func (m *Model) read(rng *rand.Rand, h http.Handler, at event) {
 	r := Request(http.MethodGet, pageOf(at.key))
 	if lang := rng.IntN(2); at.key == 0 {
-		r.Header.Set("Referer", strconv.Itoa(lang))
+		r.Header.Set("Via", strconv.Itoa(lang))
 	}
 	ctx := context.WithValue(context.Background(), planKey{}, plan{time.Duration(rng.Int64N(int64(longestRun))), rng.IntN(25)})
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(rng.Int64N(int64(5*time.Second))))
