@@ -1,9 +1,9 @@
 package cachekey
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"math/bits"
 	"net/http"
 	"net/url"
 	"slices"
@@ -107,22 +107,28 @@ func (c *Classifier) appendTarget(key []byte, path, query string) []byte {
 	return appendText(key, c.appendVisibleQuery(buf[:0], query))
 }
 
-// appendFields sorts fields, since a map gives them in any order.
+// appendFields puts fields in order, since a map gives them in any: first the numbered
+// ones, for which a set of bits does that without sorting, and then the others by name.
 func appendFields(key []byte, fields []field) []byte {
-	slices.SortFunc(fields, func(a, b field) int {
-		if order := cmp.Or(int(a.number)-int(b.number), len(a.name)-len(b.name)); order != 0 { // any order will do
-			return order
-		}
-		return strings.Compare(a.name, b.name)
-	})
+	var present uint64
+	var numbered [64]uint32 // indexes in fields
+	for i := range fields {
+		present |= 1 << fields[i].number
+		numbered[fields[i].number] = uint32(i)
+	}
+	key = binary.BigEndian.AppendUint64(key, present)
+	for rest := present &^ 1; rest != 0; rest &= rest - 1 {
+		key = appendLines(key, fields[numbered[bits.TrailingZeros64(rest)]].lines)
+	}
+	if present&1 == 0 {
+		return key
+	}
+	fields = slices.DeleteFunc(fields, func(f field) bool { return f.number != 0 })
+	slices.SortFunc(fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
 	const usualSize = 32
 	key = binary.AppendUvarint(slices.Grow(key, usualSize*len(fields)), uint64(len(fields)))
 	for _, f := range fields {
-		key = append(key, f.number)
-		if f.number == 0 {
-			key = appendText(key, f.name)
-		}
-		key = appendLines(key, f.lines)
+		key = appendLines(appendText(key, f.name), f.lines)
 	}
 	return key
 }

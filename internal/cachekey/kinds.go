@@ -51,7 +51,8 @@ type rule struct {
 
 var (
 	hopNames, idNames, hiddenNames = newNameSet(hopHeaders), newNameSet(idHeaders), newNameSet(hiddenHeaders)
-	numberedHeaders                = slices.Concat(usualHeaders, targetHeaders, urlHeaders, addressHeaders, certificateHeaders)
+	// numberedHeaders has room for 63.
+	numberedHeaders = slices.Concat(usualHeaders, targetHeaders, urlHeaders, addressHeaders, certificateHeaders)
 
 	singleHeaders = map[string]kind{
 		"User-Agent": hop | identifier, "Referer": referer, "Forwarded": forwarded,

@@ -20,3 +20,9 @@ func TestWhichSettingDecidesAHeadersKind(t *testing.T) {
 		}
 	}
 }
+
+func TestTheNumberedHeadersFitInAWord(t *testing.T) {
+	if n := len(numberedHeaders); n > 63 {
+		t.Errorf("there are %d", n)
+	}
+}

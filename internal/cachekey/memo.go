@@ -26,13 +26,18 @@ func (m *memo) of(name string) rule {
 		return m.find(name)
 	}
 	hash := (uint32(n) ^ uint32(name[0])<<6 ^ uint32(name[n/2])<<12 ^ uint32(name[n-2])<<18 ^ uint32(name[n-1])<<24) * 0x9e3779b1
-	cell := &m.cells[hash>>23]
-	old := cell.Load()
-	if old != nil && old.name == name {
+	first, second := &m.cells[hash>>23], &m.cells[hash>>23^1] // two, so that no pair of usual names can displace each other
+	if old := first.Load(); old != nil && old.name == name {
 		return old.rule
 	}
-	found := m.find(name)
-	if old == nil || rand.N(32) == 0 { // rarely, so that a flood of new names costs few allocations
+	if old := second.Load(); old != nil && old.name == name {
+		return old.rule
+	}
+	found, cell := m.find(name), first
+	if first.Load() != nil && (second.Load() == nil || rand.N(2) == 0) {
+		cell = second
+	}
+	if cell.Load() == nil || rand.N(32) == 0 { // rarely, so that a flood of new names costs few allocations
 		cell.Store(&memoCell{strings.Clone(name), found})
 	}
 	return found

@@ -48,6 +48,9 @@ func othersMayReuse(own, outer http.Header, control string) bool {
 	if len(lines) == 0 {
 		lines = outer["Cache-Control"]
 	}
+	if len(lines) == 0 && control == askAgain {
+		return false
+	}
 	if len(lines) == 0 {
 		lines = []string{control}
 	}
