@@ -3,15 +3,14 @@ package middleware
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/doorstep/doorstep/internal/admit"
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
+	"github.com/doorstep/doorstep/internal/route"
 )
 
 // Adaptive holds the settings of [Adapt]. All are optional.
@@ -19,9 +18,9 @@ type Adaptive struct {
 	// Min and Max bound the limit. The defaults are 1 and 10,000. Set Max if something
 	// breaks past a certain number without slowing down first.
 	Min, Max int
-	// MaxWait is the longest that a request waits for a slot. The default is a second,
-	// or five times the handler's usual latency if that is longer. In a lasting overload
-	// the wait is far shorter.
+	// MaxWait is the longest that a request waits for a slot. The default is a second, or five
+	// times the route's latency if that is longer. The request is then refused if Max has been
+	// reached or the origin is overloaded, and otherwise admitted.
 	MaxWait time.Duration
 	// Tenant names whose request this is. When some must wait or be refused, tenants get
 	// equal shares of the origin's time. It should return an identity that was verified
@@ -39,9 +38,9 @@ const (
 	High
 )
 
-// Adapt returns middleware that limits how many requests work at once, over all
-// handlers that it wraps, to what it finds that the origin can take. It starts open,
-// and closes only when more requests make each one slower.
+// Adapt returns middleware that limits how many requests work at once to what it finds that
+// the origin, or this process's CPU, can take. It limits only the routes that become slower
+// as their concurrency rises, and refuses only while their backlog keeps growing.
 //
 // A burst waits. In a lasting overload it refuses, with 503, what costs least: background
 // refreshes and requests that have a stale answer, then those of lower [Priority], then
@@ -66,9 +65,10 @@ func Adapt(node *Node, settings Adaptive) func(http.Handler) http.Handler {
 // Ceiling returns middleware that lets at most limit requests work at once, over
 // all handlers that it wraps. Others get 503 at once, without a queue. node may be nil.
 //
-// A handler that is blocked on its client, reading the body or writing the response,
-// lends its slot to others and waits for one before it goes on. An event stream or a
-// hijacked connection gives its slot back.
+// A response that is flushed, hijacked or blocked on its client gives up its slot for good.
+// A slow upload gives it up until the body has arrived, and is then counted again without
+// waiting. A request that a handler makes to its own router, with its own context, uses
+// that handler's slot.
 func Ceiling(node *Node, limit int) func(http.Handler) http.Handler {
 	must(require(limit > 0, fmt.Sprintf("Ceiling is %d; give the most requests that may run at once, 1 or more", limit)))
 	return ceiling{gate: admit.Fixed(limit), detail: "Too many requests are in progress (Ceiling)."}.middleware(node)
@@ -116,6 +116,9 @@ func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
 		Route: admit.Route{Pattern: x.pattern, Write: !httpcache.IsSafe(x.r.Method)}, Priority: int(c.priority),
 		Refresh: x.state.Background, HasStale: demand.HasStale, Others: demand.Waiting,
 	}
+	if !demand.Since.IsZero() {
+		r.Waited = time.Since(demand.Since)
+	}
 	if c.tenant != nil {
 		r.Tenant = c.tenant(x.caller())
 	}
@@ -123,74 +126,27 @@ func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
 }
 
 func (c *ceiling) admit(x exchange) {
+	if c.isHeldFor(x) {
+		x.pass()
+		return
+	}
 	s := new(slot)
 	c.gate.Ask(&s.ticket, c.describe(x, request.DemandOf(x.r.Context())))
 	if !s.ticket.Wait(x.r.Context()) {
 		x.refuse(overloaded("ceiling", c.detail))
 		return
 	}
-	s.run(x, exchange.pass)
-}
-
-// A slot is one request's place under a ceiling. It stands between the handler and
-// the client, to see when the one waits for the other.
-type slot struct {
-	intercept.Writer
-	ticket admit.Ticket
-}
-
-// run calls handle with a writer and a body that report to the slot, and then frees it.
-func (s *slot) run(x exchange, handle func(exchange)) {
-	s.Client, s.BeforeSend, x.w = x.w, s.freeForStream, s
-	if outer := x.r; outer.Body != nil && outer.Body != http.NoBody {
-		x.r = outer.WithContext(outer.Context())
-		x.r.Body = &upload{outer.Body, &s.ticket}
-		defer copyBack(outer, x.r)
-	}
 	failed := true // if it panics
 	defer func() { s.ticket.Done(failed) }()
-	handle(x)
-	failed = max(s.Status, s.Second) >= http.StatusInternalServerError || x.r.Context().Err() != nil
+	failed = s.run(c.gate, x, exchange.pass)
 }
 
-// freeForStream gives the slot back if the response has no foreseeable end. That includes a hijack.
-func (s *slot) freeForStream(*intercept.Writer) {
-	if httpcache.IsStream(s.Status, s.Header()) {
-		s.ticket.Done(false)
-	}
-}
-
-func (s *slot) Write(p []byte) (int, error) {
-	s.ticket.BeginClientCall()
-	defer s.ticket.EndClientCall()
-	return s.Writer.Write(p)
-}
-
-func (s *slot) Flush() { _ = s.FlushError() }
-
-func (s *slot) FlushError() error {
-	s.ticket.BeginClientCall()
-	defer s.ticket.EndClientCall()
-	return s.Writer.FlushError()
-}
-
-// An upload is the body of a request that has a slot.
-type upload struct {
-	body   io.ReadCloser
-	ticket *admit.Ticket
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	u.ticket.BeginClientCall()
-	defer u.ticket.EndClientCall()
-	return u.body.Read(p)
-}
-
-// Close may block too: net/http reads what is left of the body.
-func (u *upload) Close() error {
-	u.ticket.BeginClientCall()
-	defer u.ticket.EndClientCall()
-	return u.body.Close()
+// isHeldFor reports that the request was made by a handler that this ceiling has admitted and that
+// is still running. It would otherwise wait for a slot while holding one. A background refresh
+// that such a request has caused is work of its own.
+func (c *ceiling) isHeldFor(x exchange) bool {
+	s, ok := x.r.Context().Value(slotKey{c.gate}).(*slot)
+	return ok && s.background == x.state.Background && !s.ended.Load()
 }
 
 // CeilingStats gives the limit, the use and the waits of some ceilings, added up.
@@ -222,7 +178,7 @@ func listGates(gates []*admit.Gate) (list []CeilingState) {
 		s := gate.Stats()
 		state := CeilingState{Adaptive: s.Adaptive, Limit: s.Limit, Used: s.Used, Waiting: s.Waiting, Refusals: map[string]uint64{}}
 		for pattern, n := range s.Refusals {
-			state.Refusals[cmp.Or(pattern, "(unmatched)")] = n
+			state.Refusals[cmp.Or(pattern, route.Unmatched)] = n
 		}
 		list = append(list, state)
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"reflect"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -118,27 +120,104 @@ func uploadOf(body io.Reader) *http.Request {
 	return r
 }
 
-func TestUploadsThatEndTogetherWorkInTurn(t *testing.T) {
+func TestUploadsThatHaveArrivedNeverWaitAndAreCountedAgain(t *testing.T) {
 	for _, name := range []string{"Ceiling", "Adapt Max"} {
 		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
-			var database tally
 			h := ceilingsOf(3)[name](door.Chain()).Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				_, _ = io.Copy(io.Discard, r.Body)
-				database.work(time.Second)
+				time.Sleep(2 * time.Second)
 			}))
-			wantCount(t, kit.Herd(30, func(i int) kit.Reply {
-				start := time.Duration(i) * 10 * time.Millisecond
-				time.Sleep(start)
-				return kit.Do(h, uploadOf(&trickle{time.Second - start, 1}))
-			}), 200, 30)
-			if peak := database.peak.Load(); peak != 3 {
-				t.Errorf("%d worked at once", peak)
+			var uploads []*kit.Call
+			for range 30 {
+				uploads = append(uploads, kit.Start(h, uploadOf(&trickle{time.Second, 1})))
+				kit.Pass(10 * time.Millisecond)
+			}
+			kit.Pass(time.Second)
+			kit.Get(h, "/").WantStatus(t, 503)
+			for _, upload := range uploads {
+				upload.Wait().WantStatus(t, 200)
+				wantTook(t, upload.Wait(), 3*time.Second)
 			}
 		})
 	}
 }
 
-func TestATrickleOfQuickReadsLendsItsSlot(t *testing.T) {
+func TestAFlushedResponseOfAnyTypeHasLeft(t *testing.T) {
+	for name, ceiling := range ceilingsOf(1) {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			h := ceiling(door.Chain()).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "application/x-ndjson")
+				_ = http.NewResponseController(w).Flush()
+				time.Sleep(time.Minute)
+			}))
+			for range 300 {
+				defer kit.StartGet(h, "/").Wait()
+			}
+			if s := door.Stats(); s.CeilingUsed+s.CeilingWaiting > 0 || s.Running != 300 {
+				t.Errorf("%d run: %+v", s.Running, s.CeilingStats)
+			}
+		})
+	}
+}
+
+// A slowReader takes 10 ms over each write.
+type slowReader struct{ *httptest.ResponseRecorder }
+
+func (w slowReader) Write(p []byte) (int, error) {
+	time.Sleep(10 * time.Millisecond)
+	return w.ResponseRecorder.Write(p)
+}
+
+func TestAnExportThatHoldsAConnectionNeverWaitsForASlot(t *testing.T) {
+	for name, ceiling := range ceilingsOf(4) {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			chain, pool := ceiling(door.Chain()), make(chan struct{}, 1)
+			query := func(rows int) http.Handler {
+				return chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					pool <- struct{}{}
+					defer func() { <-pool }()
+					for range rows {
+						kit.Say(w, "row")
+					}
+				}))
+			}
+			var wg sync.WaitGroup
+			wg.Go(func() {
+				began := time.Now()
+				if query(50).ServeHTTP(slowReader{httptest.NewRecorder()}, get("/export")); time.Since(began) != 500*time.Millisecond {
+					t.Errorf("the export took %v", time.Since(began))
+				}
+			})
+			replies := sendFor(2, stream{h: query(1), perSecond: 100})[0]
+			wg.Wait()
+			wantCount(t, replies[60:], 200, 140)
+		})
+	}
+}
+
+func TestARequestToItsOwnRouterUsesTheHandlersSlot(t *testing.T) {
+	for _, name := range []string{"Ceiling", "Adapt Max"} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			mux, chain := http.NewServeMux(), ceilingsOf(1)[name](door.Chain())
+			var kept context.Context
+			mux.Handle("/inner", chain.Handler(kit.Numbered(2*time.Second)))
+			mux.Handle("/other", door.Chain().Ceiling(1).Handler(kit.Numbered(time.Minute)))
+			mux.Handle("/outer/", chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				kept = context.WithoutCancel(r.Context())
+				w.WriteHeader(kit.Do(mux, get(strings.TrimPrefix(r.URL.Path, "/outer")).WithContext(r.Context())).Code)
+			})))
+			kit.Get(mux, "/outer/inner").WantStatus(t, 200)
+			kit.Get(mux, "/outer/outer/inner").WantStatus(t, 200)
+
+			defer kit.StartGet(mux, "/other").Wait()
+			kit.Get(mux, "/outer/other").WantStatus(t, 503) // another ceiling's slot is not that handler's
+			kit.StartGet(mux, "/inner")
+			kit.Do(mux, get("/inner").WithContext(kept)).WantStatus(t, 503) // nor is its own, once it has returned
+		})
+	}
+}
+
+func TestATrickleOfQuickReadsGivesUpItsSlot(t *testing.T) {
 	for name, ceiling := range ceilingsOf(1) {
 		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
 			h := ceiling(door.Chain()).Handler(http.HandlerFunc(transfers))

@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/counters"
@@ -100,19 +101,26 @@ func (d *dryLayer) admit(x exchange, demand request.Demand, refuse func(), run f
 		run(x)
 		return Refused
 	}
-	if d.ceiling == nil {
+	if d.ceiling == nil || d.ceiling.isHeldFor(x) {
 		run(x)
 		return Miss
 	}
-	s, r := new(slot), d.ceiling.describe(x, demand)
-	r.Rehearsal = true
-	d.ceiling.gate.Ask(&s.ticket, r)
+	s := new(slot)
+	d.ceiling.gate.Ask(&s.ticket, d.ceiling.describe(x, demand))
 	if s.ticket.Refused() {
 		refuse()
 		run(x)
 		return Refused
 	}
-	s.run(x, run)
+	began, failed := time.Now(), true // if it panics
+	defer func() {
+		// A run that was queued has not really waited. It keeps its slot for as long as it would have had it.
+		took, done := time.Since(began), func() { s.ticket.Done(failed) }
+		if !s.ticket.AfterQueue(func(waited time.Duration) { time.AfterFunc(min(waited, took), done) }) {
+			done()
+		}
+	}()
+	failed = s.run(d.ceiling.gate, x, run)
 	if s.ticket.Refused() { // it would have waited, and lost its place
 		refuse()
 		return Refused

@@ -1,162 +1,126 @@
 package admit
 
-import (
-	"hash/maphash"
-	"maps"
-)
+import "math"
 
 const (
-	// maxBaselines bounds the routes that have a baseline, and the tenants within
-	// routes. Further routes share one, and further tenants use their route's.
-	maxBaselines = 1000
-	// memory is the most samples that a baseline is the mean of.
-	memory = 400
-	// wellKnown is how many samples make a baseline trustworthy.
-	wellKnown = 50
-	// shortMemory is what its past counts for once it has been found wrong.
-	shortMemory = 16
+	// A baseline is the mean of about the last baselineSeconds, and of at least baselineSamples.
+	baselineSeconds, baselineSamples = 30, 300
+	// fewSamples are too few to trust a baseline: it may have been learnt in congestion.
+	fewSamples = 64
+	// tailSamples is how many runs the tail is the mean of.
+	tailSamples = 1000
+	// spread is the standard deviation that is assumed of a clipped sample, over its mean.
+	spread = 0.45
+	// leastCongested is the least concurrency that is worth a probe.
+	leastCongested = 8
 )
 
-// A baseline is a mean latency while the origin is not congested.
+// A baseline is what a route is like without congestion.
 type baseline struct {
-	mean   float64 // in seconds
-	weight float64 // how many samples stand behind it
+	base   float64 // the clipped latency; 0 until it is known
+	tail   float64 // what clipping takes from the mean latency
+	usual  float64 // the concurrency
+	weight float64 // the samples behind it
+	learnt float64 // when the last were added
 }
 
-func (b *baseline) known() bool { return b != nil && b.weight >= fewSamples }
+// slowdown is how many times longer than usual a run holds its slot, at this clipped latency.
+func (b *baseline) slowdown(latency float64) float64 {
+	return (latency + b.tail) / max(b.base+b.tail, instant)
+}
 
-func (b *baseline) learn(seconds float64) {
-	if b != nil {
-		b.weight = min(b.weight+1, memory)
-		b.mean += (max(seconds, instant) - b.mean) / b.weight
+// learn adds uncongested samples. The earlier ones count for at most past.
+func (b *baseline) learn(found reading, past, now float64) {
+	faded := b.weight * max(1-(now-b.learnt)/baselineSeconds, 0)
+	b.weight, b.learnt = min(max(faded, min(b.weight, baselineSamples)), past)+found.count, now
+	b.base += (found.latency() - b.base) * found.count / b.weight
+}
+
+func (b *baseline) learnTail(runs, clipped float64) {
+	b.tail += (max(clipped, 0) - runs*b.tail) / tailSamples
+}
+
+// cost is the time that a run of r holds its slot without congestion, as far as that is known.
+func (r *route) cost() float64 {
+	if r.base == 0 {
+		return max(r.latest, instant)
+	}
+	return r.base + r.tail
+}
+
+// A suspicion is what a route's latest batches have shown.
+type suspicion struct {
+	latest   float64 // the latency of the last batch that was not failing
+	outliers float64 // their largest recent share
+	slow     bool    // the last batch was failing, or slower than chance explains
+	cleared  float64 // batches that began earlier are not held against the route
+
+	// Since the last healthy batch:
+	slowBatches, slowAnswers int
+	reference                reading     // the second slow batch, since the first may have straddled a change
+	peak                     int         // of the runs and the waiters
+	beside                   *bottleneck // that was congested at the same time
+}
+
+func (r *route) note(found summary) {
+	noise := spread * math.Sqrt(1/found.count+1/max(r.weight, 1))
+	r.slow = found.failing() || r.base > 0 && r.slowdown(found.latency()) > 1.15+3*noise
+	r.outliers = max(found.outliers/found.count, 0.9*r.outliers)
+	if 2*found.failures < found.count {
+		r.latest = found.latency()
 	}
 }
 
-// A class is the runs of one tenant on one route. Fair shares change the mix of
-// tenants as the limit moves, and with the route's baseline alone that would
-// look like a change in the origin.
-type class struct {
-	route  *baseline
-	tenant *baseline // nil if there is none
-}
-
-// baseline returns the better of the two, which may not be known yet.
-func (c class) baseline() *baseline {
-	if c.tenant.known() {
-		return c.tenant
-	}
-	return c.route
-}
-
-// A tenantID is a hash of a tenant's name, which a client may make long. It is zero for no name.
-type tenantID uint64
-
-var tenantSeed = maphash.MakeSeed()
-
-func idOf(tenant string) tenantID {
-	if tenant == "" {
-		return 0
-	}
-	return tenantID(maphash.String(tenantSeed, tenant))
-}
-
-type classKey struct {
-	route  *baseline
-	tenant tenantID
-}
-
-type baselines struct {
-	routes  map[Route]*baseline
-	tenants map[classKey]*baseline
-}
-
-func (b *baselines) of(route Route, tenant tenantID) class {
-	if b.routes[route] == nil && len(b.routes) >= maxBaselines {
-		route = Route{}
-	}
-	if b.routes[route] == nil {
-		b.routes[route] = new(baseline)
-	}
-	key := classKey{b.routes[route], tenant}
-	if tenant != 0 && b.tenants[key] == nil && len(b.tenants) < maxBaselines {
-		b.tenants[key] = new(baseline)
-	}
-	return class{key.route, b.tenants[key]}
-}
-
-// prune makes room in a full table of tenants: it halves every weight, and drops
-// the tenants that are too rare to stay known.
-func (b *baselines) prune() {
-	if len(b.tenants) >= maxBaselines {
-		maps.DeleteFunc(b.tenants, func(_ classKey, tenant *baseline) bool {
-			tenant.weight /= 2
-			return !tenant.known()
-		})
-	}
-}
-
-// meet learns the baselines that are not known yet, from runs that were slowed by so much.
-func meet(samples []sample, slowdown float64) {
-	for _, s := range samples {
-		for _, b := range []*baseline{s.route, s.tenant} {
-			if !s.failed && b != nil && (!b.known() || !s.compared && b == s.route || !s.own && b == s.tenant) {
-				b.learn(s.took / slowdown)
-			}
+// watch acts on a batch of a route that is in no bottleneck.
+func (g *Gate) watch(r *route, found summary, now float64) {
+	if r.slow {
+		if r.slowBatches++; r.slowBatches <= 2 {
+			r.reference = found.reading
 		}
-	}
-}
-
-// vouch goes on learning young baselines, if the runs that have well-known ones were not slowed.
-func vouch(samples []sample) {
-	var n, took, expected float64
-	for _, s := range samples {
-		if s.baseline().weight >= wellKnown && (s.own || s.tenant == nil) {
-			n, took, expected = n+1, took+s.took, expected+s.expected
+		if r.seemsCongested(found) {
+			g.suspect(r, found.reading, now)
+			return
 		}
-	}
-	if n < 2*fewSamples || took > 1.15*expected {
+		if r.slowdown(found.quartile) > 3 {
+			r.beside = g.congested()
+		}
+	} else if b := r.beside; b != nil && b.proven && len(b.routes) > 0 { // it slowed and recovered with b's routes
+		b.add(r, r.usual)
 		return
 	}
-	for _, s := range samples {
-		if b := s.baseline(); s.compared && !s.failed && b.weight < wellKnown {
-			b.learn(s.took)
+	past := math.Inf(1)
+	slowerForGood := r.slowBatches > 4 && now-r.learnt > 5+10*found.latency()
+	if slowerForGood || r.slowdown(found.latency()) < 0.55 {
+		past, r.slow = 0, found.failing()
+	}
+	if !r.slow {
+		r.slowBatches, r.beside = 0, nil
+		if r.waiting == 0 || r.weight < fewSamples {
+			r.learn(found.reading, past, now)
+			r.usual += (found.concurrency() - r.usual) * found.count / r.weight
+			r.peak, r.allowance = r.held, r.allowance-r.allowance/16
 		}
+	}
+	if r.slow {
+		r.allow(found.concurrency())
+	} else {
+		r.allow(found.concurrency() / max(r.slowdown(found.latency()), 1))
 	}
 }
 
-// refine adds uncongested runs to their baselines, in which older runs then count for at most so many.
-func refine(samples []sample, past float64) {
-	for _, s := range samples {
-		s.route.weight = min(s.route.weight, past)
-		if s.tenant != nil {
-			s.tenant.weight = min(s.tenant.weight, past)
-		}
+// seemsCongested reports that a slow batch calls for a probe. A route that is slower or hangs for
+// its own reasons gives no such sign: its latency steps up, and stays there whatever the concurrency.
+func (r *route) seemsCongested(found summary) bool {
+	latency, concurrency := found.latency(), found.concurrency()
+	if concurrency < leastCongested {
+		return false
 	}
-	for _, s := range samples {
-		if !s.failed {
-			s.route.learn(s.took)
-			s.tenant.learn(s.took)
-		}
+	if found.failing() && (r.slowAnswers >= 3 || r.weight < fewSamples) { // time-outs hide how slow it is
+		return true
 	}
-}
-
-// rebase replaces the baselines of a round's runs, which were slowed by so much.
-// Tenants that took no part in it fall back to their routes.
-func (b *baselines) rebase(samples []sample, slowdown float64) {
-	type sum struct{ took, n float64 }
-	sums := map[*baseline]sum{}
-	for _, s := range samples {
-		for _, base := range []*baseline{s.route, s.tenant} {
-			sums[base] = sum{sums[base].took + s.took, sums[base].n + 1}
-		}
-	}
-	for base, s := range sums {
-		if base.known() {
-			// A route with few samples moves mostly as the others did.
-			const prior = 4
-			base.mean = max((prior*base.mean*slowdown+s.took)/(prior+s.n), instant)
-			base.weight = fewSamples + s.n
-		}
-	}
-	maps.DeleteFunc(b.tenants, func(_ classKey, tenant *baseline) bool { return sums[tenant].n == 0 })
+	everyRun := found.quartile > max(0.9*r.base, min(latency/3, 3*r.base)) // and not just a larger tail
+	growing := float64(r.held+r.waiting+2) >= 0.9*float64(r.peak)          // and not a burst that drains
+	rising := latency > 1.7*r.reference.latency() && concurrency > 1.3*r.reference.concurrency()+2 && latency-r.base > 0.05
+	surge := r.waiting > 0 && concurrency/r.slowdown(latency) > 1.2*r.usual
+	return everyRun && growing && (rising || surge) && r.base > 0
 }

@@ -43,15 +43,15 @@ func TestNoMoreWorkAtOnceThanTheLimitAndNothingLeaks(t *testing.T) {
 						if cancel(); ticket == nil {
 							continue
 						}
+						if working.Add(1) > limit {
+							t.Errorf("%s: too many work at once", name)
+						}
+						time.Sleep(pause())
+						working.Add(-1)
 						for range rng.IntN(3) {
 							ticket.BeginClientCall()
 							time.Sleep(pause())
 							ticket.EndClientCall()
-							if working.Add(1) > limit {
-								t.Errorf("%s: too many work at once", name)
-							}
-							time.Sleep(pause())
-							working.Add(-1)
 						}
 						ticket.Done(rng.IntN(10) == 0)
 						ran.Add(1)
@@ -59,8 +59,8 @@ func TestNoMoreWorkAtOnceThanTheLimitAndNothingLeaks(t *testing.T) {
 				})
 			}
 			wg.Wait()
-			if s := g.Stats(); s.Used != 0 || s.Waiting != 0 || s.Peak != limit || g.atClient.Load() != 0 || ran.Load() < 200 {
-				t.Errorf("%s: %+v after %d runs, with %d at their clients", name, s, ran.Load(), g.atClient.Load())
+			if s := g.Stats(); s.Used != 0 || s.Waiting != 0 || s.Peak != limit || ran.Load() < 200 {
+				t.Errorf("%s: %+v after %d runs", name, s, ran.Load())
 			}
 		})
 	}
@@ -69,7 +69,7 @@ func TestNoMoreWorkAtOnceThanTheLimitAndNothingLeaks(t *testing.T) {
 func TestRunsThatHangDoNotCloseAnAdaptiveGateForGood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := Adaptive(1, 1000, 0)
-		for range initialLimit {
+		for range baseAllowance {
 			enter(t.Context(), g, Request{})
 		}
 		time.Sleep(time.Minute)
@@ -84,17 +84,32 @@ func TestRunsThatHangDoNotCloseAnAdaptiveGateForGood(t *testing.T) {
 	})
 }
 
-func TestAReturningRunThatOthersWaitForGoesOn(t *testing.T) {
+func TestARunThatHasLeftNeverWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := Fixed(1)
-		lender := enter(t.Context(), g, Request{})
-		lender.BeginClientCall()
-		if enter(t.Context(), g, Request{}) == nil { // and never ends, as if it wanted a lock of the lender's
-			t.Fatal("the slot was not lent")
+		upload := enter(t.Context(), g, Request{})
+		upload.BeginClientCall()
+		other := enter(t.Context(), g, Request{}) // and does not end, as if it wanted a lock of the upload's
+		if other == nil {
+			t.Fatal("the slot was not given up")
 		}
 		began := time.Now()
-		if lender.EndClientCall(); time.Since(began) != deadlockWait {
-			t.Errorf("it waited for %v", time.Since(began))
+		upload.EndClientCall()
+		if upload.Rejoin(); time.Since(began) != 0 || g.Stats().Used != 2 {
+			t.Errorf("after %v: %+v", time.Since(began), g.Stats())
+		}
+		if other.Done(false); enter(t.Context(), g, Request{}) != nil {
+			t.Error("the upload's work is not counted")
+		}
+	})
+}
+
+func TestARunThatMayNotWaitTakesOnlyAFreeSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := Adaptive(1, 1, 0), time.Now()
+		first, second := enter(t.Context(), g, Request{NoWait: true}), enter(t.Context(), g, Request{NoWait: true})
+		if first == nil || second != nil || time.Since(began) != 0 {
+			t.Errorf("got %p and %p after %v", first, second, time.Since(began))
 		}
 	})
 }
@@ -102,9 +117,9 @@ func TestAReturningRunThatOthersWaitForGoesOn(t *testing.T) {
 func TestInventedNamesTakeBoundedMemory(t *testing.T) {
 	var now time.Duration
 	g := Adaptive(1, 1, 0)
-	g.now = func() time.Duration { return now }
+	g.now = func() float64 { return now.Seconds() }
 	holder := enter(t.Context(), g, Request{})
-	for i := range 3 * maxTenants {
+	for i := range 3 * maxAccounts {
 		next, name := new(Ticket), strconv.Itoa(i)
 		g.Ask(next, Request{Route: Route{Pattern: name}, Tenant: name})
 		now += 100 * time.Microsecond
@@ -113,8 +128,8 @@ func TestInventedNamesTakeBoundedMemory(t *testing.T) {
 		}
 		holder = next
 	}
-	if b := g.control.baselines; len(b.routes) > maxBaselines+1 || len(b.tenants) > maxBaselines || len(g.queue.tenants) > maxTenants {
-		t.Errorf("%d routes, %d tenants' baselines and %d accounts", len(b.routes), len(b.tenants), len(g.queue.tenants))
+	if len(g.routes) > maxRoutes+1 || len(g.accounts.all) > maxAccounts {
+		t.Errorf("%d routes and %d accounts", len(g.routes), len(g.accounts.all))
 	}
 }
 
@@ -136,10 +151,10 @@ func TestARunWhoseWritesReturnAtOnceAllocatesNothing(t *testing.T) {
 }
 
 func TestLatencyThatRisesWithoutMoreRunsLeavesTheLimitAlone(t *testing.T) {
-	for clients, least := range map[int]int{1: initialLimit, 3: initialLimit / 2} {
+	for _, clients := range []int{1, 3} {
 		var now time.Duration
 		g, rng := Adaptive(1, 1000, 0), rand.New(rand.NewPCG(1, 2))
-		g.now = func() time.Duration { return now }
+		g.now = func() float64 { return now.Seconds() }
 		for noise := 1; now < 5*time.Minute; {
 			if rng.IntN(300) == 0 {
 				noise = 1 + rng.IntN(3)
@@ -154,7 +169,7 @@ func TestLatencyThatRisesWithoutMoreRunsLeavesTheLimitAlone(t *testing.T) {
 				ticket.Done(false)
 			}
 		}
-		if s := g.Stats(); s.Limit < least {
+		if s := g.Stats(); s.Limit < 1000 {
 			t.Errorf("%d clients: %+v", clients, s)
 		}
 	}

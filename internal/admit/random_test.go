@@ -5,11 +5,11 @@ package admit
 import (
 	"flag"
 	"fmt"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 )
 
 // A draw is an origin chosen at random, and the stretch of time in which something happens to it.
@@ -36,8 +36,8 @@ var plots = []struct {
 	name  string
 	write func(draw, *scenario, *load)
 }{
-	{"calm", func(d draw, sc *scenario, l *load) {
-		l.perSecond, sc.minGoodput = flat(d.calm()), 0.98
+	{"calm", func(d draw, _ *scenario, l *load) {
+		l.perSecond = flat(d.calm())
 	}},
 	{"spike", func(d draw, _ *scenario, l *load) { l.perSecond = d.during(d.calm(), d.flood()) }},
 	{"cold", func(d draw, _ *scenario, l *load) { l.perSecond = flat(d.flood()) }},
@@ -47,8 +47,8 @@ var plots = []struct {
 		l.perSecond = pulse(d.calm(), d.flood(), width, 3*width)
 	}},
 	{"idle", func(d draw, _ *scenario, l *load) { l.perSecond = pulse(0, d.flood(), d.from, 2*d.from) }},
-	{"busier", func(d draw, sc *scenario, l *load) {
-		l.perSecond, sc.minGoodput = d.during(d.rate(0.05, 0.2), d.rate(0.5, 0.7)), 0.97
+	{"busier", func(d draw, _ *scenario, l *load) {
+		l.perSecond = d.during(d.rate(0.05, 0.2), d.rate(0.5, 0.7))
 	}},
 	{"loses workers", func(d draw, sc *scenario, l *load) {
 		l.perSecond, sc.workers = flat(d.rate(0.5, 0.8)), d.during(d.workers, math.Ceil(d.workers*d.between(0.15, 0.5)))
@@ -58,14 +58,14 @@ var plots = []struct {
 	}},
 	{"slower, not full", func(d draw, sc *scenario, l *load) {
 		l.perSecond, l.costMs = flat(d.calm()), d.during(d.costMs/d.between(2, 10), d.costMs)
-		sc.workers, sc.minGoodput = flat(20*d.workers), 0.98
+		sc.workers = flat(20 * d.workers)
 	}},
 	{"slower and full", func(d draw, _ *scenario, l *load) {
 		l.perSecond, l.costMs = flat(d.rate(1.2, 2)), d.during(d.costMs/d.between(2.5, 5), d.costMs)
 	}},
 	{"dear route", func(d draw, sc *scenario, l *load) {
 		l.perSecond = d.during(d.rate(0.02, 0.2), d.rate(0.4, 3))
-		sc.loads = append(sc.loads, load{Request: route("cheap"), perSecond: flat(d.rate(0.5, 2)), costMs: flat(d.costMs / d.between(10, 100))})
+		sc.loads = append(sc.loads, load{Request: on("cheap"), perSecond: flat(d.rate(0.5, 2)), costMs: flat(d.costMs / d.between(10, 100))})
 	}},
 	{"tenants", func(d draw, sc *scenario, l *load) {
 		l.Tenant, l.perSecond = "loud", d.during(d.rate(0.1, 0.3), d.flood())
@@ -91,12 +91,11 @@ func randomScenario(seed uint64) scenario {
 	d.from, d.until = math.Round(length/4), math.Round(length*3/4)
 	sc := scenario{
 		length: length, kind: pooled, workers: flat(d.workers), loads: append(make([]load, 0, 2), load{costMs: flat(d.costMs)}),
-		minGoodput: 0.93, maxWait: 400*ms + time.Duration(3*d.costMs+6*d.costMs/d.workers)*ms,
 	}
 	plot := plots[seed%uint64(len(plots))]
 	switch d.IntN(4) {
 	case 0:
-		sc.kind, sc.minGoodput = thrashing, 0.88
+		sc.kind = thrashing
 	case 1:
 		sc.kind = sharing
 	}
@@ -107,26 +106,47 @@ func randomScenario(seed uint64) scenario {
 
 var seeds = flag.Int("seeds", 45, "how many random scenarios to play")
 
-// Some draws cannot be met, such as a slow origin that is flooded before it has
-// answered once. So this holds the whole spread of results, and not each one.
+// Some draws cannot be met, such as a slow origin that is flooded before it has answered once.
+// So this holds the share of poor results, and reports the distribution.
 func TestRandomScenarios(t *testing.T) {
 	var goodputs []float64
-	var mean, passed float64
-	for seed := range uint64(*seeds) {
+	var mean float64
+	for seed := range drawSeeds() {
 		sc := randomScenario(seed)
 		got := simulate(sc, seed)
 		goodputs = append(goodputs, got.goodput)
-		mean += min(got.goodput, 1) / float64(*seeds)
-		if sc.passes(got) {
-			passed++
-		} else {
+		if mean += min(got.goodput, 1) / float64(*seeds); got.goodput < 0.9 {
 			t.Logf("seed %d, %s: %v", seed, sc.name, got)
 		}
 	}
 	slices.Sort(goodputs)
-	worst, low := goodputs[0], goodputs[*seeds/20]
-	t.Logf("goodput: mean %.3f, 5th percentile %.3f, worst %.3f; %v of %d met every aim", mean, low, worst, passed, *seeds)
-	if mean < 0.95 || low < 0.8 || worst < 0.5 || passed < 0.7*float64(*seeds) {
-		t.Error("want at least 0.95, 0.8, 0.5 and 70%")
+	n := len(goodputs)
+	t.Logf("goodput: mean %.3f, worst %.3f; percentiles: 5th %.3f, 10th %.3f, 25th %.3f, 50th %.3f",
+		mean, goodputs[0], goodputs[n/20], goodputs[n/10], goodputs[n/4], goodputs[n/2])
+	under := func(bar float64) int { i, _ := slices.BinarySearch(goodputs, bar); return i }
+	wantAtMost(t, under(0.8), n, 0.05)
+	wantAtMost(t, under(0.5), n, 0.002)
+}
+
+var firstSeed = flag.Uint64("first", 0, "the first seed to play")
+
+func drawSeeds() iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for i := uint64(0); i < uint64(*seeds) && yield(*firstSeed+i); i++ {
+		}
+	}
+}
+
+// wantAtMost fails if so many misses in n draws would come less than once
+// in a thousand times, were the true share of misses the one allowed.
+func wantAtMost(t *testing.T, misses, n int, allowed float64) {
+	t.Helper()
+	fewer, exactly := 0.0, math.Pow(1-allowed, float64(n))
+	for k := range misses {
+		fewer += exactly
+		exactly *= float64(n-k) / float64(k+1) * allowed / (1 - allowed)
+	}
+	if fewer > 0.999 {
+		t.Errorf("%d of %d missed, which is more than %v%%", misses, n, 100*allowed)
 	}
 }

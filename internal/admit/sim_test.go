@@ -39,12 +39,20 @@ func pulse(base, peak, width, period float64) curve {
 // A load is Poisson arrivals with lognormal costs.
 type load struct {
 	Request
-	perSecond curve
-	costMs    curve
-	spread    float64 // sigma; 0.5 if zero
-	burst     int     // further arrivals at once, every third second
-	fails     bool    // each run ends in an error
-	protected float64 // the share that must be answered
+	perSecond  curve
+	costMs     curve
+	spread     float64 // sigma; 0.5 if zero
+	burst      int     // further arrivals at once,
+	burstEvery float64 // every so many seconds; 3 if zero
+	fails      bool    // each run ends in an error
+	protected  float64 // the share that must be answered
+
+	own          *dependency // in place of the scenario's origin
+	tail, tailMs float64     // a share of the runs that take this long instead
+	hangs        curve       // while it is 1, a run fails after hangMs
+	hangMs       float64
+	streams      bool    // each run leaves the gate when its work is done, and ends a minute later
+	timeout      float64 // of its clients, in seconds; by default 1, or ten times the mean cost
 }
 
 // An originKind says what an origin does with more runs than it has workers.
@@ -55,6 +63,14 @@ const (
 	thrashing originKind = "thrashing" // slows each by more than the number that it found when it began
 	sharing   originKind = "sharing"   // divides its time among those that run at each moment, as a CPU does
 )
+
+// A dependency is what a load's runs work on.
+type dependency struct {
+	kind    originKind
+	workers curve
+	// It stalls for the last stall seconds of each period. Only a pooled one can.
+	stall, period float64
+}
 
 type scenario struct {
 	name    string
@@ -71,8 +87,10 @@ type scenario struct {
 type score struct {
 	goodput   float64       // work answered in time, as a share of what the origin could have done
 	wait      time.Duration // the 99th percentile of an answer's latency beyond its cost
+	mostWait  time.Duration // and the 90th
 	refusal   time.Duration // the median time to a refusal
 	protected float64       // the share of the protected requests that were answered
+	answered  []float64     // the share of each load
 }
 
 type event struct {
@@ -109,26 +127,26 @@ func (a *agenda) pop() event {
 }
 
 type call struct {
-	ticket                    Ticket
-	load                      *load
-	node                      *simNode
-	sent, cost                time.Duration
-	due                       float64 // the progress at which a sharing origin has done it
-	inService, gaveUp, closed bool
+	ticket                           Ticket
+	load                             *load
+	origin                           *origin
+	node                             *simNode
+	tally                            *tally
+	sent, cost                       time.Duration
+	due                              float64 // the progress at which a sharing origin has done it
+	fails, inService, gaveUp, closed bool
 }
+
+type tally struct{ sent, answered float64 }
 
 type simNode struct {
 	gate    *Gate
 	waiting []*call
 }
 
-// A simulation plays a scenario as discrete events, on a clock of its own.
-type simulation struct {
-	scenario
-	now    time.Duration
-	agenda agenda
-	nodes  []*simNode
-
+// An origin is a dependency at work.
+type origin struct {
+	dependency
 	busy    int
 	backlog []*call
 
@@ -137,25 +155,49 @@ type simulation struct {
 	progress float64
 	shared   time.Duration // when progress was last brought up to date
 	plans    int
+}
 
-	offered           []float64
-	work              float64
-	waits, refusals   []time.Duration
-	protected, served float64
+// A simulation plays a scenario as discrete events, on a clock of its own.
+type simulation struct {
+	scenario
+	now    time.Duration
+	agenda agenda
+	nodes  []*simNode
+	main   *origin
+
+	offered         []float64 // to the main origin, in each second
+	work            float64
+	waits, refusals []time.Duration
 }
 
 const warmUp = 5 * time.Second
 
 func simulate(sc scenario, seed uint64) score {
+	return simulateWith(func() *Gate { return Adaptive(1, 10000, 0) }, sc, seed)
+}
+
+func simulateWith(newGate func() *Gate, sc scenario, seed uint64) score {
 	s := &simulation{scenario: sc, offered: make([]float64, int(sc.length)+1)}
+	s.main = &origin{dependency: dependency{kind: sc.kind, workers: sc.workers}}
 	phase := time.Duration(rand.New(rand.NewPCG(seed, 99)).Int64N(int64(time.Hour)))
+	spent := time.AfterFunc(0, func() {}) // a gate finds for itself that a wait is over
 	for range max(sc.nodes, 1) {
-		gate := Adaptive(1, 10000, 0)
-		gate.now = func() time.Duration { return phase + s.now }
-		s.nodes = append(s.nodes, &simNode{gate: gate})
+		node := &simNode{gate: newGate()}
+		node.gate.cpu.next = math.Inf(1)
+		node.gate.now = func() float64 { return (phase + s.now).Seconds() }
+		node.gate.afterFunc = func(d time.Duration, f func()) *time.Timer {
+			s.after(d, func() { f(); s.wake(node) })
+			return spent
+		}
+		s.nodes = append(s.nodes, node)
 	}
+	origins, tallies := map[*dependency]*origin{nil: s.main}, make([]tally, len(sc.loads))
 	for i := range sc.loads {
-		s.generate(&sc.loads[i], rand.New(rand.NewPCG(seed, uint64(i))))
+		l := &sc.loads[i]
+		if origins[l.own] == nil {
+			origins[l.own] = &origin{dependency: *l.own}
+		}
+		s.generate(l, origins[l.own], &tallies[i], rand.New(rand.NewPCG(seed, uint64(i))))
 	}
 	for len(s.agenda) > 0 {
 		e := s.agenda.pop()
@@ -166,7 +208,14 @@ func simulate(sc scenario, seed uint64) score {
 	for second, work := range s.offered {
 		possible += min(work, math.Floor(sc.workers(float64(second))))
 	}
-	return score{s.work / possible, percentile(s.waits, 99), percentile(s.refusals, 50), (s.served + 1e-9) / (s.protected + 1e-9)}
+	result := score{goodput: s.work / possible, wait: percentile(s.waits, 99), mostWait: percentile(s.waits, 90), refusal: percentile(s.refusals, 50), protected: 1}
+	for i, t := range tallies {
+		result.answered = append(result.answered, t.answered/max(t.sent, 1))
+		if sc.loads[i].protected > 0 {
+			result.protected = min(result.protected, result.answered[i])
+		}
+	}
+	return result
 }
 
 func percentile(all []time.Duration, p int) time.Duration {
@@ -181,7 +230,7 @@ func (s *simulation) after(d time.Duration, do func()) { s.agenda.push(event{s.n
 
 func (s *simulation) second() float64 { return math.Floor(s.now.Seconds()) }
 
-func (s *simulation) generate(l *load, rng *rand.Rand) {
+func (s *simulation) generate(l *load, o *origin, t *tally, rng *rand.Rand) {
 	var arrive func()
 	nextBurst := 3.0
 	arrive = func() {
@@ -194,97 +243,105 @@ func (s *simulation) generate(l *load, rng *rand.Rand) {
 		}
 		n := 1
 		if s.second() >= nextBurst {
-			n, nextBurst = 1+l.burst, nextBurst+3
+			n, nextBurst = 1+l.burst, nextBurst+cmp.Or(l.burstEvery, 3)
 		}
 		for range n {
-			s.send(l, rng)
+			s.send(&call{load: l, origin: o, tally: t}, rng)
 		}
-		s.after(seconds(rng.ExpFloat64()/l.perSecond(s.second())), arrive)
+		s.after(duration(rng.ExpFloat64()/l.perSecond(s.second())), arrive)
 	}
 	s.after(0, arrive)
 }
 
-func (s *simulation) send(l *load, rng *rand.Rand) {
+func (s *simulation) send(c *call, rng *rand.Rand) {
+	l := c.load
 	mean, sigma := l.costMs(s.second())/1000, max(l.spread, 0.5)
-	c := &call{load: l, node: s.nodes[rng.IntN(len(s.nodes))], sent: s.now}
-	c.cost = seconds(mean * math.Exp(sigma*rng.NormFloat64()-sigma*sigma/2))
-	if s.now >= warmUp && !l.fails {
-		s.offered[int(s.second())] += c.cost.Seconds()
-		if l.protected > 0 {
-			s.protected++
+	c.node, c.sent, c.fails = s.nodes[rng.IntN(len(s.nodes))], s.now, l.fails
+	c.cost = duration(mean * math.Exp(sigma*rng.NormFloat64()-sigma*sigma/2))
+	timeout := duration(cmp.Or(l.timeout, max(1, 10*mean)))
+	if l.tail > 0 && rng.Float64() < l.tail {
+		c.cost = duration(l.tailMs / 1000)
+		timeout += c.cost
+	}
+	if l.hangs != nil && l.hangs(s.second()) == 1 {
+		c.cost, c.fails = duration(l.hangMs/1000), true
+	}
+	if s.now >= warmUp && !c.fails {
+		c.tally.sent++
+		if c.origin == s.main {
+			s.offered[int(s.second())] += c.cost.Seconds()
 		}
 	}
 	c.node.gate.Ask(&c.ticket, l.Request)
 	c.node.waiting = append(c.node.waiting, c)
-	if c.ticket.state == queued {
-		s.after(c.ticket.place.patience, func() {
-			if c.ticket.state == queued {
-				c.ticket.leaveQueue(true)
-				s.wake(c.node)
-			}
-		})
-	}
 	s.wake(c.node)
-	timeout := seconds(max(1, 10*mean))
-	if onTime := c.inService && s.kind == pooled && c.cost < timeout; !onTime && c.ticket.state != refused {
+	if c.ticket.state != refused {
 		s.after(timeout, func() { s.giveUp(c) })
 	}
 }
 
 // wake moves on the calls that have left a node's queue.
 func (s *simulation) wake(n *simNode) {
-	if len(n.waiting) == len(n.gate.queue.waiters) {
+	if len(n.waiting) == len(n.gate.waiters) {
 		return
 	}
 	n.waiting = slices.DeleteFunc(n.waiting, func(c *call) bool {
-		switch c.ticket.state {
-		case queued:
+		switch {
+		case c.ticket.state == queued:
 			return false
-		case working:
-			s.backlog = append(s.backlog, c)
-		default:
+		case c.ticket.state == working:
+			c.origin.backlog = append(c.origin.backlog, c)
+			s.serve(c.origin)
+		case !c.fails:
 			s.refusals = append(s.refusals, s.now-c.sent)
 		}
 		return true
 	})
-	s.serve()
 }
 
-func (s *simulation) serve() {
-	workers := math.Floor(s.workers(s.second()))
-	for len(s.backlog) > 0 && (s.kind != pooled || float64(s.busy) < workers) {
-		c := s.backlog[0]
-		s.backlog = s.backlog[1:]
+func (s *simulation) serve(o *origin) {
+	workers := math.Floor(o.workers(s.second()))
+	for len(o.backlog) > 0 && (o.kind != pooled || float64(o.busy) < workers) {
+		c := o.backlog[0]
+		o.backlog = o.backlog[1:]
 		if c.closed {
 			continue
 		}
-		s.busy++
+		o.busy++
 		c.inService = true
-		switch s.kind {
+		switch o.kind {
 		case pooled:
-			s.after(c.cost, func() { s.end(c) })
+			s.after(c.cost+o.stalledFor(s.now+c.cost), func() { s.end(c) })
 		case thrashing:
-			s.after(time.Duration(float64(c.cost)*math.Pow(max(float64(s.busy)/workers, 1), 1.3)), func() { s.end(c) })
+			s.after(time.Duration(float64(c.cost)*math.Pow(max(float64(o.busy)/workers, 1), 1.3)), func() { s.end(c) })
 		case sharing:
-			s.share(func() {
-				c.due = s.progress + c.cost.Seconds()
-				i, _ := slices.BinarySearchFunc(s.running, c, func(a, b *call) int { return cmp.Compare(a.due, b.due) })
-				s.running = slices.Insert(s.running, i, c)
+			s.share(o, func() {
+				c.due = o.progress + c.cost.Seconds()
+				i, _ := slices.BinarySearchFunc(o.running, c, func(a, b *call) int { return cmp.Compare(a.due, b.due) })
+				o.running = slices.Insert(o.running, i, c)
 			})
 		}
 	}
 }
 
+// stalledFor returns what is left of a stall at that time.
+func (d *dependency) stalledFor(at time.Duration) time.Duration {
+	if left := d.period - math.Mod(at.Seconds(), d.period); left < d.stall {
+		return duration(left)
+	}
+	return 0
+}
+
 // share makes a change to a sharing origin's runs, and plans the next one's end anew.
-func (s *simulation) share(change func()) {
-	speed := func() float64 { return min(math.Floor(s.workers(s.second()))/float64(len(s.running)), 1) }
-	s.progress, s.shared = s.progress+speed()*(s.now-s.shared).Seconds(), s.now
+func (s *simulation) share(o *origin, change func()) {
+	speed := func() float64 { return min(math.Floor(o.workers(s.second()))/float64(len(o.running)), 1) }
+	o.progress, o.shared = o.progress+speed()*(s.now-o.shared).Seconds(), s.now
 	change()
-	s.plans++
-	if plan := s.plans; len(s.running) > 0 {
-		s.after(seconds(max(s.running[0].due-s.progress, 0)/speed()), func() {
-			if plan == s.plans {
-				s.end(s.running[0])
+	o.plans++
+	if plan := o.plans; len(o.running) > 0 {
+		s.after(duration(max(o.running[0].due-o.progress, 0)/speed()), func() {
+			if plan == o.plans {
+				s.end(o.running[0])
 			}
 		})
 	}
@@ -293,7 +350,7 @@ func (s *simulation) share(change func()) {
 // giveUp ends a call at once, unless a pool's worker has begun it.
 func (s *simulation) giveUp(c *call) {
 	c.gaveUp = true
-	if !c.inService || s.kind != pooled {
+	if !c.inService || c.origin.kind != pooled {
 		s.end(c)
 	}
 }
@@ -303,21 +360,27 @@ func (s *simulation) end(c *call) {
 		return
 	}
 	c.closed = true
+	o := c.origin
 	if c.inService {
-		s.busy--
+		o.busy--
 	}
-	if i := slices.Index(s.running, c); i >= 0 {
-		s.share(func() { s.running = slices.Delete(s.running, i, i+1) })
+	if i := slices.Index(o.running, c); i >= 0 {
+		s.share(o, func() { o.running = slices.Delete(o.running, i, i+1) })
 	}
-	failed := c.gaveUp || c.load.fails
+	failed := c.gaveUp || c.fails
 	if !failed && c.sent >= warmUp {
-		s.work += c.cost.Seconds()
-		s.waits = append(s.waits, s.now-c.sent-c.cost)
-		if c.load.protected > 0 {
-			s.served++
+		c.tally.answered++
+		if o == s.main {
+			s.work += c.cost.Seconds()
+			s.waits = append(s.waits, s.now-c.sent-c.cost)
 		}
 	}
-	c.ticket.Done(failed)
-	s.serve()
+	if c.ticket.when(queued, c.ticket.refuse); c.load.streams && !failed {
+		c.ticket.Leave()
+		s.after(time.Minute, func() { c.ticket.Done(false) })
+	} else {
+		c.ticket.Done(failed)
+	}
+	s.serve(o)
 	s.wake(c.node)
 }

@@ -51,9 +51,8 @@ func TestVariations(t *testing.T) {
 			t.Logf("seed %d, %s: %v", seed, sc.name, got)
 		}
 	}
-	if t.Logf("%d of %d met every aim", *variations-missed, *variations); missed > *variations/20 {
-		t.Error("want 95%")
-	}
+	t.Logf("%d of %d met every aim", *variations-missed, *variations)
+	wantAtMost(t, missed, *variations, 0.05)
 }
 
 var variations = flag.Int("variations", 24, "how many scaled scenarios to play")

@@ -1,0 +1,98 @@
+//go:build !race
+
+package admit
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+const worldLength = 60
+
+func unlimited() *dependency { return &dependency{kind: pooled, workers: flat(1e6)} }
+
+// pool returns a dependency of which the load, at its cost in the first second, uses a random share.
+func (d draw) pool(l *load, low, high float64) *dependency {
+	meanMs := (1-l.tail)*l.costMs(0) + l.tail*l.tailMs
+	kind := [...]originKind{pooled, pooled, sharing}[d.IntN(3)]
+	return &dependency{kind: kind, workers: flat(math.Ceil(l.perSecond(0) * meanMs / 1000 / d.between(low, high)))}
+}
+
+// characters are what a route may be like. Each is given a steady load on a dependency that never fills.
+var characters = []struct {
+	name  string
+	write func(draw, *load)
+}{
+	{"plain", func(draw, *load) {}},
+	{"busy pool", func(d draw, l *load) { l.own = d.pool(l, 0.5, 0.9) }},
+	{"slow tail", func(d draw, l *load) { l.tail, l.tailMs = d.between(0.01, 0.5), d.between(500, 10000) }},
+	{"slow tail on a pool", func(d draw, l *load) {
+		l.tail, l.tailMs = d.between(0.01, 0.1), d.between(500, 3000)
+		l.own = d.pool(l, 0.3, 0.7)
+	}},
+	{"wide spread", func(d draw, l *load) { l.spread, l.timeout = d.between(1, 2), 60 }},
+	{"bursts", func(d draw, l *load) { l.burst, l.burstEvery = int(d.between(50, 1500)), d.between(5, 30) }},
+	{"bursts on a pool", func(d draw, l *load) {
+		l.own = d.pool(l, 0.1, 0.6)
+		l.burst, l.burstEvery = int(d.between(0.2, 0.8)*l.own.workers(0)*1000/l.costMs(0)), d.between(5, 30)
+	}},
+	{"stalls", func(d draw, l *load) {
+		l.own = d.pool(l, 0.1, 0.6)
+		l.own.kind, l.own.stall, l.own.period = pooled, d.between(0.1, 0.7), d.between(3, 20)
+	}},
+	{"long stalls", func(d draw, l *load) { l.own.stall, l.own.period, l.timeout = d.between(1, 5), d.between(15, 30), 30 }},
+	{"slower", func(d draw, l *load) { l.costMs = d.during(l.costMs(0), l.costMs(0)*d.between(2, 30)) }},
+	{"ever slower", func(d draw, l *load) { l.costMs = ramp(l.costMs(0), l.costMs(0)*d.between(2, 20), worldLength) }},
+	{"busier", func(d draw, l *load) { l.perSecond = d.during(l.perSecond(0)/d.between(3, 50), 2*l.perSecond(0)) }},
+	{"hangs", func(d draw, l *load) {
+		l.hangs, l.hangMs, l.timeout = d.during(0, 1), d.between(500, 30000), 60
+	}},
+	{"pollers", func(d draw, l *load) {
+		l.costMs, l.perSecond = flat(d.between(5000, 30000)), d.during(d.between(0.1, 5), d.between(5, 100))
+	}},
+	{"streams", func(_ draw, l *load) { l.streams = true }},
+	{"flooded", func(d draw, l *load) {
+		l.own = d.pool(l, 0.3, 0.7)
+		l.perSecond = d.during(l.perSecond(0), l.perSecond(0)*d.between(3, 8))
+	}},
+}
+
+// randomWorld has one to five routes behind one gate, each with a dependency of its own.
+func randomWorld(seed uint64) scenario {
+	d := draw{Rand: rand.New(rand.NewPCG(seed, 3<<32))}
+	sc := scenario{length: worldLength, kind: pooled, workers: flat(1)}
+	var names []string
+	for i := range 1 + d.IntN(5) {
+		d.from = math.Round(d.between(8, 30))
+		d.until = d.from + math.Round(d.between(5, 25))
+		l := load{Request: on(fmt.Sprint(i)), perSecond: flat(d.between(5, 300)), costMs: flat(d.between(1, 300)), own: unlimited()}
+		character := characters[d.IntN(len(characters))]
+		character.write(d, &l)
+		sc.loads = append(sc.loads, l)
+		names = append(names, fmt.Sprintf("%s (%.0f/s, %.0f ms)", character.name, l.perSecond(0), l.costMs(0)))
+	}
+	sc.name = strings.Join(names, ", ")
+	return sc
+}
+
+// A route counts as answered without a gate if 95% of its requests are.
+func TestInNinetyNineWorldsOfAHundredNoHealthyRouteLosesAHundredth(t *testing.T) {
+	harmed := 0
+	for seed := range drawSeeds() {
+		sc := randomWorld(seed)
+		without := simulateWith(func() *Gate { return Fixed(math.MaxInt32) }, sc, seed).answered
+		with := simulate(sc, seed).answered
+		for i := range sc.loads {
+			if without[i] >= 0.95 && with[i] < without[i]-0.01 {
+				t.Logf("seed %d, route %d has %.3f for %.3f: %s", seed, i, with[i], without[i], sc.name)
+				harmed++
+				break
+			}
+		}
+	}
+	t.Logf("a route was harmed in %d of %d worlds", harmed, *seeds)
+	wantAtMost(t, harmed, *seeds, 0.01)
+}
