@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/testing/fakeredis"
 	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
@@ -141,4 +143,27 @@ func BenchmarkReadAfterWrite(b *testing.B) {
 			b.ReportMetric(float64(writing.Microseconds())/float64(b.N), "µs/write")
 		})
 	}
+}
+
+func TestFlushAlsoWaitsForWhatARestartHasLost(t *testing.T) {
+	t.Parallel()
+	redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+		client := env.Client()
+		client.AddHook(redistest.OnScript(func(context.Context, redis.Cmder) error {
+			time.Sleep(10 * time.Millisecond) // on the way to Redis
+			return nil
+		}))
+		worker := joinOn(t, client, "shop", 0)
+		_ = worker.Invalidate(t.Context(), "lost")
+		env.Kill()
+		_ = worker.Invalidate(t.Context(), "queued")
+		env.Mend()
+		admin := env.Client()
+		if err := worker.Flush(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if admin.ZScore(t.Context(), "shop:1:log", fmt.Sprintf("%x", uint64(invalidation.Named("lost")))).Err() != nil {
+			t.Error("Flush returned before the lost invalidation was sent again")
+		}
+	})
 }

@@ -38,7 +38,11 @@ func (c *conn) Invalidate(ctx context.Context, events []invalidation.Event) erro
 
 func (c *conn) Flush(ctx context.Context) error {
 	for {
-		err := errors.Join(c.flushLog(ctx), c.sendAllMissed(ctx))
+		err := c.flushLog(ctx)
+		if err == nil { // that round may have found a new epoch, and queued again what Redis lost
+			err = c.flushLog(ctx)
+		}
+		err = errors.Join(err, c.sendAllMissed(ctx))
 		switch {
 		case err == nil:
 			return nil
