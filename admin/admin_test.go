@@ -117,7 +117,7 @@ func TestReport(t *testing.T) {
 		if got := fmt.Sprint(r.MostRead, r.Stored.Entries); got != "[{/p/0} {/p/1}] [{ fresh false 5s}]" {
 			t.Errorf("got %s", got)
 		}
-		wantText(t, text(kit.Get(page, "/door/?url=/p/1")), "45.0%", "IgnoreCookies", "bypass: credentials", `id="mismatches"`,
+		wantText(t, text(kit.Get(page, "/door/?url=/p/1")), "45.0%", "makes requests private", "bypass: credentials", `id="mismatches"`,
 			"mismatches in all <b>1<", "fresh", "read-only", "<span>"+clock(time.Now().Add(-295*time.Second)), "<span>"+clock(time.Now()), "</html>")
 		kit.Get(page, "/door/?url=products").WantStatus(t, 400)
 	})

@@ -26,10 +26,10 @@ func TestAdviceNamesWhatCostsMostHits(t *testing.T) {
 		request          func(i int) *http.Request
 	}{
 		{"cookie", "theme", `IgnoreCookies: []string{"theme"}`, page, func(i int) *http.Request {
-			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: _ga=1; theme=", secret, "; ", secret, "; ", secret, "==; once", i, "=1"))
+			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: _ga=1; theme=", secret, i%2, "; ", secret, "; ", secret, "=="))
 		}},
 		{"cookie", "JSESSIONID", "PerUser", page, func(int) *http.Request { return kit.Request("GET", "/p/1", "Cookie: JSESSIONID="+secret) }},
-		{"cookie", "who", "PerUser", func(w http.ResponseWriter, r *http.Request) { kit.Say(w, r.Header.Get("Cookie")) }, func(i int) *http.Request {
+		{"cookie", "who", "", func(w http.ResponseWriter, r *http.Request) { kit.Say(w, r.Header.Get("Cookie")) }, func(i int) *http.Request {
 			return kit.Request("GET", "/p/1", fmt.Sprint("Cookie: who=", secret, i%9))
 		}},
 		{"invalidated", "POST /p/{id}", "Expire", func(w http.ResponseWriter, r *http.Request) {
@@ -69,7 +69,7 @@ func TestAdviceNamesWhatCostsMostHits(t *testing.T) {
 				if len(advice) != 1 {
 					t.Fatalf("got %+v, want one piece of advice", advice)
 				}
-				if a := advice[0]; a.Route != "/p/{id}" || a.Cause != c.cause || a.Name != c.name || !strings.Contains(a.Fix, c.fix) || a.Share < 0.3 ||
+				if a := advice[0]; a.Route != "/p/{id}" || a.Cause != c.cause || a.Name != c.name || !strings.Contains(a.Fix, c.fix) || (a.Fix == "") != (c.fix == "") || a.Share < 0.3 ||
 					!strings.Contains(a.Problem, c.name) || strings.Contains(fmt.Sprint(a), secret) {
 					t.Errorf("got %+v, want %s %s with the fix %s and no value", a, c.cause, c.name, c.fix)
 				}
@@ -108,7 +108,7 @@ func TestAHeaderThatStopsAllHitsIsLoggedOnce(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var log kit.Log
 			door := kit.Door(t, doorstep.Config{Logger: log.Logger()})
-			h := kit.Public(door, kit.Minute).DryRun(dry).Handler(kit.Numbered(0))
+			h := kit.Public(door, kit.Minute).DryRun(dry).Handler(http.HandlerFunc(page))
 			for i := range 3000 {
 				kit.Get(h, fmt.Sprint("/", i%50), fmt.Sprint("Acme-Hop: ", secret, i), "Accept: */*", fmt.Sprint("X-Request-Id: ", i))
 			}

@@ -179,7 +179,7 @@ func (at *attempt) publish() answer {
 // advise tells the advisor why the request ran the handler.
 func (at *attempt) advise(reason string) {
 	if !at.state.Background && !at.runsAgain() && !at.state.Refused(at.draft.Status) {
-		at.node.advisor.Missed(advice.Miss{Route: at.Route, Reason: reason, Request: &at.Request, Sent: at.sentHeader(), Response: &at.draft, Size: at.size})
+		at.node.advisor.Missed(at.Route, advice.Miss{Reason: reason, Request: &at.Request, Sent: at.sentHeader(), Response: &at.draft, Size: at.size})
 	}
 }
 
@@ -195,6 +195,9 @@ func (at *attempt) advise(reason string) {
 func (at *attempt) build(a *answer) {
 	e := entry.New(at.Policy.Build(at.draft, &at.Request), at.run.Seq, at.Route)
 	e.Began, a.found.Entry = at.draft.Began, e
+	if at.node.checkShare > 0 && e.EvictAfter > 0 {
+		e.Sketch = at.Request.Sketch()
+	}
 	if !at.started && !at.state.Background {
 		a.stored = at.wouldStore(e) && !isBareError(e)
 		a.reason = at.reason(at.draft.Status, a.stored)

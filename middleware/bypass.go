@@ -18,10 +18,9 @@ func (x exchange) bypass(in *classified) bool {
 		in.req.Bypass = counters.Suspended
 		in.around.ForbidSharing(httpcache.Suspended)
 	}
-	if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
-		x.w = w
-		defer w.End()
-	}
+	var sampled func()
+	x.w, sampled = x.sampleBypass(&in.req)
+	defer sampled()
 	reason, private := in.req.Bypass, in.req.Private
 	x.state.SetOutcome(Bypass, reason)
 	label := func(w *intercept.Writer) {

@@ -72,8 +72,10 @@ func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		found = c.node.memory.Find(key, &in.req)
 		c.node.memory.CountRead(found)
 		if found.Fresh() && !in.req.Reload && !found.Entry.Route.Suspended.Load() {
-			c.respondToHit(w, &in, found)
-			return
+			if in.checked = c.node.checkIsDue(&in.req, found.Entry); !in.checked {
+				c.respondToHit(w, &in, found)
+				return
+			}
 		}
 	}
 	c.enter(w, in.req.Request, func(x exchange) {
@@ -82,6 +84,10 @@ func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		rd := newRead(x, c, key, &in)
 		defer rd.recorded.Release()
+		if in.checked {
+			rd.respond(rd.check(found))
+			return
+		}
 		rd.respond(rd.answer(found)) // steps 3 to 8
 	})
 }
@@ -91,6 +97,7 @@ type classified struct {
 	req      cachekey.Request
 	upload   entry.Hold // counts a body that had to be read
 	maybeOwn bool       // the layer may have been made for this request
+	checked  bool       // it has found a fresh entry, which is to be compared with the handler's answer
 
 	// outer and around belong to the layers further out, if there are any.
 	outer  *request.State

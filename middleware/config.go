@@ -97,6 +97,11 @@ type Config struct {
 	// no invalidation can arrive. Refreshes get a small share of the origin, the most
 	// read responses first. The default is 5 s. With [Off], responses keep their TTL.
 	OutageTTL time.Duration
+
+	// Check is the share of each route's hits that run the handler all the same, to be compared
+	// with the entry: see [Mismatch]. They are counted, and not drawn at random. The default is
+	// 0.001, every thousandth. [Off] checks none.
+	Check float64
 }
 
 func (c Config) withDefaults() (Config, error) {
@@ -111,6 +116,7 @@ func (c Config) withDefaults() (Config, error) {
 		orDefault("Config.MaxFingerprints", &c.MaxFingerprints, 100_000),
 		orOff("Config.SettleTime", &c.SettleTime, 2*time.Second),
 		orOff("Config.OutageTTL", &c.OutageTTL, 5*time.Second),
+		require(c.Check == Off || 0 <= c.Check && c.Check <= 1, fmt.Sprintf("Config.Check is %v; give a share of at most 1, such as 0.001, or Off", c.Check)),
 		canonicalNames("Config.CredentialHeaders", &c.CredentialHeaders),
 		checkIgnored("Config.IgnoreHeaders", &c.IgnoreHeaders),
 		checkPatterns("Config.SessionCookies", &c.SessionCookies),
@@ -121,6 +127,7 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Version == "" && c.Shared != nil {
 		c.Version = thisBuild()
 	}
+	c.Check = max(cmp.Or(c.Check, 0.001), 0)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Refuse == nil {
 		c.Refuse = writeProblem

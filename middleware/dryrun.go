@@ -4,9 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/counters"
-	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
@@ -54,24 +52,13 @@ func (d *dryLayer) serve(x exchange) {
 	key := in.classify(nil, d.reader, x.w, x.r)
 	x.r = in.req.Request
 	if in.req.Bypass != "" {
-		if w := x.node.advisor.Bypassed(x.state.Route(), &in.req, x.w); w != nil {
-			x.w = w
-			defer w.End()
-		}
+		var sampled func()
+		x.w, sampled = x.sampleBypass(&in.req)
+		defer sampled()
 		d.passOn(x)
 		return
 	}
-	query := cache.Query{Key: string(key), Request: in.req, Policy: &d.reader.policy, Route: x.state.Route()}
-	query.Request.Keep()
-	query.Request.Request = x.r.Clone(x.r.Context()) // the handler gets the one that came
-	rd := x.node.shadow().Begin(dryrun.Read{Query: query, Owner: x.state, MaxFollowers: d.reader.settings().MaxFollowers})
-	defer func() { x.predict(rd.End()) }()
-	run := func(x exchange) { rd.Watch(x.call, x.w, x.r) }
-	if rd.NeedsRun() {
-		d.admit(x, rd.Demand(), rd.Refuse, run)
-	} else {
-		run(x)
-	}
+	d.serveRead(x, key, &in)
 }
 
 // predict notes how the request would have ended. Miss gives way to what a dry chain further in has found.

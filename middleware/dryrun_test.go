@@ -58,7 +58,7 @@ func TestADryRunCatchesAUserInAListedHeader(t *testing.T) {
 		kit.Get(mux, "/me?q=s3cret", "Via: alice", "Te: b").Want(t, 200, "alice")
 		kit.Get(mux, "/me?q=s3cret", "Via: bob", "Te: a").Want(t, 200, "bob")
 
-		want := []middleware.Mismatch{{Route: "GET /me", Age: time.Second, Headers: []string{"Via"}}}
+		want := []middleware.Mismatch{{Route: "GET /me", Time: time.Now(), Path: "/me", Age: time.Second, Headers: []string{"Via"}}}
 		if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
@@ -130,7 +130,7 @@ func TestADryRunCatchesALeakToAFollower(t *testing.T) {
 			kit.Get(h, "/", "Via: "+takes).Want(t, 200, takes)
 			leader.Wait()
 			twin.Wait()
-			want := []doorstep.Mismatch{{Route: "(unmatched)", Headers: []string{"Via"}}}
+			want := []doorstep.Mismatch{{Route: "(unmatched)", Time: time.Now(), Path: "/", Headers: []string{"Via"}}}
 			if got := door.Stats().Mismatches; !reflect.DeepEqual(got, want) {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
@@ -242,4 +242,37 @@ func TestADryFlightHasItsFillOfFollowers(t *testing.T) {
 			t.Errorf("foresaw %+v", got)
 		}
 	})
+}
+
+func TestADryRunForeseesTheStandIns(t *testing.T) {
+	for name, c := range map[string]struct {
+		handler http.HandlerFunc
+		hits    bool
+	}{
+		"neither is read": {page, true},
+		"the address":     {func(w http.ResponseWriter, r *http.Request) { kit.Say(w, "you are "+r.Header.Get("X-Forwarded-For")) }, false},
+		"the Referer":     {func(w http.ResponseWriter, r *http.Request) { kit.Say(w, "back to "+r.Referer()) }, false},
+		"an unknown value": {func(w http.ResponseWriter, r *http.Request) {
+			kit.Say(w, r.Context().Value(adviceKey{}).(*visitor).name)
+		}, false},
+		"an allow-list": {func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("X-Forwarded-For") != "198.51.100.0" {
+				w.WriteHeader(http.StatusForbidden)
+			}
+			kit.Say(w, "page")
+		}, false},
+	} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			for _, dry := range []bool{false, true} {
+				h := kit.Public(door, kit.Minute).DryRun(dry).Handler(c.handler)
+				for i := range 30 {
+					kit.Do(h, withValue(&visitor{fmt.Sprint(i)},
+						kit.Request("GET", "/", fmt.Sprint("X-Forwarded-For: 198.51.100.", i%3), fmt.Sprint("Referer: https://example.org/", i))))
+				}
+			}
+			if s := door.Stats(); s.DryRun.Hits != s.MemoryHits || (s.MemoryHits > 0) != c.hits || s.Mismatched > 0 {
+				t.Errorf("foresaw %+v, where the live chain had %d hits", s.DryRun, s.MemoryHits)
+			}
+		})
+	}
 }

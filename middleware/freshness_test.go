@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/doorstep/doorstep"
@@ -58,7 +59,8 @@ func TestHowLongAResponseIsFresh(t *testing.T) {
 }
 
 func TestKeysWarmedTogetherExpireApart(t *testing.T) {
-	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+	synctest.Test(t, func(t *testing.T) {
+		door := kit.Door(t, doorstep.Config{Check: doorstep.Off})
 		origin := kit.Numbered(0)
 		h := kit.Public(door, doorstep.Policy{TTL: 100 * time.Second}).Handler(origin)
 		sweep := func() (runs int) {

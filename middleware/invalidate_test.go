@@ -180,7 +180,7 @@ func TestARunFromBeforeAWriteCannotUndoIt(t *testing.T) {
 
 func TestInvalidatingAHotKeyCostsOneRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		door := kit.Door(t, doorstep.Config{SettleTime: doorstep.Off})
+		door := kit.Door(t, doorstep.Config{SettleTime: doorstep.Off, Check: doorstep.Off})
 		var version atomic.Int64
 		origin := versioned(&version)
 		h := kit.Public(door, kit.Minute).Handler(origin)

@@ -112,6 +112,8 @@ func (l *limiter) take(x exchange) bucket.Decision {
 func priorityOf(r *http.Request, route *route.Route) bucket.Priority {
 	_, run := request.Find(r.Context())
 	switch {
+	case run != nil && run.Demand.Check:
+		return bucket.Low
 	case run != nil && run.Demand.InUse:
 		route.InUse.Store(true)
 	case route.InUse.Load() && (run != nil || httpcache.IsSafe(r.Method)):

@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -9,7 +10,6 @@ import (
 	"github.com/doorstep/doorstep/internal/advice"
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
-	"github.com/doorstep/doorstep/internal/dryrun"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/inspect"
@@ -40,9 +40,12 @@ type Node struct {
 	observers atomic.Pointer[[]source.Observer]
 	close     func() error
 
+	checkShare uint64 // Config.Check, in units of which wholeCheck is 1
+	mismatches mismatches
+
 	mu              sync.Mutex // guards the fields below
 	gates, dryGates []*admit.Gate
-	dry             *dryrun.Shadow // nil until a dry run needs it
+	dry             *shadow // nil until a dry run needs it
 }
 
 type handle = inspect.Handle
@@ -56,7 +59,8 @@ func NewNode(config Config) (*Node, error) {
 	}
 	n := &Node{config: config, log: &invalidation.Log{SettleTime: config.SettleTime}}
 	n.callers = newRules(n, Public, Policy{}, false).keys
-	n.memory, n.advisor.Logger = n.newMemory(), config.Logger
+	n.memory, n.advisor.Logger, n.advisor.Log = n.newMemory(), config.Logger, n.log
+	n.checkShare, n.mismatches.logger = uint64(math.Ceil(config.Check*wholeCheck)), config.Logger
 	n.log.Sweep, n.refresher = n.memory.Sweep, cache.NewRefresher(n.memory, config.MaxRefreshes)
 	if config.Shared != nil {
 		host := fleet.Host{Logger: config.Logger, Log: n.log, InUse: n.memory.InUse}
@@ -81,11 +85,11 @@ func (n *Node) newMemory() *cache.Memory {
 	return cache.NewMemory(n.log, n.config.MaxMemory, n.config.MaxVariants)
 }
 
-func (n *Node) shadow() *dryrun.Shadow {
+func (n *Node) shadow() *shadow {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.dry == nil {
-		n.dry = &dryrun.Shadow{Memory: n.newMemory(), Log: n.log, Logger: n.config.Logger, Advisor: &n.advisor}
+		n.dry = &shadow{memory: n.newMemory(), flights: map[string]*dryFlight{}}
 	}
 	return n.dry
 }
@@ -113,7 +117,7 @@ func (n *Node) shutDown() (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.dry != nil {
-		n.dry.Memory.Close()
+		n.dry.memory.Close()
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep/internal/intercept"
+	"github.com/doorstep/doorstep/internal/request"
 )
 
 // A Refusal describes a request that a layer turned away.
@@ -39,7 +40,7 @@ func (x exchange) sendRefusal(refusal Refusal) {
 		}
 	}}
 	switch {
-	case x.state.Background: // no client was refused
+	case x.state.Background, request.DemandOf(x.r.Context()).Check: // no client was refused
 	case x.node == nil:
 		writeProblem(t, x.r, refusal)
 	default:

@@ -42,6 +42,7 @@ type Stats struct {
 }
 
 // A Mismatch is a request for which the cache had another status, Location or body than the handler gave.
+// Dry runs find them, and so does the check of [Config.Check], which also drops the entry.
 type Mismatch struct {
 	Route string
 	// Time is when it was found.
@@ -53,8 +54,12 @@ type Mismatch struct {
 	Tags []string
 	// Headers names, never with their values, what differed between this request and the one
 	// that the stored response answered. If one of them identifies a user, the route leaks.
-	// If none matters, the data changed without an invalidation.
+	// If none matters, the data changed without an invalidation. Besides headers it may hold
+	// "(peer)" for the address, "(query)" for an ignored parameter, and "(unknown)" for another node's entry.
 	Headers []string
+	// EveryRun reports that the page has since differed on every run, as one with a clock does.
+	// It is then not reported again, and its entries are not dropped.
+	EveryRun bool
 }
 
 // Counts says how requests ended. Each is counted when it ends, and under one
@@ -135,6 +140,7 @@ func (n *Node) Stats() Stats {
 	s := Stats{
 		Routes:      map[string]Counts{},
 		MemoryLimit: uint64(n.config.MaxMemory),
+		Mismatches:  n.mismatches.list(),
 		Flights:     n.flights.Len(),
 		BreakerOpen: n.fleet != nil && n.fleet.BreakerOpen(),
 	}
@@ -157,11 +163,6 @@ func (n *Node) Stats() Stats {
 	defer n.mu.Unlock()
 	s.CeilingStats, s.DryRunCeiling = sumGates(n.gates), sumGates(n.dryGates)
 	s.Ceilings = listGates(n.gates)
-	if n.dry != nil {
-		for _, m := range n.dry.Mismatches() {
-			s.Mismatches = append(s.Mismatches, Mismatch{Route: m.Route, Age: m.Age, Headers: m.Headers})
-		}
-	}
 	return s
 }
 
@@ -178,7 +179,7 @@ func (c *Counts) add(r *route.Route) {
 	c.HandlerRuns += r.Runs.Load()
 	c.Refreshes += r.Refreshes.Load()
 	c.Mismatched += r.Mismatches.Load()
-	c.DryRun.Mismatches += r.Mismatches.Load()
+	c.DryRun.Mismatches += r.DryMismatches.Load()
 	for label, n := range r.Requests() {
 		c.Requests += n
 		switch label.Outcome {

@@ -61,7 +61,7 @@ func joinOn(tb testing.TB, client redis.UniversalClient, namespace string, timeo
 	client.AddHook(redistest.OnScript(n.calls.count))
 	store := redisstore.New(client, namespace)
 	store.Timeout = timeout
-	n.Door = kit.Door(tb, doorstep.Config{Shared: store, Logger: n.log.Logger(), Route: func(*http.Request) string { return "/" }})
+	n.Door = kit.Door(tb, doorstep.Config{Shared: store, Check: doorstep.Off, Logger: n.log.Logger(), Route: func(*http.Request) string { return "/" }})
 	return n
 }
 

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
-	"strings"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,134 +16,34 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/route"
 )
 
 const (
-	// period is how long a window is added to. Advice rests on the latest two.
+	// period is the length of a window. Shares are of the latest two.
 	period = 5 * time.Minute
-	// A window takes its first requests, and then one in sampleEvery.
-	first       = 256
-	sampleEvery = 32
-	// A client chooses names, so these bound a window.
-	maxCauses = 32
-	maxName   = 64
+	// A window samples its first requests, and then one in sampleEvery.
+	first, sampleEvery = 256, 32
+	// maxNames bounds what is kept by names, since clients choose them.
+	maxNames = 128
 )
 
-// An Advisor watches one node. Set Logger before use. It is safe for concurrent use.
+// An Advisor watches one node. Set its fields before use. It is safe for concurrent use.
 type Advisor struct {
 	Logger *slog.Logger
+	Log    *invalidation.Log
 
 	routes  sync.Map // of *route.Route to *notes
 	writers writers
-	warned  warned
+
+	mu     sync.Mutex // guards warned
+	warned map[string]bool
 }
 
-// notes are what is known of one route.
-type notes struct {
-	route *route.Route
-	seen  atomic.Int64 // in the current window
-
-	mu                sync.Mutex // guards the fields below
-	current, previous window
-	misses, bypasses  recent
-}
-
-type window struct {
-	began  time.Time
-	before uint64 // the route's requests until then
-	causes map[cause]tally
-}
-
-// A cause is a reason for which requests do not hit, and the name of what is behind it.
-type cause struct{ kind, name string }
-
-// The kinds of cause, besides the reasons of misses and bypasses.
-const (
-	cookie       = "cookie"
-	header       = "header"
-	parameter    = "parameter"
-	uniqueHeader = "unique-header"
-)
-
-type tally struct {
-	cost    int // the requests that the samples stand for
-	samples int
-	against int  // samples which show that it is no mere waste
-	size    int  // the largest body
-	risky   bool // the easy fix could give wrong answers
-}
-
-func (t tally) plus(u tally) tally {
-	return tally{t.cost + u.cost, t.samples + u.samples, t.against + u.against, max(t.size, u.size), t.risky || u.risky}
-}
-
-// sample calls note for some requests, under the route's lock, with what one such request counts for.
-func (a *Advisor) sample(route *route.Route, note func(n *notes, one tally)) {
-	v, ok := a.routes.Load(route)
-	if !ok {
-		v, _ = a.routes.LoadOrStore(route, &notes{route: route, current: window{began: time.Now(), before: route.Total()}})
-	}
-	n, one := v.(*notes), tally{cost: 1, samples: 1}
-	if n.seen.Add(1) > first {
-		if rand.N(sampleEvery) != 0 {
-			return
-		}
-		one.cost = sampleEvery
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.rotateLocked()
-	note(n, one)
-}
-
-func (n *notes) rotateLocked() {
-	age := time.Since(n.current.began)
-	if age < period {
-		return
-	}
-	n.previous, n.current = n.current, window{began: time.Now(), before: n.route.Total()}
-	if age >= 2*period {
-		n.previous = window{}
-	}
-	n.seen.Store(0)
-}
-
-// addLocked counts t for a cause. In a full window, that takes the place of the cheapest.
-func (n *notes) addLocked(c cause, t tally) {
-	if len(c.name) > maxName && c.kind != counters.Invalidated || strings.ContainsFunc(c.name, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return
-	}
-	w := &n.current
-	if w.causes == nil {
-		w.causes = map[cause]tally{}
-	}
-	if _, known := w.causes[c]; !known && len(w.causes) >= maxCauses {
-		var cheapest cause
-		for other, u := range w.causes {
-			if cheapest.kind == "" || u.cost < w.causes[cheapest].cost {
-				cheapest = other
-			}
-		}
-		delete(w.causes, cheapest)
-	}
-	w.causes[cause{c.kind, strings.Clone(c.name)}] = w.causes[c].plus(t)
-}
-
-func (n *notes) tallyLocked(c cause) tally { return n.current.causes[c].plus(n.previous.causes[c]) }
-
-// shareLocked returns the part of the route's recent requests that t stands for.
-func (n *notes) shareLocked(t tally) float64 {
-	before := n.current.before
-	if !n.previous.began.IsZero() {
-		before = n.previous.before
-	}
-	return min(float64(t.cost)/float64(max(n.route.Total()-before, 1)), 1)
-}
-
-// A Miss is a request that had a key, and has run the handler.
+// A Miss is a read that has run the handler.
 type Miss struct {
-	Route   *route.Route
+	// Reason is that of the miss, or of the bypass.
 	Reason  string
 	Request *cachekey.Request
 	// Sent is the header that has left with the response, as outer middleware has made it.
@@ -153,69 +53,128 @@ type Miss struct {
 	Size int
 }
 
-// Missed notes a miss.
-func (a *Advisor) Missed(m Miss) {
-	if unknown := m.Response.Reads.Unknown; m.Reason == string(httpcache.Context) && a.warned.add(unknown) {
-		a.Logger.Warn("doorstep: a route is not cached, since its handler reads a value from the context that may be one caller's. "+
-			"If it is a user, cache for each with PerUser. Only if no response depends on it, call it harmless",
-			"route", m.Route.Name(), "fix", fmt.Sprintf("Config{HarmlessContext: []string{%q}}", unknown))
+// A Sampling says whether the advisor wants to see one request's response.
+type Sampling struct {
+	Wanted bool
+
+	notes  *notes
+	page   uint64
+	weight float64 // how many requests it stands for; zero if it is wanted only for a comparison
+}
+
+// Sample counts a read that does not hit.
+func (a *Advisor) Sample(route *route.Route, r *cachekey.Request) Sampling {
+	n, ok := a.routes.Load(route)
+	if !ok {
+		n, _ = a.routes.LoadOrStore(route, &notes{advisor: a, route: route, tallies: map[cause]*tally{}})
 	}
-	var unique []string
-	a.sample(m.Route, func(n *notes, one tally) {
-		switch m.Reason {
-		case counters.Cold, counters.Variant:
-			unique = n.compareLocked(&m, one)
-		case counters.Invalidated:
-			var writer string
-			writer, one.risky = a.writers.latest(m.Response.Tags)
-			n.addLocked(cause{m.Reason, writer}, one)
-		case string(httpcache.SetCookie):
-			n.addCookiesLocked(&m, m.Response.Header, one)
-		case string(httpcache.OuterCookie):
-			if m.Request.Alone != "" { // it was known before the run
-				m.Sent = m.Request.Outer
+	s := Sampling{notes: n.(*notes)}
+	seen := &s.notes.misses
+	if r.Bypass != "" { // these are counted apart, since they must be compared with the few misses
+		seen = &s.notes.bypasses
+	}
+	if seen.Add(1) <= first {
+		s.weight = 1
+	} else if rand.N(sampleEvery) == 0 {
+		s.weight = sampleEvery
+	}
+	s.page = s.notes.pageKey(r)
+	s.Wanted = s.weight > 0 || s.notes.byPage.awaits(s.page)
+	return s
+}
+
+// Missed notes a miss. For most it only makes two hashes.
+func (a *Advisor) Missed(route *route.Route, m Miss) {
+	if unknown := m.Response.Reads.Unknown; m.Reason == string(httpcache.Context) && unknown != "" {
+		a.warnOnce(route, unknown, "a route is not cached, since its handler reads a value from the context that may be one caller's. "+
+			"If it is a user, cache for each with PerUser. Only if no response depends on it, call it harmless", harmlessLine(unknown))
+	}
+	if s := a.Sample(route, m.Request); s.Wanted || s.notes.byResponse.awaits(responseKey(&m)) {
+		s.Note(m)
+	}
+}
+
+// Note takes in the response of a request that was wanted.
+func (s Sampling) Note(m Miss) {
+	n, c := s.notes, cause{kind: m.Reason}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.rotateLocked()
+	switch reason := httpcache.Reason(m.Reason); {
+	case m.Response.Status >= http.StatusBadRequest && (reason == httpcache.StandIn || m.Request.Bypass != ""), reason == httpcache.Status:
+		c = cause{string(httpcache.Status), strconv.Itoa(m.Response.Status)}
+	case reason == httpcache.SetCookie:
+		c.name = firstCookie(m.Response.Header, m.Request)
+	case reason == httpcache.OuterCookie:
+		c.name = firstCookie(m.Sent, m.Request)
+	case reason == httpcache.Context:
+		c.name = m.Response.Reads.Unknown
+	case reason == counters.Invalidated:
+		c = n.advisor.writers.latest(m.Response.Tags)
+	}
+	t := n.tallyLocked(c)
+	t.lost[0], t.size = t.lost[0]+s.weight, max(t.size, m.Size)
+	if isCompared(c.kind) && !m.Request.IsHead() && m.Size <= len(m.Response.Body) {
+		n.compareLocked(s, &m, c)
+	}
+	if n.noted++; n.noted%minSeen == 0 {
+		for _, f := range n.findingsLocked() {
+			if f.urgent { // the text has the name only if the line has not
+				n.advisor.warnOnce(n.route, f.Name, f.summary, f.Fix)
 			}
-			n.addCookiesLocked(&m, m.Sent, one)
-		default:
-			one.size = m.Size
-			n.addLocked(cause{kind: m.Reason}, one)
-		}
-	})
-	for _, name := range unique {
-		if a.warned.add(name) {
-			problem, fix := explain(cause{uniqueHeader, name}, tally{})
-			a.Logger.Warn("doorstep: a header keeps a route from hitting", "route", m.Route.Name(), "problem", problem, "fix", fix)
 		}
 	}
 }
 
-func (n *notes) addCookiesLocked(m *Miss, response http.Header, one tally) {
-	if len(response["Set-Cookie"]) == 0 {
-		n.addLocked(cause{kind: m.Reason}, one)
-	}
+func firstCookie(response http.Header, r *cachekey.Request) string {
 	for _, line := range response["Set-Cookie"] {
-		if c, err := http.ParseSetCookie(line); err == nil {
-			one.risky = isSession(m.Request.Keys, c.Name)
-			n.addLocked(cause{m.Reason, c.Name}, one)
+		if c, err := http.ParseSetCookie(line); err == nil && r.Keys.Identifies(c.Name) {
+			return printable(c.Name)
 		}
 	}
+	return ""
 }
 
-// warned holds the headers that have been logged, up to a bound.
-type warned struct {
-	mu    sync.Mutex
-	names map[string]bool
+func (a *Advisor) warnOnce(route *route.Route, name, problem, fix string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.warned == nil {
+		a.warned = map[string]bool{}
+	}
+	if !a.warned[name] && len(a.warned) < maxNames {
+		a.warned[name] = true
+		a.Logger.Warn("doorstep: "+problem, "route", route.Name(), "fix", fix)
+	}
 }
 
-func (w *warned) add(name string) (added bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.names[name] || len(w.names) >= maxCauses {
-		return false
+func harmlessLine(typeName string) string {
+	return fmt.Sprintf("Config{HarmlessContext: []string{%q}}", typeName)
+}
+
+// notes are what is known of one route.
+type notes struct {
+	advisor            *Advisor
+	route              *route.Route
+	misses, bypasses   atomic.Int64                   // in the current window
+	choosers           atomic.Pointer[map[cause]bool] // what is taken to choose the response
+	byResponse, byPage pending
+
+	mu       sync.Mutex // guards the fields below, and the samples that are pending
+	began    time.Time  // the current window
+	before   [2]uint64  // the route's requests until it began, and until the one before did
+	noted    int
+	tallies  map[cause]*tally
+	differed [][]cause // the smallest sets in which requests with different responses have differed
+}
+
+func (n *notes) rotateLocked() {
+	// After a silence of two periods, both windows are over.
+	for range min(time.Since(n.began)/period, 2) {
+		n.began, n.before = time.Now(), [2]uint64{n.route.Total(), n.before[0]}
+		n.misses.Store(0)
+		n.bypasses.Store(0)
+		for _, t := range n.tallies {
+			t.lost, t.blocked = windows{0, t.lost[0]}, windows{0, t.blocked[0]}
+		}
 	}
-	if w.names == nil {
-		w.names = map[string]bool{}
-	}
-	w.names[strings.Clone(name)] = true
-	return true
 }

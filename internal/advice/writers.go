@@ -13,7 +13,7 @@ import (
 type writers struct {
 	mu    sync.Mutex
 	count uint64
-	cells *[1024]write // nil until the first
+	cells [1024]write
 }
 
 type write struct {
@@ -23,9 +23,6 @@ type write struct {
 }
 
 func (w *writers) cell(tag invalidation.Tag) *write {
-	if w.cells == nil {
-		w.cells = new([1024]write)
-	}
 	return &w.cells[uint64(tag>>2)%uint64(len(w.cells))]
 }
 
@@ -40,9 +37,8 @@ func (a *Advisor) Invalidated(events []invalidation.Event, method, route string)
 	}
 }
 
-// latest returns the route that last invalidated one of the tags, or "" if it was none of this
-// node's. meant reports a tag other than a URL's, which only a handler that writes would name.
-func (w *writers) latest(tags []invalidation.Tag) (name string, meant bool) {
+// latest returns the cause for the route that last invalidated one of the tags.
+func (w *writers) latest(tags []invalidation.Tag) cause {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var last write
@@ -51,9 +47,12 @@ func (w *writers) latest(tags []invalidation.Tag) (name string, meant bool) {
 			last = *cell
 		}
 	}
-	meant = !last.tag.IsURL()
-	if last.method == "" || strings.Contains(last.route, " ") { // a ServeMux's pattern may have the method
-		return last.route, meant
+	c := cause{invalidatedByTag, last.route}
+	if last.tag.IsURL() {
+		c.kind = invalidatedByURL
 	}
-	return last.method + " " + cmp.Or(last.route, route.Unmatched), meant
+	if last.method != "" && !strings.Contains(last.route, " ") { // a ServeMux's pattern may have the method
+		c.name = last.method + " " + cmp.Or(last.route, route.Unmatched)
+	}
+	return c
 }

@@ -164,3 +164,25 @@ func (c *Classifier) WithAddressesOf(came, shared *http.Request) *http.Request {
 	}
 	return r
 }
+
+// AnyHasStandIn reports whether a shared run gets a stand-in for one of the inputs that a [Sketch] names.
+func (c *Classifier) AnyHasStandIn(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return name == Peer || c.headers.of(name).has(address|forwarded|referer) })
+}
+
+// Replaced returns the caller's addresses and its Referer, where a shared run would get stand-ins for them.
+// It leaves out a Referer that is a site's front page, since many pages link to one anyway.
+func (r *Request) Replaced() (values []string) {
+	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil && r.visiblePeer() != r.RemoteAddr {
+		values = append(values, peer.Addr().String())
+	}
+	for name, lines := range r.Header {
+		k := r.Keys.headers.of(name).kind
+		for value := range httpcache.Split(lines, ',') {
+			if _, err := netip.ParseAddr(value); k == address && err == nil || k == referer && strings.Count(strings.TrimSuffix(value, "/"), "/") > 2 {
+				values = append(values, value)
+			}
+		}
+	}
+	return values
+}

@@ -29,6 +29,7 @@ const (
 	IfError         = "stale-if-error"
 	Uncached        = "uncached" // a bypass through a chain without a cache
 	DryRun          = "dry-run"
+	Check           = "check"
 	Suspended       = "suspended"
 	GaveUp          = "gave-up"
 )
@@ -58,8 +59,8 @@ var MemoryHit = Label{Outcome: Hit, Reason: FromMemory}
 
 // Counts are one route's counters. A memory hit touches only the atomic ones. The zero value is ready.
 type Counts struct {
-	NotModified, Runs, Refreshes, FailedRefreshes, Mismatches atomic.Uint64
-	Timer                                                     Timer
+	NotModified, Runs, Refreshes, FailedRefreshes, Mismatches, DryMismatches atomic.Uint64
+	Timer                                                                    Timer
 
 	hits   atomic.Uint64
 	mu     sync.Mutex // guards others

@@ -169,6 +169,8 @@ func (p *Policy) WhyUnstored(status int, v httpcache.Verdict) httpcache.Reason {
 		return v.Unshareable
 	case !p.Stores:
 		return httpcache.Uncached
+	case v.Fresh > 0:
+		return httpcache.TooOld
 	case httpcache.TakesTTL(status):
 		return httpcache.NoTTL
 	}

@@ -49,7 +49,7 @@ func (e *Entry) Expire(log *invalidation.Log) *Entry {
 // cutOffAt returns a copy of e that is cut off, and reflects the expiries up to seq.
 func (e *Entry) cutOffAt(cutoff invalidation.Cutoff, seq uint64) *Entry {
 	next := New(e.CutOff(cutoff), 0, e.Route)
-	next.Began, next.RequestHashes = e.Began, e.RequestHashes
+	next.Began, next.Sketch = e.Began, e.Sketch
 	next.Checkpoint.Resume(&e.Checkpoint, seq)
 	return next
 }

@@ -56,8 +56,8 @@ type Entry struct {
 	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
 	Route *route.Route
-	// RequestHashes holds, in a dry run, a hash of each header of the request that made it.
-	RequestHashes map[string]uint64
+	// Sketch is of the request that made it, if that came to this node and may have to be compared.
+	Sketch cachekey.Sketch
 
 	etag, encodedTag string // of the plain form, and of the body as it is stored
 	length           string // of the body, unless Fields or net/http give that
@@ -168,22 +168,19 @@ func (r *Response) Header() http.Header {
 
 // Sizes of the structures around an entry's bytes, allocator rounding included.
 const (
-	entryOverhead = 384 + 64 // and its tags and length as text
+	entryOverhead = 448 + 64 // and its tags and length as text
 	fieldOverhead = 44
 	valueOverhead = 20
 )
 
 // Size returns the bytes of memory that e takes.
 func (e *Entry) Size() int {
-	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags) + fieldOverhead*len(e.RequestHashes)
+	n := entryOverhead + cap(e.Body) + len(e.Variant) + 8*cap(e.Tags)
 	if !e.sharesFields {
 		n += sizeOf(e.Fields) + len(e.encodedTag)
 	}
 	for _, name := range e.Vary {
 		n += valueOverhead + len(name)
-	}
-	for name := range e.RequestHashes {
-		n += len(name)
 	}
 	return n
 }

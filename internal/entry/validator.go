@@ -2,7 +2,6 @@ package entry
 
 import (
 	"fmt"
-	"hash/maphash"
 	"net/http"
 	"regexp"
 	"strings"
@@ -41,12 +40,4 @@ func RestoreIfMatch(r *http.Request) *http.Request {
 	r = r.Clone(r.Context())
 	r.Header.Set("If-Match", suffixed.ReplaceAllString(strings.Join(lines, ", "), `$1"`))
 	return r
-}
-
-// digestSeed is secret, so that a digest tells nothing about a body.
-var digestSeed = maphash.MakeSeed()
-
-// Digest is equal, within one process, for responses that tell a client the same.
-func Digest(status int, location []string, body []byte) uint64 {
-	return maphash.Comparable(digestSeed, [...]uint64{uint64(status), maphash.String(digestSeed, strings.Join(location, "\n")), maphash.Bytes(digestSeed, body)})
 }

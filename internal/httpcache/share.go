@@ -39,6 +39,7 @@ const (
 // The reasons for which a response that may be shared is not stored, and those of a run that has failed.
 const (
 	NoTTL     Reason = "no-ttl"
+	TooOld    Reason = "age" // its Age is past the policy's TTL
 	Uncached  Reason = "uncached"
 	Broken    Reason = "broken" // though its status hides that
 	Cancelled Reason = "cancelled"

@@ -12,6 +12,7 @@ import (
 type ginResponse interface {
 	http.ResponseWriter
 	Status() int
+	Size() int
 	Written() bool
 	WriteHeaderNow()
 }
@@ -35,7 +36,7 @@ func Serve(h http.Handler, w http.ResponseWriter, r *http.Request) (escaped bool
 	}
 	a := &adapted{layer: w}
 	if gin, ok := client.(ginResponse); ok {
-		a.gin, a.outerStatus, a.outerHeader = gin, gin.Status(), gin.Header().Clone()
+		a.gin, a.outerStatus, a.outerHeader, a.size = gin, gin.Status(), gin.Header().Clone(), gin.Size()
 	}
 	returned := false
 	defer func() {
@@ -83,6 +84,7 @@ type adapted struct {
 	outerStatus int         // what gin had before the handler ran
 	outerHeader http.Header
 	status      int // the handler's, while it is kept back
+	size        int // gin's, after the layer's latest write
 
 	begun, flushed, escaped bool
 }
@@ -133,16 +135,22 @@ func (a *adapted) beginIfAsked() {
 	}
 }
 
-// noteEscape does nothing after a flush, since a layer may then be using gin's writer on another goroutine.
+// noteEscape sees whether gin has written more than the layer gave it. It does nothing
+// after a flush, since a layer may then be using gin's writer on another goroutine.
 func (a *adapted) noteEscape() {
-	if a.gin != nil && !a.flushed && a.gin.Written() {
+	if a.gin != nil && !a.flushed && a.gin.Size() != a.size {
 		a.escaped = true
 	}
 }
 
 func (a *adapted) Write(p []byte) (int, error) {
 	a.begin()
-	return a.layer.Write(p)
+	a.noteEscape()
+	n, err := a.layer.Write(p)
+	if a.gin != nil && !a.flushed {
+		a.size = a.gin.Size()
+	}
+	return n, err
 }
 
 func (a *adapted) Flush() { _ = a.FlushError() }

@@ -7,15 +7,21 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/doorstep/doorstep/internal/cachekey"
 )
 
-// AppendNamed appends the tags for names that a user chose.
-func AppendNamed(tags []Tag, names []string) []Tag {
-	for _, name := range names {
-		tags = append(tags, Named(name))
+// Narrowest returns the tag of the responses to r's URL, for its user and its body if it has those.
+func Narrowest(r *cachekey.Request) Tag {
+	tag := URL(r.URL.Path, r.Keys.VisibleQuery(r.URL.RawQuery))
+	if r.Content != nil {
+		tag = urlTag(uint64(tag) ^ xxhash.Sum64(r.Content))
 	}
-	return tags
+	if r.User != "" {
+		tag = tag.OfUser(r.User)
+	}
+	return tag
 }
 
 // AppendRead appends the tags that a response to r gets from its URL. tags holds all its named ones.
@@ -42,6 +48,9 @@ func AppendRead(tags []Tag, r *cachekey.Request) []Tag {
 		if untagged {
 			tags = append(tags, untaggedAt(Prefix(clean(u.Path))))
 		}
+	}
+	if r.Content != nil {
+		tags = append(tags, Narrowest(r))
 	}
 	return tags
 }

@@ -64,6 +64,12 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 	return ""
 }
 
+// RepeatsAddress reports whether the response to a request as it came holds what a shared run would have had stand-ins for.
+func RepeatsAddress(d *entry.Draft, r *cachekey.Request, maxBody int) bool {
+	t, _ := read(d, maxBody)
+	return slices.ContainsFunc(r.Replaced(), t.contains)
+}
+
 // HasLateNonce reports whether a response holds a nonce of the header that has left with it.
 func HasLateNonce(d *entry.Draft, sent http.Header, maxBody int) bool {
 	if len(sent[policyHeaders[0]])+len(sent[policyHeaders[1]]) == 0 {

@@ -20,6 +20,8 @@ import (
 type Demand struct {
 	// HasStale reports that a stored response can stand in for a refusal.
 	HasStale bool
+	// Check reports a run that only checks a fresh entry. It is refused first, and never waits.
+	Check bool
 	// InUse reports that the key has been asked for before.
 	InUse bool
 	// Waiting counts the other requests that wait for the run. It may be nil.

@@ -25,8 +25,12 @@ type Route struct {
 	// Suspended reports that an operator has switched off its caching.
 	Suspended atomic.Bool
 	// InUse reports that one of its pages has been asked for again.
-	InUse   atomic.Bool
-	lastRun atomic.Int64 // a Duration
+	InUse atomic.Bool
+	// CheckCredit grows with each hit, towards the next check.
+	CheckCredit atomic.Uint64
+	// DiffersOnEveryRun reports that the log has told of such a page.
+	DiffersOnEveryRun atomic.Bool
+	lastRun           atomic.Int64 // a Duration
 	counters.Counts
 }
 

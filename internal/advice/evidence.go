@@ -1,0 +1,148 @@
+package advice
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/doorstep/doorstep/internal/counters"
+)
+
+// The evidence is pairs of requests. A pair with equal responses shows what its inputs have cost. That alone
+// cannot show an input to be harmless, so requests for one page are paired too, whatever their responses.
+
+const (
+	// minSeen is how many samples must have had an input before it counts as common, or as new on every request.
+	minSeen = 16
+	// minProofs is how many pairs for one page must have had equal responses before a line is offered.
+	minProofs = 10
+)
+
+// windows holds a number of requests for the current window, and for the one before.
+type windows [2]float64
+
+type tally struct {
+	lost    windows // the hits that it has cost; several inputs of one kind divide a hit
+	blocked windows // the requests that had it as a cookie or a credential, or with a new value
+	size    int     // of the largest body
+
+	seen, fresh int // the samples that had it, and those in which its value was not a recent one
+	recent      [32]uint64
+	equal       int // the pairs that differed in it, and had equal responses
+	proofs      int // those for one page that would have shared, with only harmless inputs ignored
+}
+
+func (t *tally) isUnique() bool { return t.seen > 0 && t.fresh*10 >= t.seen*9 }
+
+// tallyLocked returns the cause's tally. A new one may take the place of the rarest.
+func (n *notes) tallyLocked(c cause) *tally {
+	if n.tallies[c] == nil {
+		if len(n.tallies) >= maxNames {
+			use := func(c cause) float64 { return float64(n.tallies[c].seen) + n.tallies[c].lost[0] }
+			delete(n.tallies, slices.MinFunc(slices.Collect(maps.Keys(n.tallies)), func(a, b cause) int { return cmp.Compare(use(a), use(b)) }))
+		}
+		n.tallies[c] = new(tally)
+	}
+	return n.tallies[c]
+}
+
+func (n *notes) chooses(c cause) bool {
+	choosers := n.choosers.Load()
+	return choosers != nil && (*choosers)[c]
+}
+
+// compareLocked counts a request's inputs, and pairs it with earlier ones.
+func (n *notes) compareLocked(sampling Sampling, m *Miss, reason cause) {
+	s := newSample(m, reason)
+	var private []cause // its cookies and credentials
+	for _, in := range s.inputs {
+		t := n.tallyLocked(in.cause)
+		fresh := !slices.Contains(t.recent[:], in.value)
+		if t.seen++; fresh {
+			t.recent[t.fresh%len(t.recent)] = in.value
+			t.fresh++
+		}
+		if in.kind == cookie || in.kind == credential {
+			private = append(private, in.cause)
+		} else if fresh {
+			t.blocked[0] += sampling.weight
+		}
+	}
+	for _, c := range private {
+		if c.kind == private[0].kind || c.kind == credential { // beside a credential, a cookie costs nothing
+			n.tallyLocked(c).blocked[0] += sampling.weight
+		}
+	}
+	if earlier, weight := n.byResponse.meet(responseKey(m), s, sampling.weight); earlier != nil && earlier.response == s.response {
+		n.chargeLocked(s.differing(earlier), weight)
+	}
+	switch earlier, _ := n.byPage.meet(sampling.page, s, sampling.weight); {
+	case earlier == nil:
+	case m.Reason == counters.Invalidated:
+		n.weighLocked(earlier, s, []cause{reason}, nil)
+	case n.advisor.Log.Settling(earlier.at, m.Response.Tags).At.IsZero(): // no write has come between them
+		n.weighLocked(earlier, s, s.differing(earlier), private)
+	}
+	n.findChoosersLocked()
+}
+
+// chargeLocked counts lost hits against the inputs in which two requests with equal responses differed.
+// An input that is always new would have cost them anyway, so other kinds beside it are not charged.
+func (n *notes) chargeLocked(differing []cause, weight float64) {
+	count, unique := map[string]float64{}, map[string]bool{}
+	for _, c := range differing {
+		t := n.tallyLocked(c)
+		t.equal++
+		if count[c.kind]++; t.isUnique() || !c.splitsEntries() {
+			unique[c.kind] = true
+		}
+	}
+	for _, c := range differing {
+		if c.splitsEntries() && (len(unique) == 0 || unique[c.kind]) {
+			n.tallyLocked(c).lost[0] += weight / count[c.kind]
+		}
+	}
+}
+
+// weighLocked takes two requests for one page as evidence for or against ignoring what they differed in.
+func (n *notes) weighLocked(earlier, s *sample, differing, private []cause) {
+	const maxSets = 64
+	isSubset := func(set []cause) bool {
+		return !slices.ContainsFunc(set, func(c cause) bool { return !slices.Contains(differing, c) })
+	}
+	stillPrivate := func(c cause) bool { return c.kind == credential || n.chooses(c) || n.tallyLocked(c).equal == 0 }
+	switch {
+	case earlier.response == s.response && !slices.ContainsFunc(differing, n.chooses) && !slices.ContainsFunc(private, stillPrivate):
+		for _, c := range differing {
+			n.tallyLocked(c).proofs++
+		}
+	case earlier.response.Differs(s.response) && len(differing) > 0 && !slices.ContainsFunc(n.differed, isSubset):
+		n.differed = append(n.differed, differing)
+		slices.SortStableFunc(n.differed, func(a, b []cause) int { return len(a) - len(b) })
+		n.differed = n.differed[:min(len(n.differed), maxSets)]
+	}
+}
+
+// findChoosersLocked blames, in each set that has given different responses, the input that has given equal
+// ones least often. In a tie it blames all. A rare input is no excuse for the others.
+func (n *notes) findChoosersLocked() {
+	if len(n.differed) == 0 {
+		return
+	}
+	choosers := map[cause]bool{}
+	for _, set := range n.differed {
+		least := math.MaxInt
+		for _, c := range set {
+			if t := n.tallies[c]; t != nil && t.seen >= minSeen {
+				least = min(least, t.equal)
+			}
+		}
+		for _, c := range set {
+			if t := n.tallies[c]; t == nil || t.equal <= least {
+				choosers[c] = true
+			}
+		}
+	}
+	n.choosers.Store(&choosers)
+}

@@ -1,0 +1,191 @@
+package advice
+
+import (
+	"cmp"
+	"hash/maphash"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
+	"github.com/doorstep/doorstep/internal/ctxvalue"
+	"github.com/doorstep/doorstep/internal/httpcache"
+	"github.com/doorstep/doorstep/internal/origin"
+)
+
+// A cause is a reason for which requests do not hit, or a kind of input, with the name of what is behind it.
+type cause struct{ kind, name string }
+
+// The kinds of input. A credential is a header or a cookie that must never be ignored.
+const header, language, parameter, contextValue, cookie, credential = "header", "language", "parameter", "context-value", "cookie", "credential"
+
+// An invalidation by a tag is meant. One by a URL comes with any write, even one that changes nothing.
+const invalidatedByTag, invalidatedByURL = counters.Invalidated, "invalidated-url"
+
+func (c cause) splitsEntries() bool {
+	return c.kind == header || c.kind == language || c.kind == parameter || c.kind == contextValue
+}
+
+// isCompared reports the reasons whose responses could be shared, were it not for an input or a setting.
+func isCompared(reason string) bool {
+	return slices.Contains([]string{
+		counters.Cold, counters.Variant, counters.Expired, counters.Evicted, invalidatedByTag, invalidatedByURL,
+		string(httpcache.Context), string(httpcache.NoTTL), cachekey.BypassCredentials,
+	}, reason)
+}
+
+// seed is secret, so that a hash tells nothing about a value.
+var seed = maphash.MakeSeed()
+
+// An input is one thing in a request that keeps it from sharing with others, and the hash of its value.
+type input struct {
+	cause
+	value uint64
+}
+
+// A sample is what is remembered of a request and its response.
+type sample struct {
+	inputs    []input
+	response  origin.Digest
+	at, until time.Time // for how long its response could have answered others
+}
+
+var sessionLike = regexp.MustCompile(`(?i)sess|auth|token|jwt|login|[cx]srf|(^|[_.-])sid$|^__host-|^__secure-`)
+
+func newSample(m *Miss, reason cause) *sample {
+	const maxInputs, maxUnpacked = 64, 4 << 20
+	r, d := m.Request, m.Response
+	s := &sample{response: origin.DigestOf(d, 0, maxUnpacked), at: time.Now(), until: time.Now().Add(cmp.Or(d.Verdict.Fresh, time.Minute))}
+	add := func(kind, name string, values ...string) {
+		if len(s.inputs) < maxInputs {
+			s.inputs = append(s.inputs, input{cause{kind, name}, maphash.String(seed, strings.Join(values, "\n"))})
+		}
+	}
+	headers, cookies := r.Credentials()
+	switch reason.kind {
+	case cachekey.BypassCredentials:
+		for _, name := range headers {
+			add(credential, name, r.Header[name]...)
+		}
+		for _, c := range cookies {
+			if len(r.Keys.SessionCookies) > 0 || sessionLike.MatchString(c.Name) {
+				add(credential, "Cookie "+printable(c.Name), c.Value)
+			} else {
+				add(cookie, printable(c.Name), c.Value)
+			}
+		}
+	case string(httpcache.Context), string(httpcache.NoTTL):
+		// An unknown value cannot be looked at. It is taken to be new, unless the caller is the same.
+		if s.inputs = append(s.inputs, input{reason, rand.Uint64()}); len(headers)+len(cookies) > 0 && reason.name != "" {
+			s.inputs[0].value = maphash.String(seed, r.Header.Get("Authorization")+r.Header.Get("Cookie"))
+		}
+	}
+	names := slices.Concat(r.Keyed(), d.Verdict.Vary, d.Inputs, d.Reads.Names)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		switch lines := r.Lines(name); {
+		case lines == nil:
+		case strings.HasPrefix(name, ctxvalue.Prefix):
+			add(contextValue, ctxvalue.KeyType(name), lines...)
+		case name == "Accept-Language" && len(r.Keys.Languages) == 0:
+			add(language, name, lines...)
+		case slices.Contains(r.Keys.KeyHeaders, name): // which the program has asked for
+			add("", name, lines...)
+		default:
+			add(header, printable(name), lines...)
+		}
+	}
+	for pair := range strings.FieldsFuncSeq(r.Keys.VisibleQuery(r.URL.RawQuery), isAmpersand) {
+		add(parameter, printable(parameterName(pair)), pair)
+	}
+	return s
+}
+
+func isAmpersand(r rune) bool { return r == '&' }
+
+// parameterName returns "" for a value without a name.
+func parameterName(pair string) string {
+	if !cachekey.HasName(pair) {
+		return ""
+	}
+	return pair[:strings.IndexByte(pair, '=')]
+}
+
+// printable returns a copy of a name that can stand in a setting and in the log, and otherwise "".
+func printable(name string) string {
+	if len(name) > 64 || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("*,;&", r) }) {
+		return ""
+	}
+	return strings.Clone(name)
+}
+
+// differing returns all that one of two samples has, and the other has not or has with another value.
+func (s *sample) differing(other *sample) (causes []cause) {
+	for _, in := range slices.Concat(s.inputs, other.inputs) {
+		if slices.Contains(s.inputs, in) != slices.Contains(other.inputs, in) && !slices.Contains(causes, in.cause) {
+			causes = append(causes, in.cause)
+		}
+	}
+	return causes
+}
+
+func targetKey(r *cachekey.Request) uint64 {
+	return maphash.Comparable(seed, [...]string{r.Host, r.URL.Path, r.User}) + maphash.Bytes(seed, r.Content)
+}
+
+// pageKey is equal for requests whose targets differ only in parameters that are not known to choose the response.
+func (n *notes) pageKey(r *cachekey.Request) uint64 {
+	key := targetKey(r)
+	if choosers := n.choosers.Load(); choosers != nil {
+		for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, isAmpersand) {
+			if (*choosers)[cause{parameter, parameterName(pair)}] {
+				key += maphash.String(seed, pair)
+			}
+		}
+	}
+	return key
+}
+
+// responseKey is equal for equal responses at one path. It reads only the two ends of a body.
+func responseKey(m *Miss) uint64 {
+	body := m.Response.Body
+	end := min(len(body), 512)
+	return targetKey(m.Request) + uint64(len(body)) + 3*maphash.Bytes(seed, body[:end]) + 5*maphash.Bytes(seed, body[len(body)-end:])
+}
+
+// pending holds samples that wait for the next request with their key, sampled or not. So a route
+// of any number of URLs yields pairs.
+type pending [256]struct {
+	awaited atomic.Uint64 // key, while weight is above zero
+	key     uint64
+	sample  *sample
+	weight  float64
+}
+
+func (p *pending) awaits(key uint64) bool { return p[key%uint64(len(p))].awaited.Load() == key }
+
+// meet returns the sample that was waiting under the key, and its weight. s then waits, with its own.
+func (p *pending) meet(key uint64, s *sample, weight float64) (earlier *sample, waited float64) {
+	cell := &p[key%uint64(len(p))]
+	switch {
+	case cell.sample == nil || s.at.After(cell.sample.until):
+		cell.weight = 0
+	case cell.key == key:
+		earlier, waited, cell.weight = cell.sample, cell.weight, 0
+		if len(earlier.inputs) < len(s.inputs) { // a request without some input is rare evidence
+			s = earlier
+		}
+	}
+	// Of two keys, one stays with the weight of both. Choosing it by weight keeps the estimates unbiased.
+	if cell.weight += weight; rand.Float64()*cell.weight <= weight {
+		cell.key, cell.sample = key, s
+	}
+	cell.awaited.Store(0)
+	if cell.weight > 0 {
+		cell.awaited.Store(cell.key)
+	}
+	return earlier, waited
+}
