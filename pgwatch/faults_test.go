@@ -110,9 +110,13 @@ func TestACommitWhileTheWatcherIsCutOff(t *testing.T) {
 	s := db.siteWith(o)
 	p := s.page(readItem, 1)
 	p.get()
-	db.exec(`SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'watcher'`)
+	db.exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'watcher'`)
+	eventually(t, "its connections are gone", func() bool {
+		return db.count(`SELECT count(*) FROM pg_stat_activity WHERE application_name = 'watcher'`) == 0
+	})
 	s.write(countItem, 1)
 	p.want("[[1]]")
+	s.noted("could not wait")
 }
 
 func TestChangesThatWereLostOutdateEverything(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -117,4 +118,23 @@ func TestTheTableOfChangesStaysBounded(t *testing.T) {
 	}
 	must(long.Exec(t.Context(), `SELECT doorstep_pgwatch.prune()`))
 	check(t, long.Commit(t.Context()))
+}
+
+func TestSerializableWritersDoNotConflict(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE t (n int)`)
+	dsn := db.dsn + "&default_transaction_isolation=serializable"
+	s := db.siteWith(siteOptions{watcherDSN: dsn, serviceDSN: dsn})
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			for range 200 {
+				if _, err := s.traced.Exec(t.Context(), `INSERT INTO t SELECT generate_series(1, 40)`); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	eventually(t, "the watcher has pruned", func() bool { return db.count(`SELECT count(*) FROM doorstep_pgwatch.changes`) < 16_000 })
 }

@@ -25,6 +25,7 @@ CREATE TABLE events2 PARTITION OF events FOR VALUES IN (2);
 CREATE TABLE animals (id int PRIMARY KEY, name text);
 CREATE TABLE dogs (breed text) INHERITS (animals);
 CREATE TABLE audit (what text);
+CREATE TABLE pairs (id int PRIMARY KEY, partner int REFERENCES pairs DEFERRABLE INITIALLY DEFERRED, name text);
 CREATE VIEW bylines AS SELECT a.id, a.title, u.name, u.seen FROM articles a JOIN users u ON u.id = a.author_id;
 CREATE FUNCTION comment_count(a int) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (SELECT count(*) FROM comments WHERE article_id = a); END $$;
 CREATE FUNCTION first_author() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT author_id FROM articles WHERE id = 1';
@@ -37,6 +38,7 @@ CREATE TRIGGER log AFTER DELETE ON comments FOR EACH ROW EXECUTE FUNCTION log();
 INSERT INTO users SELECT i, 'u' || i, 0, ('a0000000-0000-0000-0000-00000000000' || i)::uuid, 'm' || i FROM generate_series(1, 4) i;
 INSERT INTO articles SELECT i, 1 + (i - 1) % 3, 't' || i FROM generate_series(1, 6) i;
 INSERT INTO comments SELECT i, 1 + (i - 1) % 4, 1 + i % 3, 'c' || i FROM generate_series(1, 8) i;
+INSERT INTO pairs VALUES (1, 2, 'a'), (2, 1, 'b');
 INSERT INTO loose VALUES (1, 1), (2, 9);
 INSERT INTO events VALUES (1, 1, 'e'), (2, 2, 'f');
 INSERT INTO dogs VALUES (1, 'rex', 'pug');`
@@ -67,6 +69,8 @@ var blogWrites = []struct{ name, sql string }{
 	{"", `UPDATE events2 SET note = 'leaf'`},
 	{"", `UPDATE animals SET name = 'max'`},
 	{"", `INSERT INTO dogs VALUES (2, 'bo', 'lab')`},
+	{"", `INSERT INTO pairs VALUES (3, 4, 'c'), (4, 3, 'd')`},
+	{"", `DELETE FROM pairs WHERE id = 2; INSERT INTO pairs VALUES (2, 1, 'again')`},
 	{"", `DELETE FROM users WHERE id = 2`},
 	{"", `INSERT INTO comments SELECT i, 1, 1, 'bulk' FROM generate_series(100, 900) i`},
 	{"", `UPDATE comments SET body = 'all'`},
@@ -146,6 +150,9 @@ var shapes = []shape{
 	q("seen comment", `SELECT name FROM users u WHERE NOT EXISTS (SELECT FROM articles WHERE author_id = u.id)`),
 	q("seen comment", `SELECT u.name FROM loose l JOIN users u ON u.id = l.user_id`),
 	q("seen comment", `SELECT u.name FROM articles a JOIN (SELECT id, name FROM users ORDER BY id LIMIT 2) u ON u.id = a.author_id`),
+	q("seen comment", `SELECT a.id FROM articles a JOIN (SELECT id FROM users ORDER BY id LIMIT 2) u ON u.id = a.author_id`),
+	q(all, `SELECT a.name, b.name FROM pairs a JOIN pairs b ON b.id = a.partner AND a.id = b.partner`),
+	q(all, `SELECT b.name FROM pairs a JOIN pairs b ON b.id = a.partner WHERE a.id = 1`),
 	q("seen comment", `SELECT u.n FROM articles a JOIN (SELECT id, count(*) OVER () n FROM users) u ON u.id = a.author_id`),
 	q("seen comment", `SELECT u.name FROM (SELECT author_id FROM articles UNION ALL SELECT user_id FROM loose) x JOIN users u ON u.id = x.author_id`),
 	q("seen comment", `SELECT a.id, u.name FROM articles a LEFT JOIN users u ON u.id = a.author_id AND a.id = 1`),
