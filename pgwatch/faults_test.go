@@ -52,6 +52,10 @@ func TestWhatCannotBeFollowedLastsSeconds(t *testing.T) {
 			t.Errorf("%+v was not counted, or not logged once:\n%s", n, &s.log)
 		}
 	}
+	bare := s.page(`TABLE bare`)
+	bare.want("[]")
+	s.write(`INSERT INTO bare VALUES (1)`)
+	bare.want("[[1]]")
 	if !followed.isCached() {
 		t.Error("a followed page expired with them")
 	}

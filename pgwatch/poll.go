@@ -30,10 +30,13 @@ const readCommitted = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
 
 // A round is one poll, for which any number of commits may wait.
 type round struct {
-	altersSchema bool          // one of those commits may have
-	done         chan struct{} // closed once err is set
-	err          error
+	effects               // of those commits together
+	done    chan struct{} // closed once err is set
+	err     error
 }
+
+// effects are what a commit may have done that no trigger reports.
+type effects struct{ altersSchema, writesUnwatched bool }
 
 // A snapshot says which transactions had not ended at some time: those from firstUnseen on, and the running ones.
 type snapshot struct {
@@ -82,11 +85,8 @@ func (p *poller) run() {
 		r := p.next
 		p.next = &round{done: make(chan struct{})}
 		p.mu.Unlock()
-		if r.altersSchema {
-			p.unchecked, p.nextCheck = true, time.Time{}
-		}
 		began := time.Now()
-		if r.err = p.poll(); r.err == nil {
+		if r.err = p.poll(r); r.err == nil {
 			pause = p.interval
 		} else {
 			pause = max(min(2*pause, maxBackoff), p.interval)
@@ -102,8 +102,11 @@ func (p *poller) run() {
 	}
 }
 
-func (p *poller) poll() error {
-	if err := p.readChanges(); err != nil {
+func (p *poller) poll(r *round) error {
+	if r.altersSchema {
+		p.unchecked, p.nextCheck = true, time.Time{}
+	}
+	if err := p.readChanges(r); err != nil {
 		return err
 	}
 	if p.unpruned >= pruneEvery {
@@ -118,7 +121,7 @@ func (p *poller) poll() error {
 	return nil
 }
 
-func (p *poller) readChanges() error {
+func (p *poller) readChanges(r *round) error {
 	running := strings.ReplaceAll(strings.Trim(fmt.Sprint(p.seen.running), "[]"), " ", ",")
 	poll := fmt.Sprintf("SELECT * FROM doorstep_pgwatch.poll_v1(%d, '{%s}')", p.seen.firstUnseen, running)
 	row, err := p.selectRow(pollTimeout, poll)
@@ -148,6 +151,8 @@ func (p *poller) readChanges() error {
 		}
 		slices.Sort(tags)
 		p.node.Invalidate(slices.Compact(tags))
+	case r.writesUnwatched:
+		p.node.Invalidate([]tag{anyChange})
 	}
 	p.unchecked = p.unchecked || now.firstUnseen != p.seen.firstUnseen || !slices.Equal(now.running, p.seen.running)
 	p.seen, p.epoch = now, epoch
@@ -213,10 +218,10 @@ var beforeFirstPoll = snapshot{firstUnseen: math.MaxInt64}
 
 // catchUp returns once the node has applied all that was committed before the call. If it cannot
 // learn what that was, it outdates every followed response instead.
-func (w *Watcher) catchUp(altersSchema bool, otherwise invalidation.Strength) {
+func (w *Watcher) catchUp(e effects, otherwise invalidation.Strength) {
 	w.mu.Lock()
 	r := w.next
-	r.altersSchema = r.altersSchema || altersSchema
+	r.effects = effects{r.altersSchema || e.altersSchema, r.writesUnwatched || e.writesUnwatched}
 	w.mu.Unlock()
 	if !w.isLost() {
 		select {

@@ -157,7 +157,8 @@ func (w *Watcher) end(conn *pgx.Conn, err error) {
 		if err != nil { // it may have been committed all the same, or the database may be down
 			otherwise = invalidation.ErrorsOnly
 		}
-		w.catchUp(c.alteredSchema, otherwise)
+		// In a shared run it is most likely a read through dynamic SQL, which must not outdate its own response.
+		w.catchUp(effects{altersSchema: c.alteredSchema, writesUnwatched: c.run == nil}, otherwise)
 	}
 	c.roundTrip = roundTrip{}
 	if ended {
