@@ -77,6 +77,21 @@ func TestAnEntryBelongsToItsHandler(t *testing.T) {
 	}
 }
 
+func TestAHandlerBuiltWhileItsChainServesHasItsOwnEntries(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		chain := kit.Public(door, kit.Minute)
+		for _, hits := range []bool{false, true} { // as if an adapter made them for each request
+			internal := chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { kit.Say(w, "internal") }))
+			kit.Get(internal, "/report").Want(t, 200, "internal")
+			public := chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { kit.Say(w, "public") }))
+			reply := kit.Get(public, "/report")
+			if reply.Want(t, 200, "public"); hits {
+				reply.WantStatus(t, 200, "Cache-Status: doorstep; hit")
+			}
+		}
+	})
+}
+
 func TestAnEntryBelongsToItsVersion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		redis, origin := doortest.NewRedis(t), kit.Numbered(0)

@@ -81,8 +81,8 @@ func answering(text func(*http.Request) string, headers ...string) *kit.Origin {
 // wantBodies fails the test unless the replies are 200s with the bodies.
 func wantBodies(t *testing.T, replies []kit.Reply, bodies ...string) {
 	t.Helper()
-	for i, reply := range replies {
-		reply.Want(t, http.StatusOK, bodies[i])
+	for i, body := range bodies {
+		replies[i].Want(t, http.StatusOK, body)
 	}
 }
 

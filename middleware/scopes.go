@@ -39,13 +39,18 @@ var thisBuild = sync.OnceValue(func() string {
 type scopes struct {
 	mu       sync.Mutex
 	made     map[cachekey.Scope]int          // how many scopes have been made within each
-	first    map[typeBehind]cachekey.Scope   // of the first handler of each type behind a chain
+	first    map[typeBehind]firstHandler     // of the first handler of each type behind a chain
 	pointers map[pointerUnder]cachekey.Scope // of the handlers that can be known again
 }
 
 type typeBehind struct {
 	group cachekey.Scope
 	typ   reflect.Type
+}
+
+type firstHandler struct {
+	scope  cachekey.Scope
+	source string // where it was written, if it is a closure
 }
 
 type pointerUnder struct {
@@ -58,7 +63,7 @@ func (s *scopes) newChain(digest cachekey.Scope) cachekey.Scope {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.made == nil {
-		s.made, s.first, s.pointers = map[cachekey.Scope]int{}, map[typeBehind]cachekey.Scope{}, map[pointerUnder]cachekey.Scope{}
+		s.made, s.first, s.pointers = map[cachekey.Scope]int{}, map[typeBehind]firstHandler{}, map[pointerUnder]cachekey.Scope{}
 	}
 	return s.nextLocked(digest)
 }
@@ -73,10 +78,14 @@ func (s *scopes) nextLocked(within cachekey.Scope) cachekey.Scope {
 func (s *scopes) of(ru *rules, h http.Handler, late bool) cachekey.Scope {
 	v := reflect.ValueOf(h)
 	like := typeBehind{ru.chain, v.Type()}
+	var source string
 	if v.Kind() == reflect.Func {
 		// A named function keeps its scope when routes are added. A closure's name depends on where it was inlined.
-		if name := runtime.FuncForPC(v.Pointer()).Name(); !strings.Contains(name, ".func") {
-			like.group = ru.chain.Narrow(name)
+		if f := runtime.FuncForPC(v.Pointer()); strings.Contains(f.Name(), ".func") {
+			file, line := f.FileLine(v.Pointer())
+			source = file + ":" + strconv.Itoa(line)
+		} else {
+			like.group = ru.chain.Narrow(f.Name())
 		}
 	}
 	var pointer pointerUnder
@@ -90,11 +99,14 @@ func (s *scopes) of(ru *rules, h http.Handler, late bool) cachekey.Scope {
 	}
 	first, seen := s.first[like]
 	if seen && late && !route.IsRouter(h) {
-		return first
+		if source != first.source { // it cannot be numbered, since requests decide the order by now
+			return ru.chain.Narrow(source)
+		}
+		return first.scope
 	}
 	scope := s.nextLocked(like.group)
 	if !seen {
-		s.first[like] = scope
+		s.first[like] = firstHandler{scope, source}
 	}
 	if pointer.handler != nil {
 		s.pointers[pointer] = scope

@@ -160,7 +160,7 @@ func (r *Request) scan(fields []field, found *headers) []field {
 		case rule.has(target):
 			fields = append(fields, field{rule.number, name, r.visible(name, lines)})
 		case rule.has(forwarded):
-			fields = append(fields, field{rule.number, name, []string{string(appendForwarded(nil, lines))}})
+			fields = append(fields, field{rule.number, name, []string{visibleForwarded(lines)}})
 		case rule.has(c.inKey):
 			fields = append(fields, field{rule.number, name, lines})
 			r.unknown = r.unknown || rule.number == 0

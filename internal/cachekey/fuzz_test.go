@@ -32,13 +32,13 @@ func FuzzForwarded(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, rest string) {
 		visible := func(client string) string {
-			return string(appendForwarded(nil, []string{"for=" + client + ";host=shop.test," + rest}))
+			return visibleForwarded([]string{"for=" + client + ";host=shop.test," + rest})
 		}
 		got := visible("10.1.2.3")
 		if got != visible(`"[2001:db8::1]:443"`) || !strings.HasPrefix(got, "for="+StandInAddress+";host=shop.test") {
 			t.Errorf("with %q, a run sees %q", rest, got)
 		}
-		if again := string(appendForwarded(nil, []string{got})); again != got {
+		if again := visibleForwarded([]string{got}); again != got {
 			t.Errorf("a chain inside would turn %q into %q", got, again)
 		}
 	})

@@ -114,7 +114,7 @@ func (r *Request) visible(name string, lines []string) []string {
 	case k == address:
 		return addressLines
 	case k == forwarded && c.UsesStandIns():
-		return []string{string(appendForwarded(nil, lines))}
+		return []string{visibleForwarded(lines)}
 	// A 304 that was meant for one client would be all that the followers have.
 	case k.has(hidden | condition | upgrade),
 		// With "Connection: Upgrade", chi's Recoverer would not even write its 500.

@@ -40,10 +40,10 @@ func (c *Classifier) appendVisibleQuery(dst []byte, query string) []byte {
 // visibleTarget is VisibleQuery for a path with its query.
 func (c *Classifier) visibleTarget(target string) string {
 	path, query, _ := strings.Cut(target, "?")
-	switch visible := c.VisibleQuery(query); {
-	case visible == query:
+	switch visible := c.VisibleQuery(query); visible {
+	case query:
 		return target
-	case visible == "":
+	case "":
 		return path
 	default:
 		return path + "?" + visible

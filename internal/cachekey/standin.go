@@ -115,10 +115,10 @@ func (r *Request) VariesByStandIn(response http.Header) bool {
 	return false
 }
 
-// appendForwarded appends a Forwarded header (RFC 7239) with the stand-in for each address, and without
+// visibleForwarded returns a Forwarded header (RFC 7239) with the stand-in for each address, and without
 // Vercel's signature. Anything else stays, readable or not: some parser may find a host or a protocol in it.
-func appendForwarded(dst []byte, lines []string) []byte {
-	start := len(dst)
+func visibleForwarded(lines []string) string {
+	var dst []byte
 	for _, line := range lines {
 		for element := range strings.SplitSeq(line, ",") {
 			separator := byte(',')
@@ -127,7 +127,7 @@ func appendForwarded(dst []byte, lines []string) []byte {
 				if name == "sig" || name == "exp" {
 					continue
 				}
-				if len(dst) > start {
+				if len(dst) > 0 {
 					dst = append(dst, separator)
 				}
 				if separator = ';'; name == "for" || name == "by" {
@@ -138,7 +138,7 @@ func appendForwarded(dst []byte, lines []string) []byte {
 			}
 		}
 	}
-	return dst
+	return string(dst)
 }
 
 // simplePairName returns, in lower case, the name of a pair whose value could hide no other pair, and otherwise "".
