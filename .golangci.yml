@@ -55,7 +55,7 @@ linters:
           deny:
             - { pkg: github.com/doorstep/doorstep/internal/testing, desc: test support stays out of the product }
         tracing:
-          files: ["$all", "!**/tracing/*.go"]
+          files: ["$all", "!**/tracing/*.go", "!**/examples/routers/*_test.go"]
           deny:
             - { pkg: go.opentelemetry.io, desc: only tracing links OpenTelemetry }
         redis:
