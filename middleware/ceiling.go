@@ -114,7 +114,7 @@ func (c ceiling) middleware(node *Node) func(http.Handler) http.Handler {
 func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
 	r := admit.Request{
 		Route: admit.Route{Pattern: x.pattern, Write: !httpcache.IsSafe(x.r.Method)}, Priority: int(c.priority),
-		Refresh: x.state.Background || demand.Check, HasStale: demand.HasStale, Others: demand.Waiting,
+		Refresh: x.state.Background || demand.Check, NoWait: demand.Check, HasStale: demand.HasStale, Others: demand.Waiting,
 	}
 	if !demand.Since.IsZero() {
 		r.Waited = time.Since(demand.Since)

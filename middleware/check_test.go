@@ -235,6 +235,7 @@ func TestARefusedCheckIsAHitAtOnce(t *testing.T) {
 	for name, limit := range map[string]func(doorstep.Chain) doorstep.Chain{
 		"bucket":  func(c doorstep.Chain) doorstep.Chain { return c.Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 2}) },
 		"ceiling": func(c doorstep.Chain) doorstep.Chain { return c.Ceiling(1) },
+		"adapt":   func(c doorstep.Chain) doorstep.Chain { return c.Adapt(doorstep.Adaptive{Max: 1}) },
 	} {
 		checkingAll(t, name, func(t *testing.T, door *doorstep.Door, _ *kit.Log) {
 			h := limit(kit.Public(door, kit.Minute)).Handler(kit.Numbered(100 * time.Millisecond))

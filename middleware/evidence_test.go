@@ -259,3 +259,43 @@ func TestAdviceGivesTheTrueReason(t *testing.T) {
 		}
 	}
 }
+
+func TestOneDifferentResponseWithdrawsALineForGood(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { kit.Say(w, r.Header.Get("X-Who")[:3]) }))
+		for round, offered := range []bool{true, false, false} {
+			for i := range 1000 {
+				kit.Get(h, fmt.Sprint("/", i%3), fmt.Sprint("X-Who: ann-", round, "-", i))
+			}
+			if a := door.Advice(); len(a) != 1 || a[0].Name != "X-Who" || (a[0].Fix != "") != offered {
+				t.Errorf("round %d: got %+v", round, a)
+			}
+			if offered {
+				kit.Get(h, "/0", "X-Who: bob")
+				kit.Get(h, "/1", "X-Who: bob") // in case two pages share a cell
+			}
+			kit.Pass(time.Hour)
+		}
+	})
+}
+
+func TestAdviceAfterThreeVisitsToEachProduct(t *testing.T) {
+	for name, visit := range map[string]func(target string, i int) *http.Request{
+		"clickid": func(target string, i int) *http.Request {
+			return kit.Request("GET", fmt.Sprint(target, "?clickid=", i))
+		},
+		"Acme-Hop": func(target string, i int) *http.Request {
+			return kit.Request("GET", target, fmt.Sprint("Acme-Hop: ", i))
+		},
+	} {
+		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {
+			h := kit.Public(door, kit.Minute).Handler(http.HandlerFunc(page))
+			for i := range 3000 {
+				kit.Do(h, visit(fmt.Sprint("/p/", i%1000), i))
+			}
+			if a := door.Advice(); len(a) != 1 || a[0].Name != name || a[0].Fix == "" || a[0].Share < 0.5 {
+				t.Errorf("got %+v", a)
+			}
+		})
+	}
+}

@@ -7,8 +7,8 @@ import (
 )
 
 // Advice names one thing that costs a Route hits: its Cause, the Name of the cookie,
-// header, parameter or write behind it, and the Share of recent requests that it
-// has cost. Problem says it in a sentence, and Fix is the line that would mend it.
+// header, parameter, context value or write behind it, and the Share of recent requests that it has cost.
+// Problem says it in a sentence. Fix is a line of Go, if the responses so far show one to be safe and to help.
 type Advice = advice.Advice
 
 // Advice returns, for each route, up to three things that cost it most hits. It rests

@@ -84,7 +84,7 @@ type Counts struct {
 	RunTimes RunTimes
 	// Running is the handler runs in progress, and PeakRunning the most that one route has had at once.
 	Running, PeakRunning int
-	// Mismatched counts every [Mismatch], also those that Stats no longer lists.
+	// Mismatched counts every [Mismatch], of checks and of dry runs, also those that Stats no longer lists.
 	Mismatched uint64
 
 	// DryRun is what would have happened to the requests that met a dry run.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -38,7 +39,7 @@ type Advisor struct {
 	writers writers
 
 	mu     sync.Mutex // guards warned
-	warned map[string]bool
+	warned []string
 }
 
 // A Miss is a read that has run the handler.
@@ -83,13 +84,14 @@ func (a *Advisor) Sample(route *route.Route, r *cachekey.Request) Sampling {
 	return s
 }
 
-// Missed notes a miss. For most it only makes two hashes.
+// Missed notes a miss. For most it only makes two hashes, and takes no lock.
 func (a *Advisor) Missed(route *route.Route, m Miss) {
 	if unknown := m.Response.Reads.Unknown; m.Reason == string(httpcache.Context) && unknown != "" {
 		a.warnOnce(route, unknown, "a route is not cached, since its handler reads a value from the context that may be one caller's. "+
-			"If it is a user, cache for each with PerUser. Only if no response depends on it, call it harmless", harmlessLine(unknown))
+			"If it is a user, cache for each with PerUser. Only if no response depends on it, call it harmless", fmt.Sprintf(harmless, unknown))
 	}
-	if s := a.Sample(route, m.Request); s.Wanted || s.notes.byResponse.awaits(responseKey(&m)) {
+	s, key := a.Sample(route, m.Request), responseKey(&m)
+	if s.Wanted || s.notes.byResponse.awaits(key) || isCompared(m.Reason) && s.notes.byPage.contradicts(s.page, key) {
 		s.Note(m)
 	}
 }
@@ -114,15 +116,11 @@ func (s Sampling) Note(m Miss) {
 	}
 	t := n.tallyLocked(c)
 	t.lost[0], t.size = t.lost[0]+s.weight, max(t.size, m.Size)
-	if isCompared(c.kind) && !m.Request.IsHead() && m.Size <= len(m.Response.Body) {
+	if isCompared(m.Reason) && c.kind != string(httpcache.Status) && !m.Request.IsHead() && m.Size <= len(m.Response.Body) {
 		n.compareLocked(s, &m, c)
 	}
 	if n.noted++; n.noted%minSeen == 0 {
-		for _, f := range n.findingsLocked() {
-			if f.urgent { // the text has the name only if the line has not
-				n.advisor.warnOnce(n.route, f.Name, f.summary, f.Fix)
-			}
-		}
+		n.adviseLocked() // for what it logs
 	}
 }
 
@@ -138,17 +136,10 @@ func firstCookie(response http.Header, r *cachekey.Request) string {
 func (a *Advisor) warnOnce(route *route.Route, name, problem, fix string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.warned == nil {
-		a.warned = map[string]bool{}
-	}
-	if !a.warned[name] && len(a.warned) < maxNames {
-		a.warned[name] = true
+	if !slices.Contains(a.warned, name) && len(a.warned) < maxNames {
+		a.warned = append(a.warned, name)
 		a.Logger.Warn("doorstep: "+problem, "route", route.Name(), "fix", fix)
 	}
-}
-
-func harmlessLine(typeName string) string {
-	return fmt.Sprintf("Config{HarmlessContext: []string{%q}}", typeName)
 }
 
 // notes are what is known of one route.

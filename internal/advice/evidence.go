@@ -22,6 +22,8 @@ const (
 // windows holds a number of requests for the current window, and for the one before.
 type windows [2]float64
 
+func (w windows) sum() float64 { return w[0] + w[1] }
+
 type tally struct {
 	lost    windows // the hits that it has cost; several inputs of one kind divide a hit
 	blocked windows // the requests that had it as a cookie or a credential, or with a new value
@@ -63,18 +65,18 @@ func (n *notes) compareLocked(sampling Sampling, m *Miss, reason cause) {
 			t.recent[t.fresh%len(t.recent)] = in.value
 			t.fresh++
 		}
-		if in.kind == cookie || in.kind == credential {
+		if in.kind == cookie || in.isCredential() {
 			private = append(private, in.cause)
 		} else if fresh {
 			t.blocked[0] += sampling.weight
 		}
 	}
 	for _, c := range private {
-		if c.kind == private[0].kind || c.kind == credential { // beside a credential, a cookie costs nothing
+		if c.isCredential() || !slices.ContainsFunc(private, cause.isCredential) { // beside a credential, a cookie costs nothing
 			n.tallyLocked(c).blocked[0] += sampling.weight
 		}
 	}
-	if earlier, weight := n.byResponse.meet(responseKey(m), s, sampling.weight); earlier != nil && earlier.response == s.response {
+	if earlier, weight := n.byResponse.meet(s.responseKey, s, sampling.weight); earlier != nil && earlier.response == s.response {
 		n.chargeLocked(s.differing(earlier), weight)
 	}
 	switch earlier, _ := n.byPage.meet(sampling.page, s, sampling.weight); {
@@ -111,7 +113,7 @@ func (n *notes) weighLocked(earlier, s *sample, differing, private []cause) {
 	isSubset := func(set []cause) bool {
 		return !slices.ContainsFunc(set, func(c cause) bool { return !slices.Contains(differing, c) })
 	}
-	stillPrivate := func(c cause) bool { return c.kind == credential || n.chooses(c) || n.tallyLocked(c).equal == 0 }
+	stillPrivate := func(c cause) bool { return c.isCredential() || n.chooses(c) || n.tallyLocked(c).equal == 0 }
 	switch {
 	case earlier.response == s.response && !slices.ContainsFunc(differing, n.chooses) && !slices.ContainsFunc(private, stillPrivate):
 		for _, c := range differing {

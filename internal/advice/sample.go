@@ -20,20 +20,26 @@ import (
 // A cause is a reason for which requests do not hit, or a kind of input, with the name of what is behind it.
 type cause struct{ kind, name string }
 
-// The kinds of input. A credential is a header or a cookie that must never be ignored.
-const header, language, parameter, contextValue, cookie, credential = "header", "language", "parameter", "context-value", "cookie", "credential"
+// The kinds of cause, besides the reasons of misses and bypasses. The texts in report.go describe them.
+const (
+	header, language, coding, unavoidable = "header", "language", "coding", "unavoidable"
+	parameter, contextValue               = "parameter", "context-value"
+	cookie, sessionCookie, credential     = "cookie", "session", "credential"
 
-// An invalidation by a tag is meant. One by a URL comes with any write, even one that changes nothing.
-const invalidatedByTag, invalidatedByURL = counters.Invalidated, "invalidated-url"
+	invalidatedByTag, invalidatedByPost, invalidatedByURL = counters.Invalidated, "posted", "written"
+)
 
 func (c cause) splitsEntries() bool {
-	return c.kind == header || c.kind == language || c.kind == parameter || c.kind == contextValue
+	return slices.Contains([]string{header, language, coding, unavoidable, parameter, contextValue}, c.kind)
 }
+
+// isCredential reports what must never be ignored.
+func (c cause) isCredential() bool { return c.kind == sessionCookie || c.kind == credential }
 
 // isCompared reports the reasons whose responses could be shared, were it not for an input or a setting.
 func isCompared(reason string) bool {
 	return slices.Contains([]string{
-		counters.Cold, counters.Variant, counters.Expired, counters.Evicted, invalidatedByTag, invalidatedByURL,
+		counters.Cold, counters.Variant, counters.Expired, counters.Evicted, counters.Invalidated,
 		string(httpcache.Context), string(httpcache.NoTTL), cachekey.BypassCredentials,
 	}, reason)
 }
@@ -49,9 +55,10 @@ type input struct {
 
 // A sample is what is remembered of a request and its response.
 type sample struct {
-	inputs    []input
-	response  origin.Digest
-	at, until time.Time // for how long its response could have answered others
+	inputs      []input
+	response    origin.Digest
+	responseKey uint64
+	at, until   time.Time // for how long its response could have answered others
 }
 
 var sessionLike = regexp.MustCompile(`(?i)sess|auth|token|jwt|login|[cx]srf|(^|[_.-])sid$|^__host-|^__secure-`)
@@ -59,7 +66,8 @@ var sessionLike = regexp.MustCompile(`(?i)sess|auth|token|jwt|login|[cx]srf|(^|[
 func newSample(m *Miss, reason cause) *sample {
 	const maxInputs, maxUnpacked = 64, 4 << 20
 	r, d := m.Request, m.Response
-	s := &sample{response: origin.DigestOf(d, 0, maxUnpacked), at: time.Now(), until: time.Now().Add(cmp.Or(d.Verdict.Fresh, time.Minute))}
+	s := &sample{response: origin.DigestOf(d, 0, maxUnpacked), responseKey: responseKey(m), at: time.Now()}
+	s.until, s.inputs = s.at.Add(cmp.Or(d.Verdict.Fresh, time.Minute)), make([]input, 0, 8)
 	add := func(kind, name string, values ...string) {
 		if len(s.inputs) < maxInputs {
 			s.inputs = append(s.inputs, input{cause{kind, name}, maphash.String(seed, strings.Join(values, "\n"))})
@@ -73,7 +81,7 @@ func newSample(m *Miss, reason cause) *sample {
 		}
 		for _, c := range cookies {
 			if len(r.Keys.SessionCookies) > 0 || sessionLike.MatchString(c.Name) {
-				add(credential, "Cookie "+printable(c.Name), c.Value)
+				add(sessionCookie, printable(c.Name), c.Value)
 			} else {
 				add(cookie, printable(c.Name), c.Value)
 			}
@@ -85,23 +93,34 @@ func newSample(m *Miss, reason cause) *sample {
 		}
 	}
 	names := slices.Concat(r.Keyed(), d.Verdict.Vary, d.Inputs, d.Reads.Names)
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		switch lines := r.Lines(name); {
-		case lines == nil:
-		case strings.HasPrefix(name, ctxvalue.Prefix):
-			add(contextValue, ctxvalue.KeyType(name), lines...)
-		case name == "Accept-Language" && len(r.Keys.Languages) == 0:
-			add(language, name, lines...)
-		case slices.Contains(r.Keys.KeyHeaders, name): // which the program has asked for
-			add("", name, lines...)
-		default:
-			add(header, printable(name), lines...)
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if lines := r.Lines(name); lines != nil {
+			kind, name := kindOf(name, r.Keys)
+			add(kind, name, lines...)
 		}
 	}
 	for pair := range strings.FieldsFuncSeq(r.Keys.VisibleQuery(r.URL.RawQuery), isAmpersand) {
 		add(parameter, printable(parameterName(pair)), pair)
 	}
 	return s
+}
+
+// kindOf returns the kind of an input that a response is stored by, and its name for an operator.
+func kindOf(name string, keys *cachekey.Classifier) (kind, shown string) {
+	switch isValue := strings.HasPrefix(name, ctxvalue.Prefix); {
+	case isValue && strings.Contains(name, "."):
+		return contextValue, ctxvalue.KeyType(name)
+	case isValue: // to call the type string harmless would hide the values under all such keys
+		return unavoidable, "the context value under a " + ctxvalue.KeyType(name)
+	case name == "Accept-Language" && len(keys.Languages) == 0:
+		return language, name
+	case name == "Accept-Encoding":
+		return coding, name
+	case !httpcache.IsToken(name), slices.Contains(keys.KeyHeaders, name), cachekey.IsID(name):
+		return unavoidable, printable(strings.TrimPrefix(name, cachekey.OuterPrefix))
+	}
+	return header, printable(name)
 }
 
 func isAmpersand(r rune) bool { return r == '&' }
@@ -116,7 +135,7 @@ func parameterName(pair string) string {
 
 // printable returns a copy of a name that can stand in a setting and in the log, and otherwise "".
 func printable(name string) string {
-	if len(name) > 64 || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("*,;&", r) }) {
+	if len(name) > 64 || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`*,;&"\`, r) }) {
 		return ""
 	}
 	return strings.Clone(name)
@@ -159,13 +178,22 @@ func responseKey(m *Miss) uint64 {
 // pending holds samples that wait for the next request with their key, sampled or not. So a route
 // of any number of URLs yields pairs.
 type pending [256]struct {
-	awaited atomic.Uint64 // key, while weight is above zero
-	key     uint64
-	sample  *sample
-	weight  float64
+	key, responseKey atomic.Uint64
+	waiting          atomic.Bool // weight is above zero
+	sample           *sample
+	weight           float64
 }
 
-func (p *pending) awaits(key uint64) bool { return p[key%uint64(len(p))].awaited.Load() == key }
+func (p *pending) awaits(key uint64) bool {
+	cell := &p[key%uint64(len(p))]
+	return cell.key.Load() == key && cell.waiting.Load()
+}
+
+// contradicts reports whether the key's sample had another response. One such pair can make a line unsafe.
+func (p *pending) contradicts(key, responseKey uint64) bool {
+	cell := &p[key%uint64(len(p))]
+	return cell.key.Load() == key && cell.responseKey.Load() != responseKey
+}
 
 // meet returns the sample that was waiting under the key, and its weight. s then waits, with its own.
 func (p *pending) meet(key uint64, s *sample, weight float64) (earlier *sample, waited float64) {
@@ -173,7 +201,7 @@ func (p *pending) meet(key uint64, s *sample, weight float64) (earlier *sample, 
 	switch {
 	case cell.sample == nil || s.at.After(cell.sample.until):
 		cell.weight = 0
-	case cell.key == key:
+	case cell.key.Load() == key:
 		earlier, waited, cell.weight = cell.sample, cell.weight, 0
 		if len(earlier.inputs) < len(s.inputs) { // a request without some input is rare evidence
 			s = earlier
@@ -181,11 +209,10 @@ func (p *pending) meet(key uint64, s *sample, weight float64) (earlier *sample, 
 	}
 	// Of two keys, one stays with the weight of both. Choosing it by weight keeps the estimates unbiased.
 	if cell.weight += weight; rand.Float64()*cell.weight <= weight {
-		cell.key, cell.sample = key, s
+		cell.sample = s
+		cell.key.Store(key)
+		cell.responseKey.Store(s.responseKey)
 	}
-	cell.awaited.Store(0)
-	if cell.weight > 0 {
-		cell.awaited.Store(cell.key)
-	}
+	cell.waiting.Store(cell.weight > 0)
 	return earlier, waited
 }

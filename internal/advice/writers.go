@@ -2,6 +2,7 @@ package advice
 
 import (
 	"cmp"
+	"net/http"
 	"strings"
 	"sync"
 
@@ -48,7 +49,9 @@ func (w *writers) latest(tags []invalidation.Tag) cause {
 		}
 	}
 	c := cause{invalidatedByTag, last.route}
-	if last.tag.IsURL() {
+	if last.tag.IsURL() && last.method == http.MethodPost {
+		c.kind = invalidatedByPost
+	} else if last.tag.IsURL() {
 		c.kind = invalidatedByURL
 	}
 	if last.method != "" && !strings.Contains(last.route, " ") { // a ServeMux's pattern may have the method
