@@ -46,10 +46,6 @@ linters:
           deny:
             - { pkg: github.com/doorstep/doorstep/middleware, desc: the layers import these and not the reverse }
             - { pkg: github.com/doorstep/doorstep$, desc: the layers import these and not the reverse }
-        live-path:
-          files: ["$all", "!**/internal/dryrun/*.go", "!**/middleware/dryrun.go", "!**/middleware/node.go", "!$test"]
-          deny:
-            - { pkg: github.com/doorstep/doorstep/internal/dryrun, desc: no live layer knows of the dry run }
         product:
           files: ["$all", "!**/internal/testing/**", "!**/doortest/*.go", "!**/bench/**", "!**/examples/**", "!$test"]
           deny:

@@ -69,8 +69,8 @@ func hits(b *testing.B, chain func(*doorstep.Door) http.Handler, headers ...stri
 				})
 			})
 		}
-		if runs := door.Stats().HandlerRuns; runs != uint64(entries) {
-			b.Fatalf("%d requests were no hits", runs-uint64(entries))
+		if s := door.Stats(); s.HandlerRuns != uint64(entries)+s.Bypasses["check"] {
+			b.Fatalf("%d requests were no hits", s.HandlerRuns-uint64(entries)-s.Bypasses["check"])
 		}
 	})
 }

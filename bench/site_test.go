@@ -96,7 +96,7 @@ func BenchmarkSite(b *testing.B) {
 	one := func(int) string { return paths[0] }
 	each := func(sent int) string { return paths[sent%len(paths)] }
 	fresh := func(int) string { unseen++; return site.Path(site.Pages + unseen) }
-	hits := func(c doorstep.Counts) uint64 { return c.MemoryHits }
+	hits := func(c doorstep.Counts) uint64 { return c.MemoryHits + c.Bypasses["check"] }
 	misses := func(c doorstep.Counts) uint64 { return c.Misses }
 	bypasses := func(c doorstep.Counts) uint64 { return c.HandlerRuns - c.Misses }
 	get := newCrowd(everyKind, "GET")

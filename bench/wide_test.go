@@ -38,7 +38,7 @@ type trial struct {
 }
 
 func newTrial(b *testing.B) *trial {
-	door := kit.Door(b, doorstep.Config{MaxBody: 9 << 20, SettleTime: doorstep.Off})
+	door := kit.Door(b, doorstep.Config{MaxBody: 9 << 20, SettleTime: doorstep.Off, Check: doorstep.Off})
 	t := &trial{B: b, door: door, chain: static.Chain(door), request: site.Visitor(1), before: func() {}, status: http.StatusOK}
 	t.request.URL.Path, t.request.RequestURI = "/pages/0", "/pages/0"
 	t.handler = answering(t.json(1000))
