@@ -36,12 +36,13 @@ func (d *distance) report() int64 {
 }
 
 // awaitDelivery waits, after Redis's reply to an append, until other nodes can be expected
-// to have its message. Redis sends both at once. The reply has taken half of this node's
-// round trip. The message is allowed the farthest node's whole round trip, as a margin.
+// to have its message. Redis sends both at once. The message trails the reply by at most
+// the difference between the farthest node's round trip and this node's. The rest is a margin.
 func (c *conn) awaitDelivery(ctx context.Context) {
 	own := min(time.Duration(c.distance.own.Load()), maxDistance)
-	farthest := time.Duration(c.distance.farthest.Load()) + time.Millisecond // reports are rounded down
-	wait := max(farthest, own) - own/2
+	farthest := max(time.Duration(c.distance.farthest.Load()), own)
+	margin := farthest/2 + time.Millisecond // reports are rounded down
+	wait := farthest - own + margin
 	if left := c.timeLeft(ctx); left < c.timeout { // Redis is slow, so the request's time-out must hold
 		wait = max(min(wait, left), 0)
 		fleet.BudgetOf(ctx).Spend(wait)
