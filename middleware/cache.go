@@ -35,7 +35,7 @@ func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http
 type reader struct {
 	*layer
 	*rules
-	scope cachekey.Scope // of its settings and its handler
+	scope, adaptedScope cachekey.Scope // of its settings and its handler: see [scopes.of]
 	// coalescing is nil in a cache until it knows of a Coalesce inside. The cache then joins the flights
 	// itself, since an entry must be stored before its followers are released.
 	coalescing atomic.Pointer[coalescing]
@@ -51,7 +51,7 @@ func newReader(node *Node, ru *rules, next http.Handler) *reader {
 		c.layer = newLayer(node, inner.next, nil)
 		c.coalescing.Store(inner.coalesces)
 	}
-	c.scope = node.scopes.of(ru, c.router, c.late.Load())
+	c.scope, c.adaptedScope = node.scopes.of(ru, c.router, c.late.Load())
 	return c
 }
 
@@ -110,6 +110,9 @@ func (in *classified) classify(buf []byte, c *reader, w http.ResponseWriter, r *
 		in.around.ForbidSharing(httpcache.Private)
 	}
 	at := cachekey.Place{Scope: c.scope, Depth: in.around.Depth(), Outer: w.Header()}
+	if c.adaptedScope != c.scope && intercept.UnderFramework(w) {
+		at.Scope = c.adaptedScope
+	}
 	var fits func(size int) bool
 	if r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.Notes().ReadOnly {
 		in.upload.Transit = &c.node.transit

@@ -75,7 +75,10 @@ func (s *scopes) nextLocked(within cachekey.Scope) cachekey.Scope {
 
 // of returns the scope of h behind a chain. late reports that the node is serving. h is then most likely
 // one that an adapter makes for each request, so it gets the scope of the first that looked like it.
-func (s *scopes) of(ru *rules, h http.Handler, late bool) cachekey.Scope {
+//
+// The first requests can overlap, so that an adapter makes several before the node is serving.
+// adapted is the scope to use in place of the other if h turns out to be under gin or echo.
+func (s *scopes) of(ru *rules, h http.Handler, late bool) (scope, adapted cachekey.Scope) {
 	v := reflect.ValueOf(h)
 	like := typeBehind{ru.chain, v.Type()}
 	var source string
@@ -95,21 +98,25 @@ func (s *scopes) of(ru *rules, h http.Handler, late bool) cachekey.Scope {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if scope, known := s.pointers[pointer]; known {
-		return scope
+		return scope, scope
 	}
 	first, seen := s.first[like]
 	if seen && late && !route.IsRouter(h) {
+		scope = first.scope
 		if source != first.source { // it cannot be numbered, since requests decide the order by now
-			return ru.chain.Narrow(source)
+			scope = ru.chain.Narrow(source)
 		}
-		return first.scope
+		return scope, scope
 	}
-	scope := s.nextLocked(like.group)
+	scope = s.nextLocked(like.group)
 	if !seen {
 		s.first[like] = firstHandler{scope, source}
 	}
 	if pointer.handler != nil {
 		s.pointers[pointer] = scope
 	}
-	return scope
+	if source != "" && source == first.source {
+		return scope, first.scope
+	}
+	return scope, scope
 }

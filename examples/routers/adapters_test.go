@@ -347,3 +347,18 @@ func TestAHandlerForHEADDoesNotAnswerGET(t *testing.T) {
 		})
 	}
 }
+
+func TestFirstRequestsThatAreWrappedAtOnceShareOneRun(t *testing.T) {
+	for _, name := range []string{"forGin", "forEcho", "echo.WrapMiddleware"} {
+		inBubble(t, name, func(t *testing.T) {
+			chain := cached(doortest.NewDoor(t, doorstep.Config{}))
+			h := mounts[name](func(next http.Handler) http.Handler {
+				defer time.Sleep(time.Millisecond) // so that each has its layers before any is served
+				return chain(next)
+			}, func(func() string) (string, error) { return "page", nil })
+			if runs := doortest.Overlap(t, 5, doortest.Request("GET /page", ""), h).HandlerRuns(); runs != 1 {
+				t.Errorf("the handler ran %d times", runs)
+			}
+		})
+	}
+}
