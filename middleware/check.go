@@ -94,8 +94,8 @@ func (c *check) record() (res flight.Response) {
 		if c.sent != nil { // the client has a part, so a panic must reach the server
 			return
 		}
-		if v := recover(); v != nil {
-			res.Broken = true
+		v := recover()
+		if res.Broken = res.Broken || v != nil; isWorthLogging(v) {
 			c.node.config.Logger.Error("doorstep: a check panicked", "route", c.pattern, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
 		}
 	}()

@@ -17,6 +17,7 @@ import (
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
+	"github.com/doorstep/doorstep/middleware"
 	"github.com/doorstep/doorstep/redisstore"
 )
 
@@ -197,7 +198,7 @@ func TestACheckNeverFailsARequest(t *testing.T) {
 	for name, fail := range map[string]http.HandlerFunc{
 		"a 500":       func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no", 500) },
 		"a large 500": func(w http.ResponseWriter, _ *http.Request) { http.Error(w, longText, 500) },
-		"a 429":       func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no", 429) },
+		"a 429":       func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no", http.StatusTooManyRequests) },
 		"silence":     func(http.ResponseWriter, *http.Request) {},
 		"a hang":      func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 		"half a page": func(w http.ResponseWriter, _ *http.Request) { kit.Say(w, "<html><body>") },
@@ -305,5 +306,21 @@ func TestACheckPassesOnWhatCannotBeShared(t *testing.T) {
 		wantMismatches(t, door, 0)
 		kit.Get(h, "/").Want(t, 200, "page"+longText)
 		wantMismatches(t, door, 1)
+	})
+}
+
+func TestACheckJoinsNoFlightInside(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, err := middleware.NewNode(middleware.Config{Check: 1, Logger: new(kit.Log).Logger()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer node.Close()
+		inner := middleware.Coalesce(node, middleware.Public, middleware.Flight{})(echo("Via"))
+		h := middleware.Cache(node, middleware.Public, kit.Minute)(around(inner, func(http.ResponseWriter, *http.Request) {}))
+		kit.Get(h, "/", "Via: ann")
+		for i, reply := range kit.Herd(3, func(i int) kit.Reply { return kit.Get(h, "/", fmt.Sprint("Via: ", i)) }) {
+			reply.Want(t, 200, fmt.Sprint(i))
+		}
 	})
 }

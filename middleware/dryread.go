@@ -199,7 +199,8 @@ func (rd *dryRead) compare(now witness) {
 	}
 	if rd.predicted == Hit {
 		compare(rd.found.Entry)
-	} else if rd.predicted == Follower {
+	}
+	if rd.predicted == Follower {
 		rd.shadow.mu.Lock()
 		defer rd.shadow.mu.Unlock()
 		if age = 0; rd.flight.ended {

@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -126,24 +127,25 @@ func TestEachLineOfAdviceHelpsAndChangesNoAnswer(t *testing.T) {
 	for _, c := range []struct {
 		name, fix string
 		logged    bool
+		share     float64 // of the requests that it keeps from the cache; 0 where that is just the gain
 		site
 	}{
-		{"clickid", "IgnoreQuery", false, site{nil, onHalf(unique("&clickid="))}},
-		{"a, b, c, gclid, utm_source", "IgnoreQuery", false, site{nil, onHalf(func(i int, _ *rand.Rand) string {
+		{"clickid", "IgnoreQuery", false, 0.5, site{nil, onHalf(unique("&clickid="))}},
+		{"a, b, c, gclid, utm_source", "IgnoreQuery", false, 0.5, site{nil, onHalf(func(i int, _ *rand.Rand) string {
 			return fmt.Sprintf("&utm_source=%d&gclid=%d&a=1&b=%[2]d&c=%d", i%5, i, i%7)
 		})}},
-		{"Acme-Hop", "IgnoreHeaders", true, site{nil, onHalf(unique("Acme-Hop: "))}},
-		{"X-Build", "IgnoreHeaders", false, site{nil, onHalf(oneOf(8, "X-Build: "))}},
-		{"sidebar_state", "IgnoreCookies", false, site{nil, onHalf(oneOf(2, "Cookie: sidebar_state="))}},
-		{"guide_seen, user_consent", "IgnoreCookies", false, site{nil, onHalf(oneOf(1, "Cookie: guide_seen=1; user_consent="))}},
-		{"Authorization", "PerUser", false, site{func(r *http.Request) string { return r.Header.Get("Authorization") }, onHalf(oneOf(1, "Authorization: "))}},
-		{"middleware_test.adviceKey", "HarmlessContext", true, site{readsValue, func(target string, i int, _ *rand.Rand) *http.Request {
+		{"Acme-Hop", "IgnoreHeaders", true, 0.5, site{nil, onHalf(unique("Acme-Hop: "))}},
+		{"X-Build", "IgnoreHeaders", false, 0, site{nil, onHalf(oneOf(8, "X-Build: "))}},
+		{"sidebar_state", "IgnoreCookies", false, 0.5, site{nil, onHalf(oneOf(2, "Cookie: sidebar_state="))}},
+		{"guide_seen, user_consent", "IgnoreCookies", false, 0.5, site{nil, onHalf(oneOf(1, "Cookie: guide_seen=1; user_consent="))}},
+		{"Authorization", "PerUser", false, 0.5, site{func(r *http.Request) string { return r.Header.Get("Authorization") }, onHalf(oneOf(1, "Authorization: "))}},
+		{"middleware_test.adviceKey", "HarmlessContext", true, 1, site{readsValue, func(target string, i int, _ *rand.Rand) *http.Request {
 			return withValue(fmt.Sprint("request ", i), kit.Request("GET", target))
 		}}},
-		{"*middleware_test.visitor", "HarmlessContext", true, site{readsValue, func(target string, _ int, _ *rand.Rand) *http.Request {
+		{"*middleware_test.visitor", "HarmlessContext", true, 1, site{readsValue, func(target string, _ int, _ *rand.Rand) *http.Request {
 			return withValue(new(visitor), kit.Request("GET", target))
 		}}},
-		{"Accept-Language", "Languages", true, site{func(r *http.Request) string { return r.Header.Get("Accept-Language")[:2] },
+		{"Accept-Language", "Languages", true, 0, site{func(r *http.Request) string { return r.Header.Get("Accept-Language")[:2] },
 			func(target string, _ int, random *rand.Rand) *http.Request {
 				return kit.Request("GET", target, fmt.Sprint("Accept-Language: ", []string{"en", "en", "de"}[random.IntN(3)], ",fr;q=0.", random.IntN(9)+1))
 			}}},
@@ -162,7 +164,7 @@ func TestEachLineOfAdviceHelpsAndChangesNoAnswer(t *testing.T) {
 					t.Errorf("the log is %q", log)
 				}
 				after, left, _ := c.play(t, u.with(t, advice[0].Fix), target, false)
-				if gain := after - before; gain < 0.25 || math.Abs(advice[0].Share-gain) > 0.2 || len(left) > 0 {
+				if gain := after - before; gain < 0.25 || math.Abs(advice[0].Share-cmp.Or(c.share, gain)) > 0.15 || len(left) > 0 {
 					t.Errorf("the hit rate went from %.2f to %.2f for %+v, and left %+v", before, after, advice, left)
 				}
 			})

@@ -81,9 +81,14 @@ func (rd *read) endRefresh(done func(failed bool)) {
 		rd.Route.Runs.Add(1)
 		rd.Route.Refreshes.Add(1)
 	}
-	v := recover()
-	if err, _ := v.(error); v != nil && !errors.Is(err, http.ErrAbortHandler) {
+	if v := recover(); isWorthLogging(v) {
 		rd.node.config.Logger.Error("doorstep: a background refresh panicked",
 			"route", rd.pattern, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
 	}
+}
+
+// isWorthLogging reports whether net/http would log what recover has returned.
+func isWorthLogging(v any) bool {
+	err, _ := v.(error)
+	return v != nil && !errors.Is(err, http.ErrAbortHandler)
 }

@@ -33,9 +33,10 @@ func (r *Request) Sketch() (s Sketch) {
 	for i, name := range names[:min(len(names), len(s.hashes))] {
 		joined = append(append(joined, name...), ' ')
 		lines := r.Header[name]
-		if name == Query {
+		switch name {
+		case Query:
 			lines = []string{r.URL.RawQuery}
-		} else if name == Peer {
+		case Peer:
 			lines = []string{r.RemoteAddr}
 			if host, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
 				lines[0] = host

@@ -25,7 +25,7 @@ func AppendNamed(tags []Tag, names []string) []Tag {
 		tag := Named(name)
 		cell := tag.nameCell()
 		cell.mu.Lock()
-		cell.tag, cell.size = tag, uint8(copy(cell.name[:], name)) //nolint:gosec // a cell is shorter than 256
+		cell.tag, cell.size = tag, uint8(copy(cell.name[:], name))
 		cell.mu.Unlock()
 		tags = append(tags, tag)
 	}
