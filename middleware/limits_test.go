@@ -159,7 +159,7 @@ func TestAnUploadLeavesNoTemporaryFile(t *testing.T) {
 
 func TestAHotEntryOutlastsChurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		chain := kit.Public(kit.Door(t, doorstep.Config{MaxMemory: 64 << 10}), doorstep.Policy{TTL: time.Hour})
+		chain := kit.Public(kit.Door(t, doorstep.Config{MaxMemory: 64 << 10, Check: doorstep.Off}), doorstep.Policy{TTL: time.Hour})
 		origin := kit.Numbered(0)
 		hot, others := chain.Handler(origin), chain.Handler(kit.Numbered(0))
 		for i := range 2000 {
