@@ -196,7 +196,7 @@ func bounded(name string) string {
 
 // limits are a node's quotas and fleet-wide rates, which other nodes must know by the same names.
 type limits struct {
-	rates  sync.Map // *equalRates by their settings
+	rates  sync.Map // *equalRates by their settings; quotas take a place there too
 	quotas sync.Map // the first *enforcer of each name
 }
 

@@ -81,23 +81,27 @@ func Enforce(node *Node, quota Quota) func(http.Handler) http.Handler {
 		orDefault("Quota.MaxClients", &quota.MaxClients, 100_000),
 	)
 	e := &enforcer{Quota: quota, limit: strconv.Itoa(quota.Requests), name: "quota " + strconv.Quote(quota.Name) + " "}
+	settings := fmt.Sprint("quota ", quota.Requests, " ", quota.Window)
 	if quota.Name == "" {
-		e.name = fmt.Sprint("quota ", quota.Requests, " ", quota.Window, " #1 ")
+		e.name = settings + " #1 "
 	}
 	e.clients = newNamer(node, "Quota.Key")
 	e.windows = bucket.NewWindows(quota.Requests, quota.Window, quota.MaxClients)
 	if node != nil && (quota.Name != "" || node.fleet != nil) {
 		e.register(&node.limits)
+		_, place := node.limits.join(settings)
+		e.formerName = fmt.Sprint(settings, " #", place, " ")
 	}
 	return wrapper(node, e.serve)
 }
 
 type enforcer struct {
 	Quota
-	name    string // among the node's quotas, and in the fleet
-	limit   string
-	clients *client.Namer
-	windows *bucket.Windows
+	name       string // among the node's quotas, and in the fleet
+	formerName string // under which the first release has left its counts
+	limit      string
+	clients    *client.Namer
+	windows    *bucket.Windows
 }
 
 // register has e count together with the node's first quota of the same name.
@@ -131,27 +135,32 @@ func (e *enforcer) serve(x exchange) {
 }
 
 func (e *enforcer) take(x exchange) bucket.Decision {
-	who, conn := e.client(x), x.node.conn()
+	who, asSpelt := e.client(x)
+	conn := x.node.conn()
 	if conn == nil {
 		return e.windows.Take(who)
 	}
 	return e.windows.TakeShared(who, func(groupSize int) (bucket.Decision, error) {
-		return conn.Count(x.r.Context(), fleet.Quota{Key: e.name + who, Requests: e.Requests, Window: e.Window, GroupSize: groupSize})
+		return conn.Count(x.r.Context(), fleet.Quota{
+			Key: e.name + who, FormerKey: e.formerName + asSpelt, Requests: e.Requests, Window: e.Window, GroupSize: groupSize,
+		})
 	})
 }
 
-// client names the request's client.
-func (e *enforcer) client(x exchange) string {
+// client names the request's client, and also as the first release did, which took any key as it was spelt.
+func (e *enforcer) client(x exchange) (who, asSpelt string) {
 	r := x.caller()
 	var key string
 	if e.Key != nil {
 		key = e.Key(r)
 	}
 	if key == "" {
-		return client.Peer(r)
+		who = client.Peer(r)
+		return who, who
 	}
+	asSpelt = "key " + bounded(key)
 	if address, ok := e.clients.Address(r, key); ok {
-		return address
+		return address, asSpelt
 	}
-	return "key " + bounded(key)
+	return asSpelt, asSpelt
 }

@@ -7,13 +7,16 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/doorstep/doorstep/bucket"
 	"github.com/doorstep/doorstep/internal/fleet"
 )
 
 var (
-	takeScript  = newScript(classCounter, "take")
-	countScript = newScript(classCounter, "count")
+	takeScript    = newScript(classCounter, "take")
+	countScript   = newScript(classCounter, "former", "count")
+	migrateScript = newScript(classCounter, "former", "migrate")
 )
 
 func (c *conn) Take(ctx context.Context, key string, interval time.Duration, burst int) (bucket.Decision, error) {
@@ -27,8 +30,20 @@ func (c *conn) Take(ctx context.Context, key string, interval time.Duration, bur
 }
 
 func (c *conn) Count(ctx context.Context, q fleet.Quota) (bucket.Decision, error) {
-	keys := []string{c.key("w", q.Key, sha256.Size), c.key("q", q.Key, sha256.Size), c.key("s", q.Key, sha256.Size)}
-	reply, err := c.call(ctx, countScript, keys, strconv.Itoa(q.Requests), millis(q.Window), strconv.Itoa(q.GroupSize))
+	keys := []string{c.key("w", q.Key, sha256.Size), c.key("q", q.FormerKey, sha256.Size), c.key("s", q.FormerKey, sha256.Size)}
+	args := []string{strconv.Itoa(q.Requests), millis(q.Window), strconv.Itoa(q.GroupSize)}
+	if q.FormerKey != q.Key && c.slotted.Load() {
+		former, err := c.call(ctx, migrateScript, keys[1:])
+		if err != nil {
+			return bucket.Decision{}, err
+		}
+		keys, args = keys[:1], append(args, former...)
+	}
+	reply, err := c.call(ctx, countScript, keys, args...)
+	if redis.HasErrorPrefix(err, "CROSSSLOT") && len(keys) > 1 && q.FormerKey != q.Key {
+		c.slotted.Store(true)
+		return c.Count(ctx, q)
+	}
 	if err != nil {
 		return bucket.Decision{}, err
 	}

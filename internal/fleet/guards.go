@@ -4,8 +4,8 @@ import "time"
 
 // A Quota describes one call of [Conn.Count].
 type Quota struct {
-	// Key names the quota and the client.
-	Key                 string
+	// Key names the quota and the client. FormerKey is the name under which the first release counted them.
+	Key, FormerKey      string
 	Requests, GroupSize int
 	Window              time.Duration
 }

@@ -3,7 +3,7 @@
 --
 -- The window is a list of groups of consecutive requests, oldest first, each
 --   "<when its first came, in µs> <requests before it> <requests up to its last>"
-local list, fixed, copied = KEYS[1], KEYS[2], KEYS[3]
+local list = KEYS[1]
 local requests, length, groupSize = tonumber(ARGV[1]), ARGV[2] * 1000, tonumber(ARGV[3])
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -17,13 +17,11 @@ local function group(index)
   return began and {began = tonumber(began), left = began + length - now, before = tonumber(before), through = tonumber(through)}
 end
 
--- The first release counted in a fixed window, a plain number, which becomes the first
--- group. A number with the key 'copied' beside it only repeats what a list has counted.
-local left = redis.call('PTTL', fixed)
-if left > 0 and redis.call('EXISTS', list, copied) == 0 then
-  redis.call('RPUSH', list, format(now + left * 1000 - length, 0, tonumber(redis.call('GET', fixed))))
+-- The first release's count becomes the first group. Where that is in another slot, the caller has taken it.
+local former = KEYS[2] and takeFormer(KEYS[2], KEYS[3]) or {tonumber(ARGV[4]), tonumber(ARGV[5])}
+if former[1] > 0 and redis.call('EXISTS', list) == 0 then
+  redis.call('RPUSH', list, format(now + former[2] * 1000 - length, 0, former[1]))
   redis.call('PEXPIRE', list, ARGV[2])
-  redis.call('DEL', fixed)
 end
 
 local first = group(0)

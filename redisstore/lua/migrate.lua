@@ -1,0 +1,1 @@
+return takeFormer(KEYS[1], KEYS[2])
