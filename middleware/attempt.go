@@ -274,6 +274,7 @@ func (at *attempt) runsAgain() bool {
 // runAgain has the handler answer the request as it came, after an answer that was meant for a stand-in.
 func (at *attempt) runAgain(first answer) answer {
 	at.Route.Runs.Add(1) // the State counts one for each request
+	at.again = true
 	at.routing.Rewind()
 	at.run.Values.Rewind()
 	a := at.runOutsideFlight(cache.PassAlone)

@@ -147,7 +147,7 @@ func (at *attempt) Choose(status int, h http.Header) flight.Mode {
 		}
 		at.set(refusedRun, httpcache.StandIn)
 		return flight.Hold
-	case at.Request.Refused(status) && !signsIn(status, h) || at.Request.VariesByStandIn(h):
+	case at.Request.Refused(status) || at.Request.VariesByStandIn(h):
 		at.forbid(httpcache.StandIn)
 		return flight.Hold
 	case d.Verdict.Unshareable != "":
@@ -162,11 +162,6 @@ func (at *attempt) Choose(status int, h http.Header) flight.Mode {
 		return flight.Record
 	}
 	return flight.Pass
-}
-
-// signsIn reports a redirect that sets a cookie. It often ends a sign-in, whose code is good for one run only.
-func signsIn(status int, h http.Header) bool {
-	return status < http.StatusBadRequest && len(h["Set-Cookie"]) > 0
 }
 
 // confirm makes the response of old, which the handler has confirmed with a 304, the run's own.

@@ -123,6 +123,7 @@ type exchange struct {
 	r       *http.Request
 	state   *request.State
 	pattern string // "" if no route matches
+	again   bool   // the layers inside have admitted this request once already
 }
 
 // caller returns the request that a user's Tenant or Key function is to see. Inside a shared run, x.r has stand-ins.
@@ -148,7 +149,7 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 			request.RunOf(r.Context()).ForbidSharing(httpcache.Stream)
 		}
 	case x.inner.serve != nil: // it would find the same route and the same State
-		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern})
+		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern, x.again})
 	default:
 		x.next.ServeHTTP(w, r)
 	}

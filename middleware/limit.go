@@ -80,6 +80,10 @@ type limiter struct {
 }
 
 func (l *limiter) serve(x exchange) {
+	if x.again {
+		x.pass()
+		return
+	}
 	d := l.take(x)
 	if x.pattern == "" {
 		l.warnOfUnknownRouter(x, !d.OK)

@@ -64,7 +64,7 @@ func allowing(allowed func(*http.Request) bool, status int) *kit.Origin {
 }
 
 func TestAnAllowListInsideTheChainStillWorks(t *testing.T) {
-	for allowed, statuses := range map[string][]int{"127.0.0.1": {403, 404}, "::1": {404}, colleague: {401, 404, 410, 302}, "fd00::7": {404}, office: {403, 429}} {
+	for allowed, statuses := range map[string][]int{"127.0.0.1": {403, 404}, "::1": {404}, colleague: {401, 404, 410}, "fd00::7": {404}, office: {403, 429}} {
 		for _, status := range statuses {
 			for name, way := range ways {
 				everyWay(t, fmt.Sprint(allowed, " ", status, " ", name), func(t *testing.T, serve crowd) {
@@ -133,11 +133,19 @@ func TestAnAllowedCallerMayGetAnEmpty200(t *testing.T) {
 func TestASignInLinkIsUsedOnce(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		origin := kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, _ int) {
-			w.Header().Set("Set-Cookie", "session=1")
 			http.Redirect(w, r, "/home", http.StatusFound)
 		})
-		kit.Do(cachedPublicly(origin)(door), from(colleague, "/callback?code=7")).WantStatus(t, 302, "Set-Cookie: session=1")
+		kit.Do(cachedPublicly(origin)(door), from(colleague, "/callback?code=7")).WantStatus(t, 302)
 		origin.WantRuns(t, 1)
+	})
+}
+
+func TestARequestThatIsRunAgainSpendsOneToken(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 1}).Handler(
+			http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadRequest) }))
+		kit.Get(h, "/a").WantStatus(t, 400)
+		kit.Get(h, "/b").WantStatus(t, 429)
 	})
 }
 

@@ -61,14 +61,11 @@ func (r *Request) visiblePeer() string {
 // Refused reports whether a shared run's status may be an access rule's answer to a
 // stand-in, which the caller itself would not have got.
 func (r *Request) Refused(status int) bool {
-	if status < http.StatusFound || status >= http.StatusInternalServerError || !r.Keys.UsesStandIns() {
+	if status/100 != 4 || !r.Keys.UsesStandIns() {
 		return false
 	}
-	switch status {
-	case http.StatusNotFound, http.StatusGone, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect:
-		return r.hasPrivateAddress() // most of these refuse nobody, and are worth sharing
-	}
-	return status >= http.StatusBadRequest
+	// Most 404s refuse nobody, and are worth sharing.
+	return status != http.StatusNotFound && status != http.StatusGone || r.hasPrivateAddress()
 }
 
 // hasPrivateAddress looks at the client that the proxies name, or at the peer if they name none.
