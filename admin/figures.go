@@ -69,17 +69,17 @@ func figuresOf(before, now doorstep.Counts, outcomes inspect.Outcomes) figures {
 		} else {
 			r.Reads += n
 		}
-		why := reason{Outcome: label.Outcome, Reason: label.Reason}
+		why := reason{Outcome: doorstep.Outcome(label.Outcome), Reason: label.Reason}
 		switch {
-		case n == 0, label.Outcome == doorstep.Skipped:
-		case label.Outcome == doorstep.Refused:
+		case n == 0, why.Outcome == doorstep.Skipped:
+		case why.Outcome == doorstep.Refused:
 			r.Refused += n
 			reasons[why] += n
 		case label.Write:
 			writeRuns += float64(n)
 		case label.Reason == counters.GaveUp:
 			reasons[why] += n
-		case label.Outcome == doorstep.Miss, label.Outcome == doorstep.Bypass:
+		case why.Outcome == doorstep.Miss, why.Outcome == doorstep.Bypass:
 			answered += float64(n)
 			reasons[why] += n
 		default:

@@ -140,10 +140,10 @@ func (at *attempt) finishWith(found cache.Found, tier string, seq uint64) answer
 // The entry is stored before the flight ends. In the other order, a request that
 // came between the two would find neither, and run the handler again.
 func (at *attempt) publish() answer {
-	a := answer{outcome: Miss, own: at, handlerStatus: at.handlerStatus}
+	a := answer{outcome: counters.Miss, own: at, handlerStatus: at.handlerStatus}
 	a.preferStale = at.kind == failed || at.kind == refusedRun && at.state.Refused(at.draft.Status)
 	if at.bypasses() {
-		a.outcome, a.reason = Bypass, at.Request.Alone
+		a.outcome, a.reason = counters.Bypass, at.Request.Alone
 		at.advise(a.reason)
 		return a
 	}
@@ -171,7 +171,7 @@ func (at *attempt) publish() answer {
 	}
 	overtaken := !a.stored && at.kind == shareable && at.wouldStore(e) // by a later run
 	a.reason = at.reason(at.draft.Status, a.stored || overtaken)
-	at.state.SetOutcome(Miss, a.reason)
+	at.state.SetOutcome(counters.Miss, a.reason)
 	at.advise(a.reason)
 	return a
 }
@@ -216,7 +216,7 @@ func (at *attempt) build(a *answer) {
 
 // share returns the followers' answer.
 func (at *attempt) share(e *entry.Entry) answer {
-	shared := answer{outcome: Follower, found: cache.Found{Entry: e}, seq: at.run.Seq, leader: at.ref}
+	shared := answer{outcome: counters.Follower, found: cache.Found{Entry: e}, seq: at.run.Seq, leader: at.ref}
 	if at.Request.Keys.VaryDecides && !at.draft.Verdict.Declared {
 		shared.unkeyed = at.Request.Unkeyed()
 	}
@@ -330,7 +330,7 @@ func (at *attempt) end() {
 		at.member.Fail(staleOr503()) // which does nothing if the flight has ended
 		at.wait()
 		if !at.bypasses() {
-			at.state.SetOutcome(Miss, string(httpcache.Panicked))
+			at.state.SetOutcome(counters.Miss, string(httpcache.Panicked))
 		}
 	}
 	at.unanswered = !at.returned || at.kind != shareable && at.kind != notShareable

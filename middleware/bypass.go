@@ -22,7 +22,7 @@ func (x exchange) bypass(in *classified) bool {
 	x.w, sampled = x.sampleBypass(&in.req)
 	defer sampled()
 	reason, private := in.req.Bypass, in.req.Private
-	x.state.SetOutcome(Bypass, reason)
+	x.state.SetOutcome(counters.Bypass, reason)
 	label := func(w *intercept.Writer) {
 		if x.state.Refused(w.Status) || w.Status == http.StatusSwitchingProtocols {
 			return

@@ -48,7 +48,7 @@ func (c *check) SendHeader(status int, h http.Header) bool {
 func (rd *read) check(found cache.Found) answer {
 	c, e := &check{attempt: attempt{read: rd}}, found.Entry
 	rd.Request.Alone, rd.forward = counters.Check, "bypass"
-	rd.state.SetOutcome(Bypass, counters.Check)
+	rd.state.SetOutcome(counters.Bypass, counters.Check)
 	res := c.record()
 	d := &c.draft
 	d.Status, d.Header, d.Body = res.Status, res.Header, res.Body
@@ -59,7 +59,7 @@ func (rd *read) check(found cache.Found) answer {
 		return fromCache(found, counters.FromMemory)
 	}
 
-	own := answer{outcome: Bypass, reason: counters.Check, own: &c.attempt}
+	own := answer{outcome: counters.Bypass, reason: counters.Check, own: &c.attempt}
 	switch now := newWitness(&rd.Query, d, res.Size, counters.Check); {
 	case failed, why == httpcache.Stream, res.Passed && res.Size <= rd.Policy.MaxBody: // the body was not all recorded
 	case now.digest == digestOfEntry(e, rd.Policy.MaxBody):

@@ -166,7 +166,7 @@ func (rd *read) follow(a answer) answer {
 // would starve the followers.
 func (rd *read) canUse(a answer) bool {
 	e, log := a.found.Entry, rd.node.log
-	if c := rd.node.settling(e.Began, e.Tags); a.outcome == Follower && !c.At.IsZero() && rd.followed.After(c.At) {
+	if c := rd.node.settling(e.Began, e.Tags); a.outcome == counters.Follower && !c.At.IsZero() && rd.followed.After(c.At) {
 		return false // the run has outlasted the time for which its response was good
 	}
 	return e.Matches(&rd.Request) && e.FitsFollower(&rd.Request, log, rd.arrived) &&
@@ -181,5 +181,5 @@ func (rd *read) gaveUp() answer {
 	if errors.Is(rd.r.Context().Err(), context.DeadlineExceeded) {
 		refusal.Status = http.StatusGatewayTimeout
 	}
-	return answer{outcome: Follower, reason: counters.GaveUp, refusal: &refusal, preferStale: true}
+	return answer{outcome: counters.Follower, reason: counters.GaveUp, refusal: &refusal, preferStale: true}
 }

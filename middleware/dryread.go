@@ -39,7 +39,7 @@ type dryRead struct {
 	x         exchange
 	shadow    *shadow
 	found     cache.Found
-	predicted Outcome
+	predicted counters.Outcome
 	flight    *dryFlight // which it leads or follows
 	run       request.Run
 	copy      *tee
@@ -48,7 +48,7 @@ type dryRead struct {
 
 // serveRead looks the request up, has the handler answer it, and notes how it would have ended.
 func (d *dryLayer) serveRead(x exchange, key []byte, in *classified) {
-	rd := &dryRead{x: x, shadow: x.node.shadow(), predicted: Miss}
+	rd := &dryRead{x: x, shadow: x.node.shadow(), predicted: counters.Miss}
 	rd.Query = cache.Query{Memory: rd.shadow.memory, Key: string(key), Request: in.req, Policy: &d.reader.policy, Route: x.state.Route()}
 	rd.Request.Keep()
 	rd.Request.Request = x.r.Clone(x.r.Context()) // the handler gets the one that came
@@ -56,17 +56,17 @@ func (d *dryLayer) serveRead(x exchange, key []byte, in *classified) {
 	switch rd.found = rd.Find(); {
 	case rd.Request.Reload:
 	case rd.found.CanServeStale():
-		rd.predicted = Hit
+		rd.predicted = counters.Hit
 	case rd.fills() && rd.found.Pass() == cache.NoPass:
 		rd.join(rd.VariantKey(rd.found.Vary()), d.reader.settings().MaxFollowers)
 	}
 	defer func() { x.predict(rd.end()) }()
-	if rd.predicted != Miss {
+	if rd.predicted != counters.Miss {
 		rd.watch(x)
 		return
 	}
 	d.admit(x, request.Demand{HasStale: rd.found.CanServeOnError(), InUse: rd.found.Entry != nil}, func() {
-		rd.predicted = Refused
+		rd.predicted = counters.Refused
 		rd.endFlight(nil)
 	}, rd.watch)
 }
@@ -81,10 +81,10 @@ func (rd *dryRead) join(key string, maxFollowers int) {
 		rd.flight = &dryFlight{key: key, leader: rd}
 		rd.shadow.flights[key] = rd.flight
 	case f.followers >= maxFollowers:
-		rd.predicted = Refused
+		rd.predicted = counters.Refused
 	default:
 		f.followers++
-		rd.flight, rd.predicted = f, Follower
+		rd.flight, rd.predicted = f, counters.Follower
 	}
 }
 
@@ -111,19 +111,19 @@ func (rd *dryRead) watch(x exchange) {
 }
 
 // end returns how the read would have ended: Hit, Follower, Refused or Miss.
-func (rd *dryRead) end() Outcome {
-	leads := rd.predicted == Miss
+func (rd *dryRead) end() counters.Outcome {
+	leads := rd.predicted == counters.Miss
 	var made *entry.Entry
-	if rd.whole && rd.fills() && rd.predicted != Refused {
+	if rd.whole && rd.fills() && rd.predicted != counters.Refused {
 		made = rd.conclude()
 	}
 	switch {
 	case leads:
 		rd.endFlight(made)
-	case rd.predicted == Refused && rd.found.CanServeOnError():
-		return Hit
-	case rd.predicted == Follower && rd.copy.Status == http.StatusTooManyRequests: // which nobody shares
-		return Miss
+	case rd.predicted == counters.Refused && rd.found.CanServeOnError():
+		return counters.Hit
+	case rd.predicted == counters.Follower && rd.copy.Status == http.StatusTooManyRequests: // which nobody shares
+		return counters.Miss
 	}
 	return rd.predicted
 }
@@ -135,14 +135,14 @@ func (rd *dryRead) conclude() *entry.Entry {
 	now := newWitness(&rd.Query, d, rd.copy.size, counters.DryRun)
 	why := rd.judge(now)
 	if why == httpcache.StandIn {
-		rd.predicted = Miss
+		rd.predicted = counters.Miss
 	} else if !isFailure(why) {
 		rd.compare(now)
 	}
-	if rd.predicted == Hit && rd.found.Fresh() {
+	if rd.predicted == counters.Hit && rd.found.Fresh() {
 		return nil
 	}
-	if rd.predicted == Miss {
+	if rd.predicted == counters.Miss {
 		reason := cmp.Or(string(why), string(rd.Policy.WhyUnstored(d.Status, d.Verdict)), rd.WhyMissed(rd.found))
 		rd.x.node.advisor.Missed(rd.Route, advice.Miss{Reason: reason, Request: r, Sent: rd.copy.Header(), Response: d, Size: rd.copy.size})
 	}
@@ -159,11 +159,11 @@ func (rd *dryRead) conclude() *entry.Entry {
 			change.Entry = e
 		}
 	}
-	if rd.predicted == Follower {
+	if rd.predicted == counters.Follower {
 		if e != nil && e.Matches(&rd.flight.leader.Request) {
 			return nil
 		}
-		rd.predicted = Miss // it would have been released, or have led its own variant
+		rd.predicted = counters.Miss // it would have been released, or have led its own variant
 	}
 	rd.Memory.Apply(rd.Key, change)
 	return e
@@ -174,7 +174,7 @@ func (rd *dryRead) conclude() *entry.Entry {
 func (rd *dryRead) judge(now witness) httpcache.Reason {
 	d, r, e := &rd.copy.draft, &rd.Request, rd.found.Entry
 	d.Verdict = httpcache.Judge(d.Status, d.Header, rd.Policy.Defaults, d.Began, time.Now())
-	why, hit := origin.Complete(rd.Policy, d, &rd.run, r), rd.predicted == Hit
+	why, hit := origin.Complete(rd.Policy, d, &rd.run, r), rd.predicted == counters.Hit
 	switch {
 	case rd.copy.size > rd.Policy.MaxBody:
 		return httpcache.TooLarge
@@ -197,10 +197,10 @@ func (rd *dryRead) compare(now witness) {
 			node.mismatches.compare(now, e, age)
 		}
 	}
-	if rd.predicted == Hit {
+	if rd.predicted == counters.Hit {
 		compare(rd.found.Entry)
 	}
-	if rd.predicted == Follower {
+	if rd.predicted == counters.Follower {
 		rd.shadow.mu.Lock()
 		defer rd.shadow.mu.Unlock()
 		if age = 0; rd.flight.ended {

@@ -40,7 +40,7 @@ type dryLayer struct {
 
 func (d *dryLayer) serve(x exchange) {
 	if x.state.Notes().Reason == counters.Uncached { // and not what a live chain outside has found
-		x.state.SetOutcome(Bypass, counters.DryRun)
+		x.state.SetOutcome(counters.Bypass, counters.DryRun)
 	}
 	if d.reader == nil {
 		d.passOn(x)
@@ -62,9 +62,9 @@ func (d *dryLayer) serve(x exchange) {
 }
 
 // predict notes how the request would have ended. Miss gives way to what a dry chain further in has found.
-func (x exchange) predict(outcome Outcome) {
+func (x exchange) predict(outcome counters.Outcome) {
 	x.state.Note(func(n *request.Notes) {
-		if outcome != Miss || n.Predicted == "" {
+		if outcome != counters.Miss || n.Predicted == "" {
 			n.Predicted = outcome
 		}
 	})
@@ -82,22 +82,22 @@ func (d *dryLayer) passOn(x exchange) {
 
 // admit calls run, whatever the bucket and the ceiling say, and without waiting. It
 // calls refuse as soon as it knows that one of them would have. It returns Miss or Refused.
-func (d *dryLayer) admit(x exchange, demand request.Demand, refuse func(), run func(exchange)) Outcome {
+func (d *dryLayer) admit(x exchange, demand request.Demand, refuse func(), run func(exchange)) counters.Outcome {
 	if !d.takeToken(x, demand) {
 		refuse()
 		run(x)
-		return Refused
+		return counters.Refused
 	}
 	if d.ceiling == nil || d.ceiling.isHeldFor(x) {
 		run(x)
-		return Miss
+		return counters.Miss
 	}
 	s := new(slot)
 	d.ceiling.gate.Ask(&s.ticket, d.ceiling.describe(x, demand))
 	if s.ticket.Refused() {
 		refuse()
 		run(x)
-		return Refused
+		return counters.Refused
 	}
 	began, failed := time.Now(), true // if it panics
 	defer func() {
@@ -110,9 +110,9 @@ func (d *dryLayer) admit(x exchange, demand request.Demand, refuse func(), run f
 	failed = s.run(d.ceiling.gate, x, run)
 	if s.ticket.Refused() { // it would have waited, and lost its place
 		refuse()
-		return Refused
+		return counters.Refused
 	}
-	return Miss
+	return counters.Miss
 }
 
 // takeToken sends a stand-in for the request through the bucket.

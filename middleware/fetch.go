@@ -7,6 +7,7 @@ import (
 
 	"github.com/doorstep/doorstep/flight"
 	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/entry"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/origin"
@@ -82,9 +83,9 @@ func (rec *recording) wait() {
 func (at *attempt) fetch() {
 	r, next := at.r, http.HandlerFunc(at.call)
 	if at.bypasses() { // now, since a panic would skip step 8
-		at.state.SetOutcome(Bypass, at.Request.Alone)
+		at.state.SetOutcome(counters.Bypass, at.Request.Alone)
 	} else {
-		at.state.SetOutcome(Miss, at.cause)
+		at.state.SetOutcome(counters.Miss, at.cause)
 	}
 	if at.Request.Alone == "" {
 		r, next = at.sharedRequest(), at.node.observed(next)

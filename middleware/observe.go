@@ -4,30 +4,29 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
 
 // An Outcome is how a request ended at the door. Each request has exactly one.
-type Outcome = counters.Outcome
+type Outcome string
 
 const (
 	// Hit is a fresh stored response. The reason is its tier: "memory" or "redis".
-	Hit = counters.Hit
+	Hit Outcome = "hit"
 	// Stale is an expired one. The reason is "stale-while-revalidate" or "stale-if-error".
-	Stale = counters.Stale
+	Stale Outcome = "stale"
 	// Miss ran the handler, for itself and any followers. The reason is why its response
 	// was not stored, such as "set-cookie". If it was, it is why none was there, such as "cold".
-	Miss = counters.Miss
+	Miss Outcome = "miss"
 	// Follower waited for another request's handler run. The reason is "gave-up" if it ended before that did.
-	Follower = counters.Follower
+	Follower Outcome = "follower"
 	// Bypass ran the handler without the cache. The reason says why.
-	Bypass = counters.Bypass
+	Bypass Outcome = "bypass"
 	// Skipped was a write that would have changed nothing.
-	Skipped = counters.Skipped
+	Skipped Outcome = "skipped"
 	// Refused was turned away. The reason is the [Refusal]'s layer.
-	Refused = counters.Refused
+	Refused Outcome = "refused"
 )
 
 // A Result is what the door did with one request. It is zero if the request met no layer.
@@ -53,7 +52,7 @@ func Observe(r *http.Request) (observed *http.Request, result func() Result) {
 	return observed, func() Result {
 		copyBack(r, observed)
 		n := state.Notes()
-		return Result{n.Outcome, n.Reason, n.Pattern, n.HandlerRan}
+		return Result{Outcome(n.Outcome), n.Reason, n.Pattern, n.HandlerRan}
 	}
 }
 

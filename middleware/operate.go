@@ -1,19 +1,33 @@
 package middleware
 
-import (
-	"fmt"
+import "fmt"
 
-	"github.com/doorstep/doorstep/internal/advice"
-)
-
-// Advice names one thing that costs a Route hits: its Cause, the Name of the cookie,
-// header, parameter, context value or write behind it, and the Share of recent requests that it has cost.
-// Problem says it in a sentence. Fix is a line of Go, if the responses so far show one to be safe and to help.
-type Advice = advice.Advice
+// Advice names one thing that costs a route hits, and how to mend it.
+type Advice struct {
+	// Route is the route's pattern, as [Stats] spells it.
+	Route string
+	// Cause is the reason of a miss or a bypass, or "cookie", "header", "parameter", "context-value" or "unique-header".
+	Cause string
+	// Name is the cookie, header, parameter, context value, status or writing route behind
+	// the Cause, if there is one. Several are joined by ", ".
+	Name string
+	// Share estimates the part of the route's requests that it has cost, over the last five to ten minutes.
+	Share float64
+	// Problem says what happens, in a sentence.
+	Problem string
+	// Fix is a line of Go. It is empty unless the responses so far show that it is safe and would help.
+	Fix string
+}
 
 // Advice returns, for each route, up to three things that cost it most hits. It rests
 // on a sample of the last five to ten minutes, dry runs included, and holds no value from a request.
-func (n *Node) Advice() []Advice { return n.advisor.Advice() }
+func (n *Node) Advice() []Advice {
+	var all []Advice
+	for _, a := range n.advisor.Advice() {
+		all = append(all, Advice(a))
+	}
+	return all
+}
 
 // Suspend makes the reads of a route, spelt as in [Stats], bypass the cache and the
 // single-flight on this node. They still meet the bucket and the ceiling, and

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
 )
@@ -24,7 +25,7 @@ type Refusal struct {
 }
 
 func (x exchange) refuse(refusal Refusal) {
-	x.state.SetOutcome(Refused, refusal.Layer)
+	x.state.SetOutcome(counters.Refused, refusal.Layer)
 	x.sendRefusal(refusal)
 }
 

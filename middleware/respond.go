@@ -19,7 +19,7 @@ import (
 // An answer is what the steps hand on, and what a leader hands its followers. One
 // without an outcome tells each follower to run the handler for itself.
 type answer struct {
-	outcome Outcome
+	outcome counters.Outcome
 	reason  string
 
 	// The response is found's entry, or else that of the request's own attempt as it was recorded, or else the refusal.
@@ -46,15 +46,15 @@ type answer struct {
 
 func fromCache(found cache.Found, tier string) answer {
 	if found.Entry != nil && found.Age >= found.Entry.Fresh {
-		return answer{outcome: Stale, reason: counters.WhileRevalidate, found: found}
+		return answer{outcome: counters.Stale, reason: counters.WhileRevalidate, found: found}
 	}
-	return answer{outcome: Hit, reason: tier, found: found}
+	return answer{outcome: counters.Hit, reason: tier, found: found}
 }
 
-func (a *answer) cached() bool { return a.outcome == Hit || a.outcome == Stale }
+func (a *answer) cached() bool { return a.outcome == counters.Hit || a.outcome == counters.Stale }
 
 func refused(refusal Refusal) answer {
-	return answer{outcome: Refused, reason: refusal.Layer, refusal: &refusal, preferStale: true}
+	return answer{outcome: counters.Refused, reason: refusal.Layer, refusal: &refusal, preferStale: true}
 }
 
 // staleOr503 is the answer of a follower whose leader has failed.
@@ -83,7 +83,7 @@ func (rd *read) orStale(a answer) answer {
 		return a
 	}
 	stale := fromCache(found, counters.FromMemory)
-	if stale.outcome == Stale {
+	if stale.outcome == counters.Stale {
 		stale.reason, rd.forward = counters.IfError, "stale"
 	}
 	stale.preferStale, stale.handlerStatus = true, a.handlerStatus
@@ -116,7 +116,7 @@ func (rd *read) start(a *answer) (rest entry.Rest) {
 
 // cacheStatus says how an answer came by its entry.
 func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus {
-	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == Follower, Stale: a.outcome == Stale, Overdue: age - a.found.Entry.Fresh}
+	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == counters.Follower, Stale: a.outcome == counters.Stale, Overdue: age - a.found.Entry.Fresh}
 	if !a.cached() || a.preferStale {
 		s.Forward = rd.forward
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/doorstep/doorstep/internal/cachekey"
+	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fingerprint"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
@@ -153,7 +154,7 @@ func (s *Skipper) serve(x exchange) {
 	ctx, cancel := withoutDisconnect(x.r.Context())
 	defer cancel()
 	if x.guard("skip", job, x.r.WithContext(ctx), call) {
-		x.state.SetOutcome(Skipped, "")
+		x.state.SetOutcome(counters.Skipped, "")
 		x.w.WriteHeader(http.StatusNoContent)
 	}
 }
@@ -186,7 +187,7 @@ func (x exchange) reportWrite(target string) {
 	if !x.node.guard.WatchesWrites() {
 		return
 	}
-	if notes := x.state.Notes(); notes.Outcome != Skipped && notes.Outcome != Refused {
+	if notes := x.state.Notes(); notes.Outcome != counters.Skipped && notes.Outcome != counters.Refused {
 		x.state.Note(func(n *request.Notes) { n.Reported = true })
 		x.node.guard.Written(x.r.Context(), writeTo(target, notes.Skipper))
 	}

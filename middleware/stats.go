@@ -183,42 +183,42 @@ func (c *Counts) add(r *route.Route) {
 	for label, n := range r.Requests() {
 		c.Requests += n
 		switch label.Outcome {
-		case Hit:
+		case counters.Hit:
 			if label.Reason == counters.FromMemory {
 				c.MemoryHits += n
 			} else {
 				c.RedisHits += n
 			}
-		case Stale:
+		case counters.Stale:
 			c.Stale += n
-		case Miss:
+		case counters.Miss:
 			c.Misses += n
 			c.MissReasons[label.Reason] += n
-		case Follower:
+		case counters.Follower:
 			c.Followers += n
 			if label.Reason == counters.GaveUp {
 				c.GaveUp += n
 			}
-		case Skipped:
+		case counters.Skipped:
 			c.Skipped += n
-		case Bypass:
+		case counters.Bypass:
 			c.Bypasses[label.Reason] += n
-		case Refused:
+		case counters.Refused:
 			c.Refusals[label.Reason] += n
 		}
 		c.DryRun.add(label.Predicted, n)
 	}
 }
 
-func (c *DryRunCounts) add(predicted Outcome, n uint64) {
+func (c *DryRunCounts) add(predicted counters.Outcome, n uint64) {
 	switch predicted {
-	case Hit:
+	case counters.Hit:
 		c.Hits += n
-	case Follower:
+	case counters.Follower:
 		c.Followers += n
-	case Refused:
+	case counters.Refused:
 		c.Shed += n
-	case Miss:
+	case counters.Miss:
 		c.Runs += n
 	default:
 		return

@@ -12,17 +12,11 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// Advice names one thing that costs a route hits.
+// Advice is the type of that name in package middleware, which describes it.
 type Advice struct {
-	Route string
-	// Cause is the reason of a miss or a bypass, or "cookie", "header", "parameter", "context-value" or "unique-header".
-	Cause string
-	// Name is that of the input, the status or the writing route, if there is one. Several are joined by ", ".
-	Name string
-	// Share estimates the part of the route's requests that it has cost, over the last five to ten minutes.
-	Share float64
-	// Problem says what happens. Fix is the line of Go, if the responses so far show one to be safe and to help.
-	Problem, Fix string
+	Route, Cause, Name string
+	Share              float64
+	Problem, Fix       string
 }
 
 // Advice returns up to three causes for each route, by route and then the costliest first.
