@@ -50,7 +50,11 @@ func (rd *read) lead(ctx context.Context, member *flight.Member[answer], key str
 	defer at.end()
 	a := at.try(key)
 	at.returned = true
-	if at.runsAgain() {
+	switch {
+	case at.startOver.Load():
+		at.rewind()
+		return rd.miss(at.found)
+	case at.runsAgain():
 		return at.runAgain(a)
 	}
 	return a
@@ -65,7 +69,7 @@ func (at *attempt) try(key string) answer {
 	// Steps 5 and 6, Admit and Fetch. The bucket and the ceiling are the layers inside, which fetch calls.
 	at.fetch()
 	if at.startOver.Load() {
-		return answer{startOver: true}
+		return answer{}
 	}
 
 	// Step 7, Publish.
@@ -275,14 +279,19 @@ func (at *attempt) runsAgain() bool {
 func (at *attempt) runAgain(first answer) answer {
 	at.Route.Runs.Add(1) // the State counts one for each request
 	at.again = true
-	at.routing.Rewind()
-	at.run.Values.Rewind()
+	at.rewind()
 	a := at.runOutsideFlight(cache.PassAlone)
 	// Some adapters for gin call their handlers only once. Silence is then no answer; elsewhere it is an empty 200.
 	if a.own.draft.Status == 0 && (at.adapted || at.draft.Reads.Borrowed || at.run.Values.Take().Borrowed) {
 		return first
 	}
 	return a
+}
+
+// rewind undoes what a chi router inside has noted of the request, so that it can be routed again.
+func (at *attempt) rewind() {
+	at.routing.Rewind()
+	at.run.Values.Rewind()
 }
 
 // bypasses reports whether the request goes past the cache for what it is, and not for what the handler has answered.

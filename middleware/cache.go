@@ -39,25 +39,25 @@ type reader struct {
 	// coalescing is nil in a cache until it knows of a Coalesce inside. The cache then joins the flights
 	// itself, since an entry must be stored before its followers are released.
 	coalescing atomic.Pointer[coalescing]
-	// late is set in a layer that was made while the node was serving, until it has had a
-	// request. Some routers' adapters make a layer for each request.
-	late atomic.Bool
+	// Some routers' adapters make a layer for each request. late reports that this one was made
+	// while the node was serving, and used that it has had a request.
+	late bool
+	used atomic.Bool
 }
 
 func newReader(node *Node, ru *rules, next http.Handler) *reader {
-	c := &reader{layer: newLayer(node, next, nil), rules: ru}
-	c.late.Store(node.serving.Load())
+	c := &reader{layer: newLayer(node, next, nil), rules: ru, late: node.serving.Load()}
 	if inner := c.inner; inner != nil && inner.coalesces.fits(c) { // which spares each miss a layer
 		c.layer = newLayer(node, inner.next, nil)
 		c.coalescing.Store(inner.coalesces)
 	}
-	c.scope, c.adaptedScope = node.scopes.of(ru, c.router, c.late.Load())
+	c.scope, c.adaptedScope = node.scopes.of(ru, c.router, c.late)
 	return c
 }
 
 func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Step 1, Classify.
-	in := classified{maybeOwn: c.late.Load() && c.late.Swap(false)}
+	in := classified{perRequest: c.mayBePerRequest(w)}
 	in.outer, in.around = request.Find(r.Context())
 	if c.coalesces != nil && in.around != nil && c.yieldsToCache(w, r, &in) {
 		return
@@ -92,12 +92,21 @@ func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
+// mayBePerRequest reports whether an adapter may have made the layer for this request. A second request disproves that.
+// For a node's very first request the layer is not late, so the writer has to show that no framework is outside.
+func (c *reader) mayBePerRequest(w http.ResponseWriter) bool {
+	if c.used.Load() || c.used.Swap(true) {
+		return false
+	}
+	return c.late || !intercept.UnderServer(w)
+}
+
 // A classified request is what step 1 hands on, beside the key.
 type classified struct {
-	req      cachekey.Request
-	upload   entry.Hold // counts a body that had to be read
-	maybeOwn bool       // the layer may have been made for this request
-	checked  bool       // it has found a fresh entry, which is to be compared with the handler's answer
+	req        cachekey.Request
+	upload     entry.Hold // counts a body that had to be read
+	perRequest bool       // the layer may have been made for this request
+	checked    bool       // it has found a fresh entry, which is to be compared with the handler's answer
 
 	// outer and around belong to the layers further out, if there are any.
 	outer  *request.State
@@ -167,7 +176,7 @@ func newRead(x exchange, c *reader, key []byte, in *classified) *read {
 	node := x.node
 	rd := &read{exchange: x, reader: c, around: in.around, inUse: node.memory.NoteMiss(key), arrived: node.log.Seq()}
 	rd.Query = cache.Query{Memory: node.memory, Key: string(key), Request: in.req, Policy: &c.policy, Route: x.state.Route()}
-	rd.adapted = in.maybeOwn || intercept.UnderFramework(x.w)
+	rd.adapted = in.perRequest || intercept.UnderFramework(x.w)
 	rd.recorded.Transit = &node.transit
 	rd.Request.Keep()
 	if c.policy.Stores {
@@ -230,8 +239,8 @@ func (rd *read) miss(found cache.Found) answer {
 		return rd.join(coalescing, found)
 	}
 	a := rd.lead(rd.r.Context(), nil, rd.VariantKey(found.Vary())) // Redis may still have what memory lacks
-	if a.startOver {
-		return rd.miss(found)
+	if a.cached() && !a.found.Entry.Matches(&rd.Request) {         // Redis had another variant, whose Vary gives this one's key
+		return rd.lead(rd.r.Context(), nil, rd.VariantKey(a.found.Entry.Vary))
 	}
 	return a
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/fleet"
+	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/request"
 )
 
@@ -49,10 +50,13 @@ func (c *reader) yieldsToCache(w http.ResponseWriter, r *http.Request, in *class
 		return false
 	}
 	at.reader.coalescing.CompareAndSwap(nil, c.coalesces)
-	if at.couldJoin { // the cache did not know of this layer
-		at.startOver.Store(true)
-	} else {
+	switch {
+	case !at.couldJoin:
 		c.enter(w, r, exchange.pass)
+	case intercept.UnderFramework(w): // some adapters cannot call their handlers twice, so this layer does its own work
+		return false
+	default: // the cache did not know of this layer
+		at.startOver.Store(true)
 	}
 	return true
 }

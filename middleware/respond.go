@@ -33,8 +33,6 @@ type answer struct {
 	// started reports that the header has been written, and rest is what remains.
 	started bool
 	rest    entry.Rest
-	// startOver reports that the cache has just learned of a Coalesce inside it, and that nothing has run.
-	startOver bool
 
 	// These are for followers.
 	unkeyed     string     // unless empty, the part of the leader's request that they must match beyond the key

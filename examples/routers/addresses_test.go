@@ -16,6 +16,7 @@ import (
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/doortest"
+	"github.com/doorstep/doorstep/middleware"
 )
 
 const office, outsider = "203.0.113.5", "198.51.100.9"
@@ -125,4 +126,17 @@ func TestUnderChiV4EachAnswerIsForItsOwnParameter(t *testing.T) {
 			wg.Wait()
 		})
 	}
+}
+
+func TestCacheAndCoalesceUnderAnAdapterThatCannotRunAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, r := doortest.NewDoor(t, doorstep.Config{}).Node(), gin.New()
+		r.GET("/",
+			adapter.Wrap(middleware.Cache(node, doorstep.Public, doorstep.Policy{TTL: time.Minute})),
+			adapter.Wrap(middleware.Coalesce(node, doorstep.Public, doorstep.Flight{})),
+			func(c *gin.Context) { c.String(http.StatusOK, "page") })
+		for range 2 {
+			want(t, doortest.Get(t, r, "/"), 200, "page")
+		}
+	})
 }

@@ -64,8 +64,8 @@ func (q *Query) SearchFleet(ctx context.Context, search fleet.Search) (res Fleet
 			return false
 		}
 		offered, matches := Found{Entry: e, Age: time.Since(e.GeneratedAt)}, e.Matches(&q.Request)
-		// Another variant is of use only under the bare key, where it teaches us the Vary.
-		if !matches && (search.Key != q.Key || !cachekey.CanCompare(e.Vary) || q.Request.Refused(e.Status)) {
+		// Another variant is accepted only under the bare key. The caller learns the Vary from it, and searches again.
+		if !matches && (search.Key != q.Key || q.Refreshing || !cachekey.CanCompare(e.Vary) || q.Request.Refused(e.Status)) {
 			return false
 		}
 		if held := q.Find(); offered.Fresh() || matches && (held.Entry == nil || offered.Age < held.Age) {

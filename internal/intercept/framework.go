@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"net"
 	"net/http"
+	"reflect"
 	"slices"
+	"strings"
 )
 
 // A ginResponse is gin's writer. It keeps the status back until the body begins.
@@ -60,6 +62,17 @@ func Serve(h http.Handler, w http.ResponseWriter, r *http.Request) (escaped bool
 func UnderFramework(w http.ResponseWriter) bool {
 	client, _ := frameworkWriter(w)
 	return client != nil
+}
+
+// UnderServer reports whether w is the writer of net/http's server or of httptest, or unwraps to one.
+// Any other writer may hide a framework's. That includes [http.TimeoutHandler]'s, which cannot flush.
+func UnderServer(w http.ResponseWriter) bool {
+	if wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter }); ok {
+		return UnderServer(wrapper.Unwrap())
+	}
+	_, flushes := w.(http.Flusher)
+	t := reflect.TypeOf(w)
+	return flushes && t.Kind() == reflect.Pointer && strings.HasPrefix(t.Elem().PkgPath(), "net/http")
 }
 
 // frameworkWriter returns gin's or echo's writer, if w is a wrapper around one.
