@@ -69,6 +69,9 @@ func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Step 2, Look up. A fresh hit needs no lock, no route and no copy of the request.
 	var found cache.Found
 	if in.req.Bypass == "" {
+		if c.node.behind.Load() > 0 {
+			c.node.catchUp(c.node.memory.Find(key, &in.req))
+		}
 		found = c.node.memory.Find(key, &in.req)
 		c.node.memory.CountRead(found)
 		if found.Fresh() && !in.req.Reload && !found.Entry.Route.Suspended.Load() {

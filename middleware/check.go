@@ -59,6 +59,7 @@ func (rd *read) check(found cache.Found) answer {
 		return fromCache(found, counters.FromMemory)
 	}
 
+	rd.node.catchUp(found)
 	own := answer{outcome: counters.Bypass, reason: counters.Check, own: &c.attempt}
 	switch now := newWitness(&rd.Query, d, res.Size, counters.Check); {
 	case failed, why == httpcache.Stream, res.Passed && res.Size <= rd.Policy.MaxBody: // the body was not all recorded

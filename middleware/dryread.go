@@ -192,6 +192,7 @@ func (rd *dryRead) compare(now witness) {
 	node, age, r := rd.x.node, rd.found.Age, rd.Request
 	r.Content, r.Request = nil, r.WithContext(r.Context()) // a follower that ends first must hold on to no body
 	r.Body = nil
+	node.catchUp(rd.found)
 	compare := func(e *entry.Entry) {
 		if e != nil && e.Matches(&r) && !node.log.Check(&e.Checkpoint, e.Tags).Outdated() {
 			node.mismatches.compare(now, e, age)

@@ -37,7 +37,8 @@ type Node struct {
 	guard     *keylock.Guard
 	limits    limits
 	scopes    scopes
-	observers atomic.Pointer[[]source.Observer]
+	sources   atomic.Pointer[[]source.Source]
+	behind    atomic.Int32 // see source.Node
 	close     func() error
 
 	checkShare uint64 // Config.Check, in units of which wholeCheck is 1

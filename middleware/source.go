@@ -5,22 +5,35 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/source"
 )
 
-func (n *Node) addSource(observe source.Observer) source.Node {
+func (n *Node) addSource(s source.Source) source.Node {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	all := []source.Observer{observe}
-	if old := n.observers.Load(); old != nil {
+	all := []source.Source{s}
+	if old := n.sources.Load(); old != nil {
 		all = slices.Concat(*old, all)
 	}
-	n.observers.Store(&all)
+	n.sources.Store(&all)
 	return source.Node{
-		Logger: n.config.Logger, MaxTags: n.config.MaxTags,
+		Logger: n.config.Logger, MaxTags: n.config.MaxTags, Behind: &n.behind,
 		Invalidate: n.invalidateNow, RefuseOlder: n.memory.RefuseOlder, Distrust: n.memory.Distrust,
+	}
+}
+
+// catchUp waits for the sources that are behind. A read that has found a fresh entry waits only for that entry's.
+func (n *Node) catchUp(found cache.Found) {
+	if n.behind.Load() == 0 {
+		return
+	}
+	for _, s := range *n.sources.Load() {
+		if !found.Fresh() || slices.Contains(found.Entry.Tags, s.Tag) {
+			s.CatchUp()
+		}
 	}
 }
 
@@ -38,13 +51,13 @@ func (n *Node) invalidateNow(tags []invalidation.Tag) {
 
 // observed returns the handler of a shared run, with the sources' observers around it.
 func (n *Node) observed(next http.HandlerFunc) http.HandlerFunc {
-	observers := n.observers.Load()
-	if observers == nil {
+	sources := n.sources.Load()
+	if sources == nil {
 		return next
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
-		for _, observe := range *observers {
-			defer observe(r.Context())()
+		for _, s := range *sources {
+			defer s.Observe(r.Context())()
 		}
 		next(w, r)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -37,6 +38,7 @@ func BenchmarkKnownStatement(b *testing.B) {
 }
 
 // BenchmarkWrites reports the throughput of single-row updates by 32 clients, as a share of that without triggers.
+// In the last case each client also gets a cached page after each write.
 func BenchmarkWrites(b *testing.B) {
 	const clients, each = 32, 100
 	const schema = `CREATE TABLE t (id bigint PRIMARY KEY, name text, n int); INSERT INTO t SELECT i, 'name', 0 FROM generate_series(0, 99999) i`
@@ -46,7 +48,9 @@ func BenchmarkWrites(b *testing.B) {
 			db.setFsync(fsync)
 			defer db.setFsync("off")
 			size := fmt.Sprint("&pool_max_conns=", clients)
-			pools := []*pgxpool.Pool{bare.pool(bare.dsn+size, nil), db.pool(db.dsn+size, nil), db.siteWith(siteOptions{serviceDSN: db.dsn + size}).traced}
+			s := db.siteWith(siteOptions{serviceDSN: db.dsn + size})
+			p := s.page(`SELECT name FROM t WHERE id = 1`)
+			pools := []*pgxpool.Pool{bare.pool(bare.dsn+size, nil), db.pool(db.dsn+size, nil), s.traced, s.traced}
 			took := make([]time.Duration, len(pools))
 			turn := func() {
 				for i, pool := range pools {
@@ -56,6 +60,9 @@ func BenchmarkWrites(b *testing.B) {
 						wg.Go(func() {
 							for range each {
 								must(pool.Exec(context.Background(), `UPDATE t SET n = n + 1 WHERE id = $1`, rand.IntN(100_000)))
+								if i == 3 {
+									p.get()
+								}
 							}
 						})
 					}
@@ -71,6 +78,7 @@ func BenchmarkWrites(b *testing.B) {
 			b.ReportMetric(float64(b.N*clients*each)/took[0].Seconds(), "bare/s")
 			b.ReportMetric(took[0].Seconds()/took[1].Seconds(), "triggers")
 			b.ReportMetric(took[0].Seconds()/took[2].Seconds(), "triggers+tracer")
+			b.ReportMetric(took[0].Seconds()/took[3].Seconds(), "triggers+tracer+reads")
 		})
 	}
 }
@@ -78,6 +86,45 @@ func BenchmarkWrites(b *testing.B) {
 func (db *database) setFsync(value string) {
 	check(db.t, asSuperuser(db.server, "postgres", "ALTER SYSTEM SET fsync = "+value))
 	check(db.t, asSuperuser(db.server, "postgres", "SELECT pg_reload_conf()"))
+}
+
+// BenchmarkOtherCommit reports how long another program's commit takes to reach a page.
+func BenchmarkOtherCommit(b *testing.B) {
+	s := newDatabase(b, items).site()
+	p := s.page(readItem, 1)
+	var delays []time.Duration
+	for b.Loop() {
+		before := p.get()
+		time.Sleep(rand.N(50 * time.Millisecond)) // to any point between two polls
+		s.exec(countItem, 1)
+		committed := time.Now()
+		for p.get() == before {
+			time.Sleep(time.Millisecond)
+		}
+		delays = append(delays, time.Since(committed))
+	}
+	slices.Sort(delays)
+	b.ReportMetric(delays[len(delays)/2].Seconds()*1000, "median-ms")
+	b.ReportMetric(slices.Max(delays).Seconds()*1000, "max-ms")
+}
+
+// BenchmarkIdle reports an idle node's transactions, and the share of time that the database spends on them.
+// It needs PostgreSQL 14 or later.
+func BenchmarkIdle(b *testing.B) {
+	s := newDatabase(b, blog).site()
+	s.plain.Reset() // a backend reports the last of its work as it ends
+	time.Sleep(2 * time.Second)
+	const stats = ` FROM pg_stat_database WHERE datname = current_database()`
+	read := func() (transactions, microseconds int) {
+		return s.count(`SELECT xact_commit` + stats), s.count(`SELECT (1000 * active_time)::bigint` + stats)
+	}
+	transactions, busy := read()
+	for b.Loop() {
+		time.Sleep(time.Second)
+	}
+	laterTransactions, laterBusy := read()
+	b.ReportMetric(float64(laterTransactions-transactions)/b.Elapsed().Seconds(), "transactions/s")
+	b.ReportMetric(100*float64(laterBusy-busy)/float64(b.Elapsed().Microseconds()), "%busy")
 }
 
 // BenchmarkBulk reports the time of an update of a million rows, as a multiple of that without triggers.

@@ -39,6 +39,7 @@ type table struct {
 	Children     []uint32
 	HasPolicies  bool
 	Restricted   bool   // the policies apply to the watcher's role
+	Readable     bool   // by the watcher's role, which otherwise learns only that it has changed
 	Reported     string // the argument of its trigger, or "" if it has none
 	Columns      map[string]*column
 

@@ -45,6 +45,7 @@ SELECT json_build_object(
 		'Children', ARRAY(SELECT inhrelid::bigint FROM pg_inherits WHERE inhparent = r.oid),
 		'HasPolicies', relrowsecurity,
 		'Restricted', row_security_active(r.oid),
+		'Readable', has_table_privilege(session_user, coalesce(pg_partition_root(r.oid), r.oid), 'SELECT'),
 		'Reported', (
 			SELECT min(encode(tgargs, 'escape')) FROM pg_trigger
 			WHERE tgrelid = r.oid AND tgname ^@ 'doorstep_pgwatch_rows_' AND tgenabled = 'A'),

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -139,6 +140,42 @@ func TestACommitHoldsOnceItReturns(t *testing.T) {
 	}
 }
 
+func TestEachWriterReadsItsCommit(t *testing.T) {
+	t.Parallel()
+	s := newDatabase(t, items+`INSERT INTO items SELECT generate_series(3, 8), 0`).siteWith(manual)
+	var wg sync.WaitGroup
+	for id := 1; id <= 8; id++ {
+		p := s.page(readItem, id)
+		wg.Go(func() {
+			for n := 1; n <= 2000; n++ {
+				must(s.traced.Exec(t.Context(), countItem, id))
+				if n%100 < 2 { // seldom, so that commits and reads both get to wait
+					p.want(fmt.Sprintf("[[%d]]", n))
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestACommitAndAnUnrelatedHitNeedNoPoll(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, items)
+	s := db.siteWith(manual)
+	p, static := s.page(readItem, 1), s.pageOf(func(context.Context) (string, error) { return "static", nil })
+	p.get()
+	static.get()
+	stall := must(db.plain.Begin(t.Context()))
+	defer func() { check(t, stall.Rollback(t.Context())) }()
+	must(stall.Exec(t.Context(), `LOCK doorstep_pgwatch.epoch`)) // which polls read, and writers do not
+	s.write(countItem, 1)
+	if !static.isCached() || len(s.watcher.Notes()) > 0 {
+		t.Error("one of them has waited:", s.watcher.Notes())
+	}
+	p.want("[[1]]")
+	s.noted("could not be read in time")
+}
+
 func TestARollbackOutdatesNothing(t *testing.T) {
 	t.Parallel()
 	s := newDatabase(t, items).site()
@@ -234,6 +271,36 @@ func TestRowSecurity(t *testing.T) {
 				t.Errorf("watching as %s: %+v", role, n)
 			}
 		}
+	}
+}
+
+func TestRowSecurityOfAPartitionedTable(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `
+		CREATE TABLE docs (id int, hidden bool) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF docs DEFAULT;
+		INSERT INTO docs VALUES (1, false);
+		ALTER TABLE docs ENABLE ROW LEVEL SECURITY; CREATE POLICY shown ON docs USING (NOT hidden);
+		GRANT ALL ON docs TO service`)
+	s := db.siteWith(siteOptions{serviceDSN: db.server.DSN("service", db.name)})
+	p := s.page(`SELECT id FROM docs`)
+	p.want("[[1]]")
+	db.exec(`UPDATE docs SET hidden = true`)
+	p.await("[]")
+}
+
+func TestADatabaseThatIsNotInUTF8(t *testing.T) {
+	t.Parallel()
+	db := newBareDatabase(t, items)
+	check(t, asSuperuser(db.server, "postgres", "CREATE DATABASE latin OWNER owner TEMPLATE template0 ENCODING LATIN1"))
+	db.dsn = db.server.DSN("owner", "latin")
+	db.plain = db.pool(db.dsn, nil)
+	db.exec(`CREATE TABLE t (name text PRIMARY KEY);` + pgwatch.InstallSQL())
+	for encoding, name := range map[string]string{"LATIN1": "Zoë", "UTF8": "José"} {
+		s := db.siteWith(siteOptions{watcherDSN: db.dsn + "&client_encoding=UTF8", serviceDSN: db.dsn + "&client_encoding=" + encoding})
+		p := s.page(`SELECT 1 FROM t WHERE name = $1`, name)
+		p.want("[]")
+		s.write(`INSERT INTO t VALUES ($1)`, name)
+		p.want("[[1]]")
 	}
 }
 

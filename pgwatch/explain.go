@@ -75,16 +75,11 @@ func (w *Watcher) startExplaining(c *catalog, s *statement, key planKey) *pendin
 		var err error
 		if p.reads, err = w.analyse(c, s, key); err != nil {
 			p.reads = &reads{unfollowable: "it cannot be explained: " + describe(err)}
-			if !isRefusal(err) {
-				time.AfterFunc(explainRetry, func() { c.plans.Invalidate(key) })
-			}
+			time.AfterFunc(explainRetry, func() { c.plans.Invalidate(key) })
 		}
 	}()
 	return p
 }
-
-// errNoPlan is wrapped for a statement that is valid, but whose plan the watcher cannot get.
-var errNoPlan = errors.New("the watcher's role cannot plan it")
 
 func (w *Watcher) analyse(c *catalog, s *statement, key planKey) (*reads, error) {
 	restricted := func(t *table) bool { return t.Restricted }
@@ -94,15 +89,9 @@ func (w *Watcher) analyse(c *catalog, s *statement, key planKey) (*reads, error)
 	ctx, cancel := context.WithTimeout(w.life, explainTimeout)
 	defer cancel()
 	p, err := w.explain(ctx, s.generic, key.path)
-	if isRefusal(err) && len(s.literals) > 0 { // a parameter cannot stand for every literal, as in GROUP BY
-		p, err = w.explain(ctx, s.exact, key.path)
-		if err == nil { // other literals would give another plan
-			err = fmt.Errorf("%w without its literals", errNoPlan)
-		}
-	}
 	switch {
-	case errors.Is(err, errNoPlan):
-		return s.readsByName(err.Error()), nil
+	case isRefusal(err): // the watcher lacks a privilege or a setting, or no parameter can stand for a literal
+		return s.readsByName("it has no generic plan: " + describe(err)), nil
 	case err != nil:
 		return nil, err
 	}
@@ -136,7 +125,7 @@ func (w *Watcher) explain(ctx context.Context, sql, path string) (p plan, _ erro
 		return p, err
 	}
 	if got != path {
-		return p, fmt.Errorf("%w: it may not use all of the schemas %s", errNoPlan, path)
+		return p, &pgconn.PgError{Severity: "ERROR", Code: "42501", Message: "the watcher's role may not use all of the schemas " + path}
 	}
 
 	// The extended protocol refuses a second statement in the text.
@@ -153,9 +142,6 @@ func (w *Watcher) explain(ctx context.Context, sql, path string) (p plan, _ erro
 	var text []byte
 	nulls := "NULL" + strings.Repeat(",NULL", len(p.parameterTypes)-1)
 	err = conn.QueryRow(ctx, "EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) EXECUTE "+name+"("+nulls+")", pgx.QueryExecModeSimpleProtocol).Scan(&text)
-	if isRefusal(err) { // it lacks a privilege, or a setting that only the service's sessions have
-		return p, fmt.Errorf("%w: %s", errNoPlan, describe(err))
-	}
 	if err != nil {
 		return p, err
 	}

@@ -4,10 +4,13 @@ package pgwatch_test
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/doorstep/doorstep"
 	"github.com/doorstep/doorstep/internal/testing/fakeredis"
@@ -61,6 +64,33 @@ func TestWhatCannotBeFollowedLastsSeconds(t *testing.T) {
 	}
 	if strings.Contains(s.log.String(), "secret") {
 		t.Error("the log holds a literal")
+	}
+}
+
+func TestATimeFromTheHandlersClock(t *testing.T) {
+	t.Parallel()
+	s := newDatabase(t, items).site()
+	before := func(when func() any) *page {
+		return s.pageOf(func(ctx context.Context) (string, error) {
+			return rows(ctx, s.traced, `SELECT n FROM items WHERE $1::timestamptz > '2000-01-01'`, when())
+		})
+	}
+	fixed := before(func() any { return time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC) })
+	pages := []*page{
+		before(func() any { return time.Now().UTC() }),
+		before(func() any { return time.Now().Add(-24 * time.Hour) }),
+		before(func() any { return pgtype.Timestamptz{Time: time.Now(), Valid: true} }),
+		before(func() any { return sql.NullTime{Time: time.Now(), Valid: true} }),
+		before(func() any { return new(time.Now()) }),
+	}
+	for _, p := range append(pages, fixed) {
+		p.get()
+	}
+	for _, p := range pages {
+		eventually(t, p.path+" expires", func() bool { return !p.isCached() })
+	}
+	if !fixed.isCached() {
+		t.Error("a fixed time was taken for the clock's")
 	}
 }
 
@@ -120,7 +150,26 @@ func TestACommitWhileTheWatcherIsCutOff(t *testing.T) {
 	})
 	s.write(countItem, 1)
 	p.want("[[1]]")
-	s.noted("could not wait")
+	s.noted("could not be read in time")
+}
+
+func TestStaleAnswersOutlastACommitJustBeforeAnOutage(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, items)
+	o := manual
+	o.watcherDSN = db.dsn + "&application_name=watcher"
+	s := db.siteWith(o)
+	p := s.page(readItem, 1)
+	p.get()
+	cutOff := func(who string) {
+		backends := " FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND " + who
+		eventually(t, "the connections are gone", func() bool { return db.count("SELECT count(pg_terminate_backend(pid))"+backends) == 0 })
+	}
+	check(t, asSuperuser(db.server, "postgres", "ALTER DATABASE "+db.name+" ALLOW_CONNECTIONS false"))
+	cutOff("application_name = 'watcher'")
+	s.write(countItem, 2)
+	cutOff("usename = 'owner'")
+	p.want("[[0]]")
 }
 
 func TestChangesThatWereLostOutdateEverything(t *testing.T) {
@@ -146,7 +195,7 @@ func TestChangesThatWereLostOutdateEverything(t *testing.T) {
 func TestChangesFromARestoredDumpAreIgnored(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, items)
-	db.exec(`INSERT INTO doorstep_pgwatch.changes VALUES (1e9, 'items'::regclass::oid || ' *', 1e9)`)
+	db.exec(`INSERT INTO doorstep_pgwatch.changes VALUES (1e9, 'items'::regclass, '{*}', 1e9)`)
 	followsItsRow(t, db.site().page(readItem, 1))
 }
 

@@ -15,11 +15,12 @@ BEGIN
 		CREATE SCHEMA doorstep_pgwatch;
 		COMMENT ON SCHEMA doorstep_pgwatch IS 'version 1';
 
-		-- A change is a table's oid, an operation, and hashes of columns' names and of keys.
+		-- A change is an operation, and hashes of columns' names and of keys.
 		-- A row with pruned_below records that the changes of older transactions were deleted.
 		CREATE UNLOGGED TABLE doorstep_pgwatch.changes (
 			xid bigint NOT NULL DEFAULT txid_current(),
-			change text,
+			relation oid,
+			change text[],
 			pruned_below bigint
 		) WITH (vacuum_truncate = false);
 		CREATE INDEX ON doorstep_pgwatch.changes (xid);
@@ -31,16 +32,21 @@ BEGIN
 		);
 		INSERT INTO doorstep_pgwatch.epoch DEFAULT VALUES;
 
-		-- Returns the changes of the transactions that an earlier snapshot could not see.
+		-- Returns the changes of the transactions that an earlier snapshot could not see. A key can be
+		-- guessed from its hash, so a role that may not read a table learns only that it has changed.
 		CREATE FUNCTION doorstep_pgwatch.poll_v1(
 			first_unseen bigint, running bigint[],
 			OUT snapshot pg_snapshot, OUT epoch uuid, OUT changes text, OUT pruned_below bigint
-		) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+		) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+		SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 		DECLARE
 			horizon bigint := txid_snapshot_xmax(txid_current_snapshot()); -- a restored dump may hold higher ids
 		BEGIN
 			SELECT pg_current_snapshot(), (SELECT id FROM doorstep_pgwatch.epoch WHERE single),
-				string_agg(c.change, ','), max(c.pruned_below)
+				string_agg(c.relation::text || ' ' || CASE
+					WHEN has_table_privilege(session_user, coalesce(pg_partition_root(c.relation), c.relation), 'SELECT')
+					THEN array_to_string(c.change, ' ') ELSE '*' END, ','),
+				max(c.pruned_below)
 			INTO snapshot, epoch, changes, pruned_below
 			FROM (
 				SELECT * FROM doorstep_pgwatch.changes WHERE xid >= first_unseen AND xid < horizon
@@ -81,7 +87,7 @@ BEGIN
 
 		CREATE FUNCTION doorstep_pgwatch.truncated() RETURNS trigger LANGUAGE plpgsql AS $$
 		BEGIN
-			INSERT INTO doorstep_pgwatch.changes (change) VALUES (TG_RELID::text || ' *');
+			INSERT INTO doorstep_pgwatch.changes (relation, change) VALUES (TG_RELID, '{*}');
 			IF date_part('microseconds', clock_timestamp())::int % 1999 = 0 THEN
 				PERFORM doorstep_pgwatch.prune();
 			END IF;
@@ -90,8 +96,8 @@ BEGIN
 
 		-- Triggers run as the writer, and any role may be the watcher's.
 		GRANT USAGE ON SCHEMA doorstep_pgwatch TO PUBLIC;
-		GRANT SELECT, INSERT (change) ON doorstep_pgwatch.changes TO PUBLIC;
-		GRANT SELECT, INSERT (single) ON doorstep_pgwatch.epoch TO PUBLIC;
+		GRANT INSERT (relation, change) ON doorstep_pgwatch.changes TO PUBLIC;
+		GRANT INSERT (single) ON doorstep_pgwatch.epoch TO PUBLIC;
 		GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA doorstep_pgwatch TO PUBLIC;
 	ELSIF to_regproc('doorstep_pgwatch.poll_v1') IS NULL THEN
 		RAISE 'the schema doorstep_pgwatch is not of version 1';
@@ -141,23 +147,26 @@ BEGIN
 	IF octet_length(tally) >= 500 THEN
 		IF octet_length(tally) = 500 THEN
 			tally := set_config(counter, concat(tally, '.'), true);
-			INSERT INTO doorstep_pgwatch.changes (change) VALUES (concat(TG_RELID, ' *'));
+			INSERT INTO doorstep_pgwatch.changes (relation, change) VALUES (TG_RELID, '{*}');
 		END IF;
 		RETURN NULL;
 	END IF;
 	tally := set_config(counter, concat(tally, '.'), true);
 	BEGIN
 		IF TG_OP = 'UPDATE' THEN
-			words := ARRAY[TG_RELID::text, 'update'%s%s];%s
+			words := ARRAY['update'%s%s];
+			IF words && %L THEN -- a key has changed
+				words := words || ARRAY[NULL%s];
+			END IF;
 		ELSIF TG_OP = 'DELETE' THEN
-			words := ARRAY[TG_RELID::text, 'delete'%2$s];
+			words := ARRAY['delete'%2$s];
 		ELSE -- Replication checks no foreign keys, so old rows may refer to the new one, as to a deleted one.
-			words := ARRAY[TG_RELID::text, CASE current_setting('session_replication_role') WHEN 'replica' THEN 'delete' ELSE 'insert' END%4$s];
+			words := ARRAY[CASE current_setting('session_replication_role') WHEN 'replica' THEN 'delete' ELSE 'insert' END%4$s];
 		END IF;
 	EXCEPTION WHEN OTHERS THEN -- a column was renamed, dropped or given another type
-		words := ARRAY[TG_RELID::text, '*'];
+		words := '{*}';
 	END;
-	INSERT INTO doorstep_pgwatch.changes (change) VALUES (array_to_string(words, ' '));
+	INSERT INTO doorstep_pgwatch.changes (relation, change) VALUES (TG_RELID, words);
 	IF date_part('microseconds', clock_timestamp())::int %% 1999 = 0 THEN -- by chance; a sequence would change lastval()
 		PERFORM doorstep_pgwatch.prune();
 	END IF;
@@ -165,7 +174,7 @@ BEGIN
 END $body$,
 				string_agg(format(', CASE WHEN %s THEN %L END', differs, '.' || id), '' ORDER BY attnum),
 				string_agg(', ' || old_key, '' ORDER BY attnum),
-				string_agg(format(E'\n\t\t\tIF %L = ANY (words) THEN words := array_append(words, ', '.' || id) || new_key || '); END IF;', '' ORDER BY attnum),
+				coalesce(array_agg('.' || id ORDER BY attnum) FILTER (WHERE key IS NOT NULL), '{}'),
 				string_agg(', ' || new_key, '' ORDER BY attnum)),
 			concat('v1', string_agg(concat(' c', id, CASE WHEN key IS NOT NULL THEN ' k' || id END), '' ORDER BY attnum))
 		INTO body, reported FROM expressions;

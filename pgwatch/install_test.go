@@ -101,6 +101,30 @@ func TestAnyRoleCanWriteAndNoDataIsCopied(t *testing.T) {
 	}
 }
 
+func TestOnlyATablesReadersSeeItsKeys(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, items+`CREATE VIEW shown AS TABLE items; GRANT SELECT ON shown TO service`)
+	dsn := db.server.DSN("service", db.name)
+	s := db.siteWith(siteOptions{watcherDSN: dsn, serviceDSN: dsn})
+	p := s.page(`SELECT n FROM shown WHERE id = 1`)
+	p.want("[[0]]")
+	db.exec(countItem, 1)
+	p.await("[[1]]")
+	s.noted("may not select from public.items")
+
+	if got, err := rows(t.Context(), s.traced, `TABLE doorstep_pgwatch.changes`); err == nil {
+		t.Error("any role can read", got)
+	}
+	const poll = `SELECT split_part(changes, ' ', 2), split_part(changes, ' ', 3) <> '' FROM doorstep_pgwatch.poll_v1(0, '{}')`
+	if got := must(rows(t.Context(), s.traced, poll)); got != "[[* false]]" {
+		t.Error("without the privilege:", got)
+	}
+	db.exec(`GRANT SELECT ON items TO service`)
+	if got := must(rows(t.Context(), s.traced, poll)); got != "[[update true]]" {
+		t.Error("with the privilege:", got)
+	}
+}
+
 func TestTheTableOfChangesStaysBounded(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE t (n int)`)

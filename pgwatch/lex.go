@@ -36,8 +36,6 @@ func (t token) is(texts ...string) bool {
 
 func (t token) isName() bool { return t.kind == word || t.kind == quotedName }
 
-func (t token) isConstant() bool { return t.kind == number || t.kind == parameter }
-
 // endsOperand reports whether t, which follows a value, is no operator on that value.
 func (t token) endsOperand() bool { return t.kind == word || t.is("", ")", ",", ";") }
 

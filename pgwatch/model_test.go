@@ -111,7 +111,14 @@ func (m *model) query(depth, width int, outer []string) string {
 	for i := range 1 + m.IntN(3) {
 		m.aliases++
 		alias := fmt.Sprint("x", m.aliases)
-		item := m.source(depth, outer) + " " + alias + "(id, a, b, c)"
+		source, names := m.source(depth, outer), "(id, a, b, c)"
+		if isTable := source[0] == 't'; isTable {
+			names = ""
+		}
+		if m.IntN(30) == 0 {
+			names = "(a, id, c, b)"
+		}
+		item := source + " " + alias + names
 		if i == 0 {
 			from = item
 		} else {

@@ -125,6 +125,8 @@ func (r *planReader) noteRelation(n *node, at position) {
 	switch {
 	case t == nil:
 		r.reads.cannotFollow("it reads " + n.Schema + "." + n.Relation + ", which has no triggers")
+	case r.statement.relabelled[withoutSuffix(n.Alias)]: // the plan prints those names, and not the table's
+		r.reads.addWhole(r.catalog, t, "an alias may rename the columns of "+t.String())
 	case n.is("Seq Scan"):
 		s := &scan{table: t, alias: n.Alias, merged: at.merged, conditions: slices.Concat(conjuncts(n.Filter), at.conditions)}
 		r.scans, r.byAlias[n.Alias] = append(r.scans, s), s
@@ -171,7 +173,8 @@ func (r *planReader) columnsOf(s *scan) []string {
 	if r.hidesColumns || r.used[columnRef{s.alias, "*"}] {
 		return nil
 	}
-	byName := s.table.HasPolicies // the plan need not show the policies that apply to the service
+	// The plan need not show the policies that apply to the service. A partition gets those of its parent.
+	byName := slices.ContainsFunc(r.statement.tables, func(t *table) bool { return t.HasPolicies })
 	ids := []string{}
 	for name, col := range s.table.Columns {
 		if r.used[columnRef{s.alias, name}] || len(r.scans) == 1 && r.used[columnRef{"", name}] || byName && r.statement.names[name] {

@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
 const (
@@ -17,8 +15,6 @@ const (
 	catalogTimeout = 30 * time.Second
 	// maxBackoff is the longest pause between polls that fail.
 	maxBackoff = time.Second
-	// commitWait is how long a commit waits for the poll that reports it.
-	commitWait = 500 * time.Millisecond
 	// lostAfter is how much longer than the interval a watcher may go without a poll, and still be following.
 	lostAfter = 1500 * time.Millisecond
 	// pruneEvery is how many changes a watcher reads between two of its calls of prune().
@@ -27,16 +23,6 @@ const (
 
 // readCommitted begins the watcher's queries. Under a default of SERIALIZABLE its reads would make writers fail.
 const readCommitted = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-
-// A round is one poll, for which any number of commits may wait.
-type round struct {
-	effects               // of those commits together
-	done    chan struct{} // closed once err is set
-	err     error
-}
-
-// effects are what a commit may have done that no trigger reports.
-type effects struct{ altersSchema, writesUnwatched bool }
 
 // A snapshot says which transactions had not ended at some time: those from firstUnseen on, and the running ones.
 type snapshot struct {
@@ -81,10 +67,7 @@ type poller struct {
 func (p *poller) run() {
 	pause := p.interval
 	for {
-		p.mu.Lock()
-		r := p.next
-		p.next = &round{done: make(chan struct{})}
-		p.mu.Unlock()
+		r, next := p.beginRound()
 		began := time.Now()
 		if r.err = p.poll(r); r.err == nil {
 			pause = p.interval
@@ -92,10 +75,10 @@ func (p *poller) run() {
 			pause = max(min(2*pause, maxBackoff), p.interval)
 		}
 		p.notePoll(began, r.err)
-		close(r.done)
+		p.endRound(r)
 		select {
 		case <-time.After(pause):
-		case <-p.wake:
+		case <-next.hurry:
 		case <-p.life.Done():
 			return
 		}
@@ -215,27 +198,3 @@ func (p *poller) selectRow(timeout time.Duration, sql string) (row []string, _ e
 
 // beforeFirstPoll is a snapshot that asks for no changes.
 var beforeFirstPoll = snapshot{firstUnseen: math.MaxInt64}
-
-// catchUp returns once the node has applied all that was committed before the call. If it cannot
-// learn what that was, it outdates every followed response instead.
-func (w *Watcher) catchUp(e effects, otherwise invalidation.Strength) {
-	w.mu.Lock()
-	r := w.next
-	r.effects = effects{r.altersSchema || e.altersSchema, r.writesUnwatched || e.writesUnwatched}
-	w.mu.Unlock()
-	if !w.isLost() {
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
-		select {
-		case <-r.done:
-			if r.err == nil {
-				return
-			}
-		case <-time.After(commitWait):
-		}
-	}
-	w.note("", "a commit could not wait for its changes to be read", false)
-	w.node.Distrust(followed, otherwise)
-}

@@ -82,6 +82,9 @@ func (c *catalog) readsByPlan(s *statement, p plan) *reads {
 		for _, scan := range reader.scans {
 			t := scan.table
 			r.cannotFollow(t.whyUnwatched())
+			if !t.Readable {
+				r.wide = cmp.Or(r.wide, "the watcher's role may not select from "+t.String())
+			}
 			if t.outdated {
 				r.wide = cmp.Or(r.wide, "the trigger of "+t.String()+" is older than its columns; run pgwatch.Install")
 			}

@@ -27,6 +27,8 @@ CREATE TABLE dogs (breed text) INHERITS (animals);
 CREATE TABLE audit (what text);
 CREATE TABLE pairs (id int PRIMARY KEY, partner int REFERENCES pairs DEFERRABLE INITIALLY DEFERRED, name text);
 CREATE VIEW bylines AS SELECT a.id, a.title, u.name, u.seen FROM articles a JOIN users u ON u.id = a.author_id;
+CREATE VIEW relabelled AS SELECT (SELECT max(c) FROM users u(a, b, c)) n FROM loose u;
+CREATE FUNCTION first_of(int) RETURNS SETOF int LANGUAGE sql STABLE AS 'VALUES (1), (2), (3) LIMIT $1';
 CREATE FUNCTION comment_count(a int) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (SELECT count(*) FROM comments WHERE article_id = a); END $$;
 CREATE FUNCTION first_author() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT author_id FROM articles WHERE id = 1';
 CREATE FUNCTION shout(text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN upper($1); END $$;
@@ -171,6 +173,12 @@ var shapes = []shape{
 	q("signup seen comment title3", `WITH RECURSIVE r AS (SELECT 1::bigint id UNION SELECT a.author_id + 1 FROM articles a JOIN r ON a.id = r.id) SELECT * FROM r`),
 	q(all, `SELECT title FROM articles WHERE id = 1 UNION SELECT name FROM users WHERE id = 1 EXCEPT SELECT body FROM comments WHERE id = 1`),
 	q("signup seen comment", `TABLE articles`),
+	q("comment", `SELECT c FROM users u(a, b, c)`),
+	q("comment", `SELECT title FROM articles AS a(author_id, id) WHERE id = $1`, 1),
+	q("comment", `SELECT n FROM relabelled`),
+	q("comment", `SELECT max(c) FROM events e(a, b, c)`),
+	q("comment", `SELECT n FROM users u, LATERAL first_of(u.seen) n`),
+	q("seen comment", `SELECT title FROM articles WHERE $1 IS NULL OR id = $1`, pgx.QueryExecModeSimpleProtocol, nil),
 
 	q("signup seen", `SELECT comment_count(id) FROM articles WHERE id = $1`, 1),
 	q("signup seen", `SELECT ### 1`),

@@ -136,6 +136,7 @@ func (db *database) site() *site { return db.siteWith(siteOptions{}) }
 func (db *database) siteWith(o siteOptions) *site {
 	s := &site{database: db}
 	o.config.SettleTime, o.config.Logger = doorstep.Off, slog.New(slog.NewTextHandler(&s.log, nil))
+	o.config.Check = doorstep.Off // it would replace an outdated page, and hide the fault
 	s.door = must(doorstep.New(o.config))
 	db.t.Cleanup(func() { _ = s.door.Close() })
 	s.watcher = must(pgwatch.New(s.door, cmp.Or(o.watcherDSN, db.dsn), o.options))

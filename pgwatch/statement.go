@@ -2,6 +2,7 @@ package pgwatch
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,13 +27,13 @@ type statement struct {
 	redacted string // for logs
 	commits  bool
 
-	// The generic form has parameters in place of literals, so that texts which differ only in those
-	// share a plan. The exact form keeps them.
-	generic, exact string
-	literals       []string
-	parameters     int // the statement's own
+	// generic has parameters in place of literals, so that texts which differ only in those share a plan.
+	generic    string
+	literals   []string
+	parameters int // the statement's own
 
 	names         map[string]bool // all that occur in it, or in a definition that it reaches
+	relabelled    map[string]bool // the aliases that may give columns other names, without their suffixes
 	tables        []*table        // those that have one of the names
 	wholeTables   func() reads    // every change to those
 	policyTables  []*table        // those that a policy names
@@ -57,7 +58,7 @@ func (c *catalog) statement(sql string) *statement {
 
 func (c *catalog) parse(sql string) *statement {
 	ts := lex(sql)
-	s := &statement{redacted: redact(ts), names: map[string]bool{}}
+	s := &statement{redacted: redact(ts), names: map[string]bool{}, relabelled: map[string]bool{}}
 	parts := slices.DeleteFunc(ts.split(";"), func(part tokens) bool { return len(part) == 0 })
 	for _, part := range parts {
 		s.kind = max(s.kind, kindOf(part))
@@ -68,7 +69,7 @@ func (c *catalog) parse(sql string) *statement {
 		s.kind = script
 	}
 	if s.kind == query {
-		s.setForms(sql, ts)
+		s.setGeneric(sql, ts)
 	}
 	(&reach{statement: s, catalog: c, seen: map[visit]bool{}}).walk(ts, definition{})
 	s.wholeTables = sync.OnceValue(func() reads { return c.wholeOf(s.tables, "") })
@@ -96,14 +97,14 @@ func kindOf(ts tokens) statementKind {
 // prints the results of its subqueries as $0, $1 and so on, like the statement's parameters.
 const parameterShift = 100
 
-func (s *statement) setForms(sql string, ts tokens) {
+func (s *statement) setGeneric(sql string, ts tokens) {
 	for _, t := range ts {
 		if t.kind == parameter {
 			n, _ := strconv.Atoi(t.text) // PostgreSQL refuses one that is out of range
 			s.parameters = max(s.parameters, n)
 		}
 	}
-	var generic, exact strings.Builder
+	var generic strings.Builder
 	from, inList := 0, false
 	for i, t := range ts {
 		isLiteral := t.kind == plainString || t.kind == number && span(t.text, isDigit) == len(t.text)
@@ -114,18 +115,15 @@ func (s *statement) setForms(sql string, ts tokens) {
 		case t.kind == parameter:
 			n, _ := strconv.Atoi(t.text)
 			generic.WriteString(gap + shifted(n))
-			exact.WriteString(gap + shifted(n))
 		case isLiteral && compared && after.endsOperand():
 			s.literals = append(s.literals, t.text)
 			generic.WriteString(gap + shifted(s.parameters+len(s.literals)))
-			exact.WriteString(sql[from:t.to])
 		default:
 			generic.WriteString(sql[from:t.to])
-			exact.WriteString(sql[from:t.to])
 		}
 		from = t.to
 	}
-	s.generic, s.exact = generic.String(), exact.String()
+	s.generic = generic.String()
 }
 
 func shifted(n int) string { return " $" + strconv.Itoa(parameterShift+n) + " " }
@@ -180,6 +178,9 @@ func (r *reach) walk(ts tokens, in definition) {
 }
 
 func (r *reach) follow(v visit, in definition) {
+	if v.called { // "users u(a, b)" looks like a call of u
+		r.relabelled[withoutSuffix(v.name)] = true
+	}
 	for _, t := range r.catalog.tablesNamed[v.name] {
 		r.tables = append(r.tables, t)
 		switch in.Kind {
@@ -203,9 +204,16 @@ func (r *reach) follow(v visit, in definition) {
 	}
 }
 
+// withoutSuffix removes the _1, _2 and so on by which PostgreSQL keeps aliases apart.
+func withoutSuffix(alias string) string { return aliasSuffix.ReplaceAllString(alias, "") }
+
+var aliasSuffix = regexp.MustCompile(`(_\d+)+$`)
+
 // noteEffects records what the token at i may do, other than read a table.
 func (r *reach) noteEffects(ts tokens, i int, in definition) {
 	t, before, after := ts[i], ts.at(i-1), ts.at(i+1)
+	// A function's parameter may stand for a column of its caller's.
+	isConstant := func(t token) bool { return t.kind == number || t.kind == parameter && in.Kind == "" }
 	switch {
 	case t.is("insert", "delete", "merge"), t.is("update") && !before.is("for", "key"):
 		r.writes = true
@@ -224,9 +232,9 @@ func (r *reach) noteEffects(ts tokens, i int, in definition) {
 		t.kind == plainString && isRelativeTime(t.text):
 		r.cannotFollow("it reads the clock")
 	case t.is("limit", "offset"), t.is("first", "next") && before.is("fetch"):
-		r.computesCount = r.computesCount || !after.isConstant() || !ts.at(i+2).endsOperand()
+		r.computesCount = r.computesCount || !isConstant(after) || !ts.at(i+2).endsOperand()
 	case t.is("preceding", "following") && !before.is("unbounded"):
-		r.computesCount = r.computesCount || !before.isConstant() || ts.at(i-2).kind != word
+		r.computesCount = r.computesCount || !isConstant(before) || ts.at(i-2).kind != word
 	case t.is("tablesample"), t.is("locked") && before.is("skip"):
 		r.cannotFollow("it reads rows by chance")
 	case t.isName() && after.is("("):
@@ -239,10 +247,3 @@ func (r *reach) noteEffects(ts tokens, i int, in definition) {
 }
 
 func (r *reach) cannotFollow(why string) { r.unfollowable = cmp.Or(r.unfollowable, why) }
-
-// isRelativeTime reports whether PostgreSQL would take text for a time that depends on the clock.
-func isRelativeTime(text string) bool {
-	first, rest, _ := strings.Cut(strings.TrimSpace(text), " ")
-	isDay := func(day string) bool { return strings.EqualFold(first, day) }
-	return slices.ContainsFunc([]string{"now", "today", "tomorrow", "yesterday"}, isDay) && (rest == "" || isDigit(rest[0]))
-}

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/doorstep/doorstep/internal/httpcache"
-	"github.com/doorstep/doorstep/internal/invalidation"
 	"github.com/doorstep/doorstep/internal/request"
 )
 
@@ -20,8 +19,8 @@ func (w *Watcher) TraceQueryStart(ctx context.Context, conn *pgx.Conn, data pgx.
 }
 
 // TraceQueryEnd implements [pgx.QueryTracer].
-func (w *Watcher) TraceQueryEnd(_ context.Context, conn *pgx.Conn, data pgx.TraceQueryEndData) {
-	w.end(conn, data.Err)
+func (w *Watcher) TraceQueryEnd(_ context.Context, conn *pgx.Conn, _ pgx.TraceQueryEndData) {
+	w.end(conn)
 }
 
 // TraceBatchStart implements [pgx.BatchTracer].
@@ -37,8 +36,8 @@ func (w *Watcher) TraceBatchStart(ctx context.Context, conn *pgx.Conn, data pgx.
 func (w *Watcher) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {}
 
 // TraceBatchEnd implements [pgx.BatchTracer].
-func (w *Watcher) TraceBatchEnd(_ context.Context, conn *pgx.Conn, data pgx.TraceBatchEndData) {
-	w.end(conn, data.Err)
+func (w *Watcher) TraceBatchEnd(_ context.Context, conn *pgx.Conn, _ pgx.TraceBatchEndData) {
+	w.end(conn)
 }
 
 // TraceCopyFromStart implements [pgx.CopyFromTracer].
@@ -48,8 +47,8 @@ func (w *Watcher) TraceCopyFromStart(ctx context.Context, conn *pgx.Conn, _ pgx.
 }
 
 // TraceCopyFromEnd implements [pgx.CopyFromTracer].
-func (w *Watcher) TraceCopyFromEnd(_ context.Context, conn *pgx.Conn, data pgx.TraceCopyFromEndData) {
-	w.end(conn, data.Err)
+func (w *Watcher) TraceCopyFromEnd(_ context.Context, conn *pgx.Conn, _ pgx.TraceCopyFromEndData) {
+	w.end(conn)
 }
 
 // TracePrepareStart implements [pgx.PrepareTracer].
@@ -121,8 +120,10 @@ func (w *Watcher) readsIn(ctx context.Context, c *connection, catalog *catalog, 
 		return &reads{unfollowable: s.unfollowable}
 	case catalog.Database == "":
 		return &reads{unfollowable: "the watcher has not read the schema yet"}
-	case slices.ContainsFunc(call.arguments, isRelativeTimeArgument):
+	case slices.ContainsFunc(call.arguments, isFromClock):
 		return &reads{unfollowable: "an argument may be a time that depends on the clock"}
+	case c.conn.PgConn().ParameterStatus("client_encoding") != "UTF8": // the triggers hash keys in UTF-8
+		return &reads{unfollowable: "its connection's client_encoding is not UTF8"}
 	}
 	in := c.currentSession(ctx, catalog)
 	switch {
@@ -140,25 +141,16 @@ func (w *Watcher) readsIn(ctx context.Context, c *connection, catalog *catalog, 
 	return w.readsOf(catalog, s, in)
 }
 
-func isRelativeTimeArgument(argument any) bool {
-	text, ok := argument.(string)
-	return ok && isRelativeTime(text)
-}
-
-// end is called after each round trip. It makes a commit wait until this node has applied it.
-func (w *Watcher) end(conn *pgx.Conn, err error) {
+// end is called after each round trip. One that has failed may have been committed all the same.
+func (w *Watcher) end(conn *pgx.Conn) {
 	c := w.connection(conn)
 	ended := conn.PgConn().TxStatus() == idle || conn.IsClosed()
 	if c.willAlterSession || ended && c.alteredSession {
 		c.session = nil
 	}
 	if c.wrote && (ended || c.commits) {
-		otherwise := invalidation.Hard
-		if err != nil { // it may have been committed all the same, or the database may be down
-			otherwise = invalidation.ErrorsOnly
-		}
 		// In a shared run it is most likely a read through dynamic SQL, which must not outdate its own response.
-		w.catchUp(effects{altersSchema: c.alteredSchema, writesUnwatched: c.run == nil}, otherwise)
+		w.committed(effects{altersSchema: c.alteredSchema, writesUnwatched: c.run == nil})
 	}
 	c.roundTrip = roundTrip{}
 	if ended {

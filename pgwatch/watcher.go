@@ -46,7 +46,6 @@ type Watcher struct {
 	stop  context.CancelFunc
 	loops sync.WaitGroup
 
-	wake     chan struct{}             // starts the next poll now
 	polledAt atomic.Pointer[time.Time] // when the last poll that succeeded began
 	failing  atomic.Bool               // the last poll failed
 
@@ -56,9 +55,11 @@ type Watcher struct {
 	runs      atomic.Int32 // shared runs in progress
 	lastStray atomic.Pointer[stray]
 
-	mu    sync.Mutex // guards the fields below
-	next  *round
-	notes map[Note]uint64
+	mu            sync.Mutex // guards the fields below
+	next          *round
+	owed          *round // the round that reads must wait for, since a commit did not; or nil
+	commitsToWait int
+	notes         map[Note]uint64
 }
 
 // New returns a Watcher, which must be closed before its door. It opens up to three connections
@@ -79,16 +80,16 @@ func New(door *doorstep.Door, dsn string, options Options) (*Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	first := &round{done: make(chan struct{})}
+	first := newRound()
 	w := &Watcher{
 		pool: pool, interval: options.Interval, next: first, notes: map[Note]uint64{},
-		wake: make(chan struct{}, 1), explaining: make(chan struct{}, explainers),
+		explaining: make(chan struct{}, explainers),
 	}
 	w.name = fmt.Sprintf("pgwatch %p", w)
 	w.life, w.stop = context.WithCancel(context.Background())
 	w.catalog.Store(emptyCatalog())
 	w.polledAt.Store(new(time.Time))
-	w.node = inspect.Of(door.Node()).AddSource(w.observeRun)
+	w.node = inspect.Of(door.Node()).AddSource(source.Source{Tag: followed, Observe: w.observeRun, CatchUp: w.catchUp})
 	w.loops.Go((&poller{Watcher: w, seen: beforeFirstPoll}).run)
 	select {
 	case <-first.done:
@@ -105,6 +106,7 @@ func connect(dsn string) (*pgxpool.Pool, error) {
 		return nil, fmt.Errorf("pgwatch: %w", err)
 	}
 	config.MinConns, config.MinIdleConns, config.MaxConns = 0, 0, 1+explainers
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = 5 * time.Second

@@ -32,7 +32,7 @@ type View struct {
 	Life  context.Context
 	Fleet fleet.Conn // nil for a node in no fleet
 	// AddSource joins a source of data to the node.
-	AddSource func(source.Observer) source.Node
+	AddSource func(source.Source) source.Node
 }
 
 // A Handle is embedded in a node. It lets doorstep's own packages look inside, through no method that users would see.

@@ -6,6 +6,7 @@ package source
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
@@ -15,6 +16,8 @@ type Node struct {
 	Logger *slog.Logger
 	// MaxTags is how many named tags a response may have and still be shared.
 	MaxTags int
+	// Behind counts the sources that know of a change which they have yet to invalidate. Reads then call [Source.CatchUp].
+	Behind *atomic.Int32
 	// Invalidate outdates the tags on this node at once, and on the others soon. It does not wait for Redis.
 	Invalidate func(tags []invalidation.Tag)
 	// RefuseOlder keeps this node from taking responses from Redis that have the tag and were made
@@ -24,6 +27,13 @@ type Node struct {
 	Distrust func(tag invalidation.Tag, strength invalidation.Strength)
 }
 
-// An Observer is called before the handler of each shared run, with the run's context.
-// The function that it returns is called after the handler, and may still tag the run.
-type Observer func(ctx context.Context) (done func())
+// A Source is what a node needs of a source.
+type Source struct {
+	// Tag is on every response that has read from it.
+	Tag invalidation.Tag
+	// Observe is called before the handler of each shared run, with the run's context.
+	// The function that it returns is called after the handler, and may still tag the run.
+	Observe func(ctx context.Context) (done func())
+	// CatchUp returns once the source has invalidated all for which it has raised [Node.Behind].
+	CatchUp func()
+}
