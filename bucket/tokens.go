@@ -62,6 +62,14 @@ func (t *Tokens) TakeAt(key string, p Priority) Decision {
 	return t.grantLocked(a, p, max(a.settled, now)+t.interval)
 }
 
+// Left returns how many tokens the key has, and spends none.
+func (t *Tokens) Left(key string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a, now := t.openLocked(key)
+	return max(t.burst-int((max(a.settled-now, 0)+t.interval-1)/t.interval), 0)
+}
+
 // TakeShared is TakeAt for buckets that several processes share through a server.
 //
 // ask takes a token from the server's bucket, as if that held burst tokens. Its

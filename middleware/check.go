@@ -61,14 +61,15 @@ func (rd *read) check(found cache.Found) answer {
 
 	rd.node.catchUp(found)
 	own := answer{outcome: counters.Bypass, reason: counters.Check, own: &c.attempt}
-	switch now := newWitness(&rd.Query, d, res.Size, counters.Check); {
+	now := newWitness(&rd.Query, d, res.Size, false)
+	switch stored := now.digestOf(e); {
 	case failed, why == httpcache.Stream, res.Passed && res.Size <= rd.Policy.MaxBody: // the body was not all recorded
-	case now.digest == digestOfEntry(e, rd.Policy.MaxBody):
+	case now.digest == stored:
 		if why == "" && d.Verdict.Unshareable == "" && !res.Trailers { // it gets the entry's ETag, coding and 304
 			own.found.Entry = entry.New(rd.Policy.Build(*d, &rd.Request), 0, rd.Route)
 		}
-	// An entry that was invalidated or replaced during the run has rightly differed from it.
-	case rd.Find().Entry == e && rd.node.mismatches.compare(now, e, found.Age):
+	// It is no mismatch if the entry was invalidated or replaced during the run.
+	case rd.Find().Entry == e && rd.node.mismatches.compare(now, e, stored, found.Age):
 		rd.node.invalidateNow([]invalidation.Tag{invalidation.Narrowest(&rd.Request)})
 	}
 	return own

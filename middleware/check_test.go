@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/doorstep/doorstep"
+	"github.com/doorstep/doorstep/internal/invalidation"
+	"github.com/doorstep/doorstep/internal/request"
 	"github.com/doorstep/doorstep/internal/testing/kit"
 	"github.com/doorstep/doorstep/internal/testing/redistest"
 	"github.com/doorstep/doorstep/middleware"
@@ -192,6 +194,95 @@ func TestAPageThatDiffersOnEveryRunIsReportedOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALeakIsNotTakenForAClock(t *testing.T) {
+	// A shared run sees Via, and does not see the cookie.
+	for _, line := range []string{"Via: %d", "Cookie: _ga=%d"} {
+		for _, dry := range []bool{false, true} {
+			checkingAll(t, fmt.Sprint(line, ", dry ", dry), func(t *testing.T, door *doorstep.Door, log *kit.Log) {
+				name, _, _ := strings.Cut(line, ":")
+				h := kit.Public(door, kit.Minute).DryRun(dry).Handler(answering(func(r *http.Request) string { return "for " + r.Header.Get(name) }))
+				for i := range 40 {
+					kit.Get(h, "/", fmt.Sprintf(line, i))
+				}
+				s := door.Stats()
+				if s.Mismatched < 20 || strings.Contains(log.String(), "every run") {
+					t.Errorf("counted %d, and logged %s", s.Mismatched, log)
+				}
+				for _, m := range s.Mismatches {
+					if m.EveryRun || fmt.Sprint(m.Headers) != "["+name+"]" {
+						t.Fatalf("got %+v", m)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestAClockIsFoundAmongManyVisitors(t *testing.T) {
+	checkingAll(t, "", func(t *testing.T, door *doorstep.Door, _ *kit.Log) {
+		h := kit.Public(door, kit.Minute).Handler(kit.Numbered(time.Millisecond))
+		for i := range 100 {
+			r := kit.Request("GET", "/", fmt.Sprint("User-Agent: browser ", i*i%7), fmt.Sprint("Cookie: _ga=", i))
+			r.RemoteAddr = fmt.Sprintf("203.0.113.%d:80", i)
+			kit.Do(h, r)
+		}
+		if s := door.Stats(); len(s.Mismatches) != 1 || !s.Mismatches[0].EveryRun {
+			t.Errorf("got %+v", s.Mismatches)
+		}
+	})
+}
+
+func TestACheckReadsAHandlersOwnGzip(t *testing.T) {
+	for _, compress := range []bool{false, true} {
+		checkingAll(t, fmt.Sprint("compress ", compress), func(t *testing.T, door *doorstep.Door, _ *kit.Log) {
+			price := "1"
+			h := kit.Public(door, doorstep.Policy{TTL: time.Minute, Compress: compress}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "text/plain")
+				w.Header().Set("Content-Encoding", "gzip")
+				packer := gzip.NewWriter(w)
+				_, _ = packer.Write([]byte(longText + price))
+				_ = packer.Close()
+			}))
+			kit.Get(h, "/", "Accept-Encoding: gzip")
+			kit.Get(h, "/", "Accept-Encoding: gzip")
+			wantMismatches(t, door, 0)
+			price = "2"
+			kit.Get(h, "/", "Accept-Encoding: gzip")
+			wantMismatches(t, door, 1)
+		})
+	}
+}
+
+func TestAMismatchCountsTagsWithoutNames(t *testing.T) {
+	checkingAll(t, "", func(t *testing.T, door *doorstep.Door, _ *kit.Log) {
+		h := kit.Public(door, kit.Minute).Handler(kit.NewOrigin(func(w http.ResponseWriter, r *http.Request, run int) {
+			doorstep.Tag(r.Context(), "own")
+			request.RunOf(r.Context()).Tag([]invalidation.Tag{invalidation.Named("a row"), invalidation.Named("a table")}) // as pgwatch does
+			kit.Say(w, fmt.Sprint(run))
+		}))
+		kit.Get(h, "/")
+		kit.Get(h, "/")
+		if tags := wantMismatches(t, door, 1)[0].Tags; len(tags) != 2 || tags[0] != "own" || !strings.HasPrefix(tags[1], "(2 from pgwatch") {
+			t.Errorf("got %q", tags)
+		}
+	})
+}
+
+func TestChecksTakeNoTokenFromRequests(t *testing.T) {
+	checkingAll(t, "", func(t *testing.T, door *doorstep.Door, _ *kit.Log) {
+		origin := answering(func(*http.Request) string { return "page" })
+		h := kit.Public(door, kit.Minute).Limit(doorstep.Rate{PerSecond: 1e-3, Burst: 30}).Handler(origin)
+		for range 100 {
+			kit.Get(h, "/")
+		}
+		origin.WantRuns(t, 1+3)
+		for i := range 29 {
+			kit.Get(h, fmt.Sprint("/", i)).Want(t, 200, "page")
+		}
+		kit.Get(h, "/one-too-many").WantStatus(t, 429)
+	})
 }
 
 func TestACheckNeverFailsARequest(t *testing.T) {

@@ -23,7 +23,7 @@ type shadow struct {
 	flights map[string]*dryFlight
 }
 
-// In a dryFlight nobody waits. Each member runs the handler, and they end in any order.
+// A dryFlight is a flight in which nobody waits: each member runs the handler, and they end in any order.
 type dryFlight struct {
 	key       string
 	leader    *dryRead
@@ -132,7 +132,7 @@ func (rd *dryRead) end() counters.Outcome {
 // and stores it if the chain would have. It returns what followers would have got.
 func (rd *dryRead) conclude() *entry.Entry {
 	d, r := &rd.copy.draft, &rd.Request
-	now := newWitness(&rd.Query, d, rd.copy.size, counters.DryRun)
+	now := newWitness(&rd.Query, d, rd.copy.size, true)
 	why := rd.judge(now)
 	if why == httpcache.StandIn {
 		rd.predicted = counters.Miss
@@ -169,8 +169,9 @@ func (rd *dryRead) conclude() *entry.Entry {
 	return e
 }
 
-// judge returns why a live run's response would not have been shared, or "". This run has had no stand-ins, so it
-// takes a response for one that they would have spoilt if it repeats what they replace, or refuses only some addresses.
+// judge returns why a live run's response would not have been shared, or "". A live run gets stand-ins for the
+// address and the Referer, and this one did not. So judge looks for the real values in the response, and for a
+// refusal that only some addresses get.
 func (rd *dryRead) judge(now witness) httpcache.Reason {
 	d, r, e := &rd.copy.draft, &rd.Request, rd.found.Entry
 	d.Verdict = httpcache.Judge(d.Status, d.Header, rd.Policy.Defaults, d.Began, time.Now())
@@ -187,7 +188,7 @@ func (rd *dryRead) judge(now witness) httpcache.Reason {
 	return why
 }
 
-// compare compares the handler's answer with the entry that was found, or with the leader's when there is one.
+// compare compares the handler's answer with a hit's entry, or with the response of a follower's leader.
 func (rd *dryRead) compare(now witness) {
 	node, age, r := rd.x.node, rd.found.Age, rd.Request
 	r.Content, r.Request = nil, r.WithContext(r.Context()) // a follower that ends first must hold on to no body
@@ -195,7 +196,7 @@ func (rd *dryRead) compare(now witness) {
 	node.catchUp(rd.found)
 	compare := func(e *entry.Entry) {
 		if e != nil && e.Matches(&r) && !node.log.Check(&e.Checkpoint, e.Tags).Outdated() {
-			node.mismatches.compare(now, e, age)
+			node.mismatches.compare(now, e, now.digestOf(e), age)
 		}
 	}
 	if rd.predicted == counters.Hit {

@@ -26,6 +26,9 @@ import (
 //
 // While requests for new URLs keep finding a bucket empty, most of its burst is
 // kept for the route's pages that are in use, if it has any.
+//
+// The runs of [Config.Check] take none of these tokens. They have a tenth as many of
+// their own, and stop while the route's bucket is less than half full.
 type Rate struct {
 	// PerSecond is how fast a bucket refills. It is required.
 	PerSecond float64
@@ -57,6 +60,7 @@ func Limit(node *Node, rate Rate) func(http.Handler) http.Handler {
 	l := &limiter{Rate: rate, interval: time.Duration(float64(time.Second) / rate.PerSecond)}
 	l.tenants = newNamer(node, "Rate.Tenant")
 	l.tokens = bucket.NewTokens(l.interval, rate.Burst, rate.MaxBuckets)
+	l.checks = bucket.NewTokens(10*min(l.interval, 365*24*time.Hour), max(rate.Burst/10, 1), rate.MaxBuckets)
 	if rate.Fleet && node.conn() != nil {
 		l.equals, l.place = node.limits.join(fmt.Sprint("rate ", rate.PerSecond, " ", rate.Burst))
 	}
@@ -67,6 +71,7 @@ type limiter struct {
 	Rate
 	interval time.Duration
 	tokens   *bucket.Tokens
+	checks   *bucket.Tokens // apart, so that no request lacks a token that a check took
 	tenants  *client.Namer
 
 	equals *equalRates // nil unless the fleet shares the buckets
@@ -102,6 +107,12 @@ func (l *limiter) take(x exchange) bucket.Decision {
 		route = l.routes.Route(x.pattern)
 	}
 	name := l.name(x)
+	if request.DemandOf(x.r.Context()).Check {
+		if 2*l.tokens.Left(name.key()) < l.Burst {
+			return bucket.Decision{}
+		}
+		return l.checks.Take(name.key())
+	}
 	key, priority := name.key(), priorityOf(x.r, route)
 	if l.equals == nil {
 		return l.tokens.TakeAt(key, priority)
@@ -116,8 +127,6 @@ func (l *limiter) take(x exchange) bucket.Decision {
 func priorityOf(r *http.Request, route *route.Route) bucket.Priority {
 	_, run := request.Find(r.Context())
 	switch {
-	case run != nil && run.Demand.Check:
-		return bucket.Low
 	case run != nil && run.Demand.InUse:
 		route.InUse.Store(true)
 	case route.InUse.Load() && (run != nil || httpcache.IsSafe(r.Method)):

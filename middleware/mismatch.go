@@ -1,12 +1,13 @@
 package middleware
 
 import (
-	"hash/maphash"
 	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/doorstep/doorstep/internal/cache"
 	"github.com/doorstep/doorstep/internal/cachekey"
@@ -30,25 +31,32 @@ func isFailure(why httpcache.Reason) bool {
 
 // A witness is the handler's own answer to a request that an entry would have answered.
 type witness struct {
-	source string // counters.Check or counters.DryRun
-	route  *route.Route
-	key    string
-	path   string // "" if it is private
-	sketch cachekey.Sketch
-	digest origin.Digest
+	dry     bool
+	route   *route.Route
+	keys    *cachekey.Classifier
+	key     string
+	path    string // "" if it is private
+	maxBody int
+	sketch  cachekey.Sketch
+	digest  origin.Digest
 }
 
-func newWitness(q *cache.Query, d *entry.Draft, size int, source string) witness {
-	w := witness{source, q.Route, q.Key, "", q.Request.Sketch(), origin.DigestOf(d, size, q.Policy.MaxBody)}
+func newWitness(q *cache.Query, d *entry.Draft, size int, dry bool) witness {
+	w := witness{dry, q.Route, q.Request.Keys, q.Key, "", q.Policy.MaxBody, q.Request.Sketch(), origin.DigestOf(d, size, q.Policy.MaxBody)}
 	if !q.Request.Private {
 		w.path = q.Request.URL.EscapedPath()
 	}
 	return w
 }
 
-func digestOfEntry(e *entry.Entry, maxBody int) origin.Digest {
+func (w witness) digestOf(e *entry.Entry) origin.Digest {
 	content, _ := e.Content() // a body that cannot be unpacked differs from the handler's
-	return origin.DigestOf(&entry.Draft{Status: e.Status, Header: e.Header(), Body: content}, len(content), maxBody)
+	return origin.DigestOf(&entry.Draft{Status: e.Status, Header: e.Header(), Body: content}, len(content), w.maxBody)
+}
+
+// mayExplain reports whether a request header could be why the runs that fill entries give different answers.
+func (w witness) mayExplain(name string) bool {
+	return !cachekey.IsID(name) && (w.dry || w.keys.ReachesRun(name))
 }
 
 const maxMismatches, maxMismatchedPages = 100, 4096
@@ -58,57 +66,59 @@ type mismatches struct {
 	logger *slog.Logger
 
 	mu     sync.Mutex // guards the fields below
-	seed   maphash.Seed
 	latest []*Mismatch
-	pages  map[uint64]mismatchedPage // by a hash of the key and the variant
+	pages  map[uint64]pageMismatch // by a hash of the key and the variant
 }
 
-type mismatchedPage struct {
-	listed *Mismatch
-	answer origin.Digest // the handler's, at the latest mismatch
+// A pageMismatch is the latest mismatch of one page.
+type pageMismatch struct {
+	listed         *Mismatch
+	request        cachekey.Sketch
+	answer, stored origin.Digest
 }
 
-// compare records a mismatch if e differs from the handler's answer. It reports whether e should be
-// dropped. That does not help a page which differs on every run, and such a page is listed only once.
-func (ms *mismatches) compare(w witness, e *entry.Entry, age time.Duration) (drop bool) {
-	stored, dry := digestOfEntry(e, e.ContentSize()), w.source == counters.DryRun
+// compare records a mismatch if e, whose digest is stored, differs from the handler's answer. It reports
+// whether e should be dropped. That does not help a page which differs on every run, so such a page is kept.
+func (ms *mismatches) compare(w witness, e *entry.Entry, stored origin.Digest, age time.Duration) (drop bool) {
 	if !w.digest.Differs(stored) {
 		return false
+	}
+	foundBy := counters.Check
+	if w.dry {
+		foundBy = counters.DryRun
+		w.route.DryMismatches.Add(1)
 	}
 	m := &Mismatch{Route: w.route.Name(), Time: time.Now(), Path: w.path, Age: age, Tags: invalidation.NamesOf(e.Tags), Headers: e.Sketch.Differing(w.sketch)}
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if ms.pages == nil || len(ms.pages) >= maxMismatchedPages {
-		ms.pages, ms.seed = map[uint64]mismatchedPage{}, maphash.MakeSeed()
+		ms.pages = map[uint64]pageMismatch{}
 	}
-	page := maphash.Comparable(ms.seed, [...]string{w.key, e.Variant})
-	before := ms.pages[page]
-	// Three runs in a short time have given three answers. In a dry run all three
-	// saw their own requests, so those must be alike too, or a leak would pass for a clock.
-	everyRun := before.listed != nil && w.digest != before.answer && stored != before.answer &&
-		(before.listed.EveryRun || e.Began.Sub(before.listed.Time) < time.Minute && (!dry || allAreIDs(m.Headers)))
-	if dry {
-		w.route.DryMismatches.Add(1)
-	}
-	if everyRun {
-		before.listed.EveryRun, ms.pages[page] = true, mismatchedPage{before.listed, w.digest}
+	page := xxhash.Sum64String(w.key + e.Variant)
+	before, now := ms.pages[page], pageMismatch{m, w.sketch, w.digest, stored}
+	switch known := before.listed != nil && before.listed.EveryRun; {
+	case before.listed == nil, w.digest == before.answer, stored == before.answer: // some answer has come twice
+	case !known && e.Began.Sub(before.listed.Time) >= time.Minute: // the data may have changed twice
+	case !known && !w.dry && stored == before.stored: // shared runs agree, so the handler reads what is hidden from them
+	case !known && slices.ContainsFunc(before.request.Differing(w.sketch), w.mayExplain):
+		// This is a leak or a clock, and only two requests that are alike can tell which. It is listed in one row.
+		ms.latest = slices.DeleteFunc(ms.latest, func(old *Mismatch) bool { return old == before.listed })
+	default:
+		now.listed, before.listed.EveryRun = before.listed, true
+		ms.pages[page] = now
 		if !w.route.DiffersOnEveryRun.Swap(true) {
-			ms.logger.Warn("doorstep: a page differs on every run, so it cannot be checked. It holds a time or a random value, or depends on what differed between its requests",
-				"route", m.Route, "path", m.Path, "differing_request_headers", m.Headers)
+			ms.logger.Warn("doorstep: a page differs on every run, as one with a time or a random value does, so it cannot be checked",
+				"route", m.Route, "path", m.Path)
 		}
 		return false
 	}
-	ms.pages[page] = mismatchedPage{m, w.digest}
+	ms.pages[page] = now
 	ms.latest = append(ms.latest[max(len(ms.latest)-maxMismatches+1, 0):], m)
 	if count := w.route.Mismatches.Add(1); count&(count-1) == 0 { // the first, second, fourth and so on
 		ms.logger.Warn("doorstep: the cache had another response than the handler gave",
-			"found_by", w.source, "route", m.Route, "path", m.Path, "age", m.Age, "differing_request_headers", m.Headers, "so_far", count)
+			"found_by", foundBy, "route", m.Route, "path", m.Path, "age", m.Age, "differing_request_headers", m.Headers, "so_far", count)
 	}
 	return true
-}
-
-func allAreIDs(headers []string) bool {
-	return !slices.ContainsFunc(headers, func(name string) bool { return !cachekey.IsID(name) })
 }
 
 // list returns a copy of the latest, oldest first.

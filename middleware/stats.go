@@ -50,6 +50,7 @@ type Mismatch struct {
 	// Path is the response's path, without its query. It is empty for a private response.
 	Path string
 	// Age is how old the stored response was, and Tags are the names that its handler gave it.
+	// The tags that pgwatch gave it have no names, so a last element, in brackets, counts them.
 	Age  time.Duration
 	Tags []string
 	// Headers names, never with their values, what differed between this request and the one

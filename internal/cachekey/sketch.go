@@ -50,6 +50,11 @@ func (r *Request) Sketch() (s Sketch) {
 	return s
 }
 
+// ReachesRun reports whether a shared run sees the real value of an input that a [Sketch] names.
+func (c *Classifier) ReachesRun(name string) bool {
+	return c.headers.of(name).has(hop) || name == Peer && !c.UsesStandIns()
+}
+
 // Differing returns the names of all in which two requests differ, in order.
 func (s Sketch) Differing(other Sketch) (names []string) {
 	if s == (Sketch{}) || other == (Sketch{}) {

@@ -1,6 +1,7 @@
 package invalidation
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -33,15 +34,22 @@ func AppendNamed(tags []Tag, names []string) []Tag {
 }
 
 // NamesOf returns, in order, the names that [AppendNamed] was lately given for any of the tags.
+// A last element, in brackets, counts the named tags that it has no name for.
 func NamesOf(tags []Tag) (names []string) {
+	unknown := 0
 	for _, tag := range tags {
 		cell := tag.nameCell()
 		cell.mu.Lock()
-		if cell.tag == tag {
+		if cell.tag == tag && tag.IsNamed() {
 			names = append(names, strings.ToValidUTF8(string(cell.name[:cell.size]), ""))
+		} else if tag.IsNamed() {
+			unknown++
 		}
 		cell.mu.Unlock()
 	}
 	slices.Sort(names)
+	if unknown > 0 {
+		names = append(names, fmt.Sprintf("(%d from pgwatch, or no longer known by name)", unknown))
+	}
 	return names
 }
