@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -88,8 +89,6 @@ func (u setup) with(t *testing.T, line string) setup {
 		u.policy.TTL = time.Minute
 	case "Config{HarmlessContext":
 		u.config.HarmlessContext = names
-	case "Config{Languages":
-		u.config.Languages = []string{"en", "de"}
 	case "chain.For(doorstep.PerUser(userID).OrPublic())":
 		u.audience = doorstep.PerUser(func(r *http.Request) string { return r.Header.Get("Authorization") }).OrPublic()
 	default:
@@ -122,6 +121,14 @@ func oneOf(n int, prefix string) func(int, *rand.Rand) string {
 	return func(_ int, random *rand.Rand) string { return fmt.Sprint(prefix, random.IntN(n)) }
 }
 
+// spellings asks for English or German, in 120 ways.
+func spellings(target string, _ int, random *rand.Rand) *http.Request {
+	if random.IntN(3) == 0 {
+		return kit.Request("GET", target, "Accept-Language: en-US,en;q=0.9")
+	}
+	return kit.Request("GET", target, fmt.Sprintf("Accept-Language: %s,fr;q=0.%d", []string{"en", "de"}[random.IntN(2)], 10+random.IntN(60)))
+}
+
 func TestEachLineOfAdviceHelpsAndChangesNoAnswer(t *testing.T) {
 	readsValue := func(r *http.Request) string { _ = r.Context().Value(adviceKey{}); return "" }
 	for _, c := range []struct {
@@ -145,10 +152,7 @@ func TestEachLineOfAdviceHelpsAndChangesNoAnswer(t *testing.T) {
 		{"*middleware_test.visitor", "HarmlessContext", true, 1, site{readsValue, func(target string, _ int, _ *rand.Rand) *http.Request {
 			return withValue(new(visitor), kit.Request("GET", target))
 		}}},
-		{"Accept-Language", "Languages", true, 0, site{func(r *http.Request) string { return r.Header.Get("Accept-Language")[:2] },
-			func(target string, _ int, random *rand.Rand) *http.Request {
-				return kit.Request("GET", target, fmt.Sprint("Accept-Language: ", []string{"en", "en", "de"}[random.IntN(3)], ",fr;q=0.", random.IntN(9)+1))
-			}}},
+		{"Accept-Language", "Languages", true, 0, site{nil, spellings}},
 	} {
 		for target, dry := range map[string]bool{"/p/%d?v=1": false, "/p?id=%d": false, "/dry/%d?v=1": true} {
 			if dry && !c.logged && c.fix != "IgnoreCookies" { // the others take no path of their own
@@ -299,5 +303,55 @@ func TestAdviceAfterThreeVisitsToEachProduct(t *testing.T) {
 				t.Errorf("got %+v", a)
 			}
 		})
+	}
+}
+
+func TestWithoutLanguagesTheLogSaysSoOnce(t *testing.T) {
+	bilingual := site{func(r *http.Request) string { return r.Header.Get("Accept-Language")[:2] }, spellings}
+	u := setup{policy: kit.Minute, audience: doorstep.Public}
+	before, advice, log := bilingual.play(t, u, "/p/%d", false)
+	if len(advice) != 1 || advice[0].Name != "Accept-Language" || advice[0].Fix != "" || !strings.Contains(advice[0].Problem, "Config.Languages") {
+		t.Errorf("got %+v, want the cause and no line", advice)
+	}
+	if strings.Count(log, "\n") != 1 || !strings.Contains(log, "Config.Languages") || strings.Contains(log, "IgnoreHeaders") {
+		t.Errorf("the log is %q", log)
+	}
+	u.config.Languages = []string{"en", "de"}
+	if after, advice, log := bilingual.play(t, u, "/p/%d", false); after < before+0.25 || len(advice) > 0 || log != "" {
+		t.Errorf("with Languages the hit rate went from %.2f to %.2f, and left %+v and the log %q", before, after, advice, log)
+	}
+}
+
+func TestAdviceForWhatAPlatformAdds(t *testing.T) {
+	for name, lines := range map[string]func(visitor int) []string{
+		"Cloudfront-Viewer-Asn, Cloudfront-Viewer-Latitude, Cloudfront-Viewer-Postal-Code": func(n int) []string {
+			return []string{
+				fmt.Sprintf("Cloudfront-Viewer-Address: 203.0.113.%d:%d", n%250, n), "Cloudfront-Viewer-Country: US", "Cloudfront-Is-Mobile-Viewer: false",
+				fmt.Sprint("Cloudfront-Viewer-Asn: ", n%7), fmt.Sprint("Cloudfront-Viewer-Postal-Code: ", n%300), fmt.Sprint("Cloudfront-Viewer-Latitude: 34.", n%300),
+			}
+		},
+		"_23300": func(n int) []string { return []string{fmt.Sprint("Cookie: _23300=2b66d85fa6a2c6f", n%3)} }, // one of Traefik's three servers
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := site{nil, func(target string, _ int, random *rand.Rand) *http.Request {
+				return kit.Request("GET", target, lines(random.IntN(5000))...)
+			}}
+			u := setup{policy: kit.Minute, audience: doorstep.Public}
+			before, advice, _ := s.play(t, u, "/p/%d", false)
+			if len(advice) != 1 || advice[0].Name != name || advice[0].Fix == "" {
+				t.Fatalf("got %+v", advice)
+			}
+			if after, _, _ := s.play(t, u.with(t, advice[0].Fix), "/p/%d", false); before > 0.1 || after < 0.85 {
+				t.Errorf("the hit rate went from %.2f to %.2f for %+v", before, after, advice)
+			}
+		})
+	}
+}
+
+func TestTheSameTrafficGivesTheSameAdvice(t *testing.T) {
+	s, u := site{nil, onHalf(oneOf(8, "X-Build: "))}, setup{policy: kit.Minute, audience: doorstep.Public}
+	_, first, _ := s.play(t, u, "/p/%d", false)
+	if _, second, _ := s.play(t, u, "/p/%d", false); len(first) == 0 || !slices.Equal(first, second) {
+		t.Errorf("got %+v, and then %+v", first, second)
 	}
 }

@@ -158,3 +158,18 @@ func TestUnderSCSAnonymousVisitorsShareAndMembersDoNot(t *testing.T) {
 		}
 	})
 }
+
+func TestNoAdviceCallsASessionHarmless(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sessions, door := newSessions(), quietDoor(t)
+		h := sessions.LoadAndSave(door.Chain().For(doorstep.Everyone).Cache(minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprintf(w, "hello, %q", sessions.GetString(r.Context(), "user"))
+		})))
+		for range 100 { // all anonymous so far, so every response is equal
+			new(visitor).do(t, h, "GET /home")
+		}
+		if a := door.Advice(); len(a) != 1 || a[0].Name != "*scs.sessionData" || a[0].Fix != "" {
+			t.Errorf("got %+v, want the type and no line", a)
+		}
+	})
+}

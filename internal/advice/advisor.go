@@ -3,8 +3,8 @@
 package advice
 
 import (
-	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -26,6 +26,8 @@ const (
 	period = 5 * time.Minute
 	// A window samples its first requests, and then one in sampleEvery.
 	first, sampleEvery = 256, 32
+	// goldenRatio is that ratio's fraction, in 64 bits. Its multiples are spread evenly, and keep in step with no pattern in the traffic.
+	goldenRatio = 0x9e3779b97f4a7c15
 	// maxNames bounds what is kept by names, since clients choose them.
 	maxNames = 128
 )
@@ -54,7 +56,7 @@ type Miss struct {
 	Size int
 }
 
-// A Sampling says whether the advisor wants to see one request's response.
+// A Sampling says whether the advisor wants to see one request's response. If so, give it to [Sampling.Note].
 type Sampling struct {
 	Wanted bool
 
@@ -67,16 +69,16 @@ type Sampling struct {
 func (a *Advisor) Sample(route *route.Route, r *cachekey.Request) Sampling {
 	n, ok := a.routes.Load(route)
 	if !ok {
-		n, _ = a.routes.LoadOrStore(route, &notes{advisor: a, route: route, tallies: map[cause]*tally{}})
+		n, _ = a.routes.LoadOrStore(route, &notes{advisor: a, route: route, tallies: map[cause]*tally{}, random: rand.New(rand.NewPCG(0, 0))})
 	}
 	s := Sampling{notes: n.(*notes)}
 	seen := &s.notes.misses
-	if r.Bypass != "" { // these are counted apart, since they must be compared with the few misses
+	if r.Bypass != "" { // counted apart, or many bypasses would crowd the few misses out of the sample
 		seen = &s.notes.bypasses
 	}
-	if seen.Add(1) <= first {
+	if count := seen.Add(1); count <= first {
 		s.weight = 1
-	} else if rand.N(sampleEvery) == 0 {
+	} else if count*goldenRatio <= math.MaxUint64/sampleEvery {
 		s.weight = sampleEvery
 	}
 	s.page = s.notes.pageKey(r)
@@ -87,8 +89,8 @@ func (a *Advisor) Sample(route *route.Route, r *cachekey.Request) Sampling {
 // Missed notes a miss. For most it only makes two hashes, and takes no lock.
 func (a *Advisor) Missed(route *route.Route, m Miss) {
 	if unknown := m.Response.Reads.Unknown; m.Reason == string(httpcache.Context) && unknown != "" {
-		a.warnOnce(route, unknown, "a route is not cached, since its handler reads a value from the context that may be one caller's. "+
-			"If it is a user, cache for each with PerUser. Only if no response depends on it, call it harmless", fmt.Sprintf(harmless, unknown))
+		a.warnOnce(route, unknown, "a route is not cached, since its handler reads a "+unknown+" from the context, which may be one caller's",
+			"For a user or a session, use PerUser. Config.HarmlessContext is only for a type that no response depends on.")
 	}
 	s, key := a.Sample(route, m.Request), responseKey(&m)
 	if s.Wanted || s.notes.byResponse.awaits(key) || isCompared(m.Reason) && s.notes.byPage.contradicts(s.page, key) {
@@ -109,6 +111,8 @@ func (s Sampling) Note(m Miss) {
 		c.name = firstCookie(m.Response.Header, m.Request)
 	case reason == httpcache.OuterCookie:
 		c.name = firstCookie(m.Sent, m.Request)
+	case reason == httpcache.Context && m.Response.Reads.Session:
+		c = cause{sessionValue, m.Response.Reads.Unknown}
 	case reason == httpcache.Context:
 		c.name = m.Response.Reads.Unknown
 	case reason == counters.Invalidated:
@@ -146,14 +150,15 @@ func (a *Advisor) warnOnce(route *route.Route, name, problem, fix string) {
 type notes struct {
 	advisor            *Advisor
 	route              *route.Route
-	misses, bypasses   atomic.Int64                   // in the current window
+	misses, bypasses   atomic.Uint64                  // in the current window
 	choosers           atomic.Pointer[map[cause]bool] // what is taken to choose the response
 	byResponse, byPage pending
 
 	mu       sync.Mutex // guards the fields below, and the samples that are pending
 	began    time.Time  // the current window
-	before   [2]uint64  // the route's requests until it began, and until the one before did
+	before   [2]uint64  // the route's count of requests when this window began, and when the one before did
 	noted    int
+	random   *rand.Rand // with a fixed seed, so that the same traffic gives the same advice
 	tallies  map[cause]*tally
 	differed [][]cause // the smallest sets in which requests with different responses have differed
 }

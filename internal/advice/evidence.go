@@ -9,8 +9,8 @@ import (
 	"github.com/doorstep/doorstep/internal/counters"
 )
 
-// The evidence is pairs of requests. A pair with equal responses shows what its inputs have cost. That alone
-// cannot show an input to be harmless, so requests for one page are paired too, whatever their responses.
+// The evidence is pairs of requests. Two requests with equal responses show how many hits their differing
+// inputs have cost. Two requests for one page, whatever their responses, show whether an input is safe to ignore.
 
 const (
 	// minSeen is how many samples must have had an input before it counts as common, or as new on every request.
@@ -42,7 +42,10 @@ func (n *notes) tallyLocked(c cause) *tally {
 	if n.tallies[c] == nil {
 		if len(n.tallies) >= maxNames {
 			use := func(c cause) float64 { return float64(n.tallies[c].seen) + n.tallies[c].lost[0] }
-			delete(n.tallies, slices.MinFunc(slices.Collect(maps.Keys(n.tallies)), func(a, b cause) int { return cmp.Compare(use(a), use(b)) }))
+			rarer := func(a, b cause) int {
+				return cmp.Or(cmp.Compare(use(a), use(b)), cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
+			}
+			delete(n.tallies, slices.MinFunc(slices.Collect(maps.Keys(n.tallies)), rarer))
 		}
 		n.tallies[c] = new(tally)
 	}
@@ -56,7 +59,7 @@ func (n *notes) chooses(c cause) bool {
 
 // compareLocked counts a request's inputs, and pairs it with earlier ones.
 func (n *notes) compareLocked(sampling Sampling, m *Miss, reason cause) {
-	s := newSample(m, reason)
+	s := newSample(m, reason, n.random)
 	var private []cause // its cookies and credentials
 	for _, in := range s.inputs {
 		t := n.tallyLocked(in.cause)
@@ -76,10 +79,10 @@ func (n *notes) compareLocked(sampling Sampling, m *Miss, reason cause) {
 			n.tallyLocked(c).blocked[0] += sampling.weight
 		}
 	}
-	if earlier, weight := n.byResponse.meet(s.responseKey, s, sampling.weight); earlier != nil && earlier.response == s.response {
+	if earlier, weight := n.byResponse.meet(s.responseKey, s, sampling.weight, n.random); earlier != nil && earlier.response == s.response {
 		n.chargeLocked(s.differing(earlier), weight)
 	}
-	switch earlier, _ := n.byPage.meet(sampling.page, s, sampling.weight); {
+	switch earlier, _ := n.byPage.meet(sampling.page, s, sampling.weight, n.random); {
 	case earlier == nil:
 	case m.Reason == counters.Invalidated:
 		n.weighLocked(earlier, s, []cause{reason}, nil)
@@ -90,7 +93,7 @@ func (n *notes) compareLocked(sampling Sampling, m *Miss, reason cause) {
 }
 
 // chargeLocked counts lost hits against the inputs in which two requests with equal responses differed.
-// An input that is always new would have cost them anyway, so other kinds beside it are not charged.
+// If one input is new on every request, only its kind is charged: ignoring the others would gain nothing.
 func (n *notes) chargeLocked(differing []cause, weight float64) {
 	count, unique := map[string]float64{}, map[string]bool{}
 	for _, c := range differing {
@@ -126,8 +129,9 @@ func (n *notes) weighLocked(earlier, s *sample, differing, private []cause) {
 	}
 }
 
-// findChoosersLocked blames, in each set that has given different responses, the input that has given equal
-// ones least often. In a tie it blames all. A rare input is no excuse for the others.
+// findChoosersLocked decides which inputs choose the response. In each set of inputs that came with different
+// responses, that is the one that came with equal responses least often, or all of those that tie. An input
+// with few samples does not set that minimum, or a common input that chooses the response could pass as harmless.
 func (n *notes) findChoosersLocked() {
 	if len(n.differed) == 0 {
 		return

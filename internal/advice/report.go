@@ -75,7 +75,8 @@ func (n *notes) adviseLocked() (list []Advice) {
 		switch {
 		case c.kind == string(httpcache.TooLarge):
 			a.Fix = fmt.Sprintf(text.fix, bits.Len(uint(n.tallies[c].size)))
-		case c.kind == language, c.isCredential() && !f.unique && !cookieChooses: // PerUser would ignore such a cookie
+		case c.isCredential() && !f.unique && !cookieChooses: // PerUser would ignore such a cookie
+			a.Problem += " PerUser needs the user to be known outside the chain."
 			a.Fix = text.fix
 		case f.proven && text.fix != "":
 			a.Problem += " No response so far has depended on that."
@@ -92,16 +93,21 @@ func (n *notes) adviseLocked() (list []Advice) {
 	return list
 }
 
-const perUser, harmless = "chain.For(doorstep.PerUser(userID).OrPublic())", `Config{HarmlessContext: []string{"%s"}}`
+const (
+	perUser       = "chain.For(doorstep.PerUser(userID).OrPublic())"
+	harmless      = `Config{HarmlessContext: []string{"%s"}}`
+	ignoreHeaders = `Policy{IgnoreHeaders: []string{"%s"}}`
+)
 
 // texts holds what is said of each kind of cause, and what Advice calls it if that is not its kind. %s is its name.
 var texts = map[httpcache.Reason]struct{ problem, fix, cause string }{
-	header:        {"Entries are split by the header %s.", `Policy{IgnoreHeaders: []string{"%s"}}`, ""},
-	language:      {"Spellings of %s split entries whose bodies are equal.", "Config{Languages: []string{…}} // all that Accept-Language may choose", header},
+	header:        {"Entries are split by the header %s.", ignoreHeaders, ""},
+	language:      {"Spellings of %s split entries whose bodies are equal. List the site's languages in Config.Languages.", ignoreHeaders + " // or set Config.Languages", header},
 	coding:        {"Entries are split by %s, since the handler compresses.", "Policy{Compress: true}", header},
 	unavoidable:   {"Entries are split by %s, which responses repeat or vary by.", "", header},
 	parameter:     {"Entries are split by the parameter %s.", `Policy{IgnoreQuery: []string{"%s"}}`, ""},
 	contextValue:  {"Entries are split by the context value under %s.", harmless, ""},
+	sessionValue:  {"The handler reads a %s from the context, which is one caller's, so responses are not shared.", "", string(httpcache.Context)},
 	cookie:        {"The cookie %s makes requests private.", `Policy{IgnoreCookies: []string{"%s"}}`, ""},
 	sessionCookie: {"The cookie %s makes requests private, and seems to be a session's.", perUser, cookie},
 	credential:    {"The header %s makes requests private.", perUser, cachekey.BypassCredentials},

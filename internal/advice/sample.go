@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/doorstep/doorstep/internal/cachekey"
 	"github.com/doorstep/doorstep/internal/counters"
 	"github.com/doorstep/doorstep/internal/ctxvalue"
@@ -23,7 +25,7 @@ type cause struct{ kind, name string }
 // The kinds of cause, besides the reasons of misses and bypasses. The texts in report.go describe them.
 const (
 	header, language, coding, unavoidable = "header", "language", "coding", "unavoidable"
-	parameter, contextValue               = "parameter", "context-value"
+	parameter, contextValue, sessionValue = "parameter", "context-value", "session-value"
 	cookie, sessionCookie, credential     = "cookie", "session", "credential"
 
 	invalidatedByTag, invalidatedByPost, invalidatedByURL = counters.Invalidated, "posted", "written"
@@ -63,7 +65,7 @@ type sample struct {
 
 var sessionLike = regexp.MustCompile(`(?i)sess|auth|token|jwt|login|[cx]srf|(^|[_.-])sid$|^__host-|^__secure-`)
 
-func newSample(m *Miss, reason cause) *sample {
+func newSample(m *Miss, reason cause, random *rand.Rand) *sample {
 	const maxInputs, maxUnpacked = 64, 4 << 20
 	r, d := m.Request, m.Response
 	s := &sample{response: origin.DigestOf(d, 0, maxUnpacked), responseKey: responseKey(m), at: time.Now()}
@@ -86,9 +88,9 @@ func newSample(m *Miss, reason cause) *sample {
 				add(cookie, printable(c.Name), c.Value)
 			}
 		}
-	case string(httpcache.Context), string(httpcache.NoTTL):
+	case string(httpcache.Context), sessionValue, string(httpcache.NoTTL):
 		// An unknown value cannot be looked at. It is taken to be new, unless the caller is the same.
-		if s.inputs = append(s.inputs, input{reason, rand.Uint64()}); len(headers)+len(cookies) > 0 && reason.name != "" {
+		if s.inputs = append(s.inputs, input{reason, random.Uint64()}); len(headers)+len(cookies) > 0 && reason.name != "" {
 			s.inputs[0].value = maphash.String(seed, r.Header.Get("Authorization")+r.Header.Get("Cookie"))
 		}
 	}
@@ -151,8 +153,9 @@ func (s *sample) differing(other *sample) (causes []cause) {
 	return causes
 }
 
+// targetKey and the keys below have no seed, so the same traffic meets in the same cells of [pending].
 func targetKey(r *cachekey.Request) uint64 {
-	return maphash.Comparable(seed, [...]string{r.Host, r.URL.Path, r.User}) + maphash.Bytes(seed, r.Content)
+	return 3*xxhash.Sum64String(r.Host) + 5*xxhash.Sum64String(r.URL.Path) + 7*xxhash.Sum64String(r.User) + xxhash.Sum64(r.Content)
 }
 
 // pageKey is equal for requests whose targets differ only in parameters that are not known to choose the response.
@@ -161,7 +164,7 @@ func (n *notes) pageKey(r *cachekey.Request) uint64 {
 	if choosers := n.choosers.Load(); choosers != nil {
 		for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, isAmpersand) {
 			if (*choosers)[cause{parameter, parameterName(pair)}] {
-				key += maphash.String(seed, pair)
+				key += xxhash.Sum64String(pair)
 			}
 		}
 	}
@@ -172,7 +175,7 @@ func (n *notes) pageKey(r *cachekey.Request) uint64 {
 func responseKey(m *Miss) uint64 {
 	body := m.Response.Body
 	end := min(len(body), 512)
-	return targetKey(m.Request) + uint64(len(body)) + 3*maphash.Bytes(seed, body[:end]) + 5*maphash.Bytes(seed, body[len(body)-end:])
+	return targetKey(m.Request) + uint64(len(body)) + 3*xxhash.Sum64(body[:end]) + 5*xxhash.Sum64(body[len(body)-end:])
 }
 
 // pending holds samples that wait for the next request with their key, sampled or not. So a route
@@ -196,19 +199,19 @@ func (p *pending) contradicts(key, responseKey uint64) bool {
 }
 
 // meet returns the sample that was waiting under the key, and its weight. s then waits, with its own.
-func (p *pending) meet(key uint64, s *sample, weight float64) (earlier *sample, waited float64) {
+func (p *pending) meet(key uint64, s *sample, weight float64, random *rand.Rand) (earlier *sample, waited float64) {
 	cell := &p[key%uint64(len(p))]
 	switch {
 	case cell.sample == nil || s.at.After(cell.sample.until):
 		cell.weight = 0
 	case cell.key.Load() == key:
 		earlier, waited, cell.weight = cell.sample, cell.weight, 0
-		if len(earlier.inputs) < len(s.inputs) { // a request without some input is rare evidence
+		if len(earlier.inputs) < len(s.inputs) { // keep the request that lacks an input, since those are rare
 			s = earlier
 		}
 	}
-	// Of two keys, one stays with the weight of both. Choosing it by weight keeps the estimates unbiased.
-	if cell.weight += weight; rand.Float64()*cell.weight <= weight {
+	// When two keys share a cell, one stays and gets the weight of both. It is drawn by weight, so the shares stay unbiased.
+	if cell.weight += weight; random.Float64()*cell.weight <= weight {
 		cell.sample = s
 		cell.key.Store(key)
 		cell.responseKey.Store(s.responseKey)
