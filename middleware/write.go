@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/doorstep/doorstep/internal/fleet"
 	"github.com/doorstep/doorstep/internal/httpcache"
 	"github.com/doorstep/doorstep/internal/intercept"
 	"github.com/doorstep/doorstep/internal/invalidation"
@@ -92,8 +93,8 @@ const (
 	// writeHold is how much of a write's response is held back until the handler returns, so
 	// that most writes need one invalidation and not two. net/http would buffer about as much.
 	writeHold = 4 << 10
-	// verdictGrace is how long past its deadline a handler has to say what became of its write.
-	verdictGrace = time.Second
+	// deadlineGrace is how long past its deadline a handler may answer before its write counts as timed out.
+	deadlineGrace = time.Second
 )
 
 // A write is an unsafe request in progress. It has room for its usual tags and
@@ -124,6 +125,9 @@ func (x exchange) write(hold int, beforeSend func(*intercept.Writer)) {
 	if deadline, ok := w.ctx.Deadline(); ok {
 		defer w.watchDeadline(deadline).Stop()
 	}
+	if x.node.fleet != nil {
+		fleet.BudgetOf(w.ctx).HoldResponse()
+	}
 	defer w.end()
 	x.call(&w.Writer, x.r)
 	if w.Status == 0 && errors.Is(w.ctx.Err(), context.DeadlineExceeded) {
@@ -136,7 +140,7 @@ func (x exchange) write(hold int, beforeSend func(*intercept.Writer)) {
 // handler further out has answered the client by then, and the write may have been committed.
 func (w *write) watchDeadline(deadline time.Time) *time.Timer {
 	change := w.change
-	return time.AfterFunc(time.Until(deadline)+verdictGrace, func() {
+	return time.AfterFunc(time.Until(deadline)+deadlineGrace, func() {
 		if !w.answered.Load() {
 			w.invalidate(nil, change, http.StatusGatewayTimeout)
 		}
@@ -171,12 +175,17 @@ func (w *write) readResponse() {
 
 func (w *write) invalidate(room []invalidation.Event, change invalidation.Write, status int) {
 	x, notes := &w.x, w.x.state.Notes()
-	if x.state.Refused(status) || notes.ReadOnly {
-		return
+	ran := !x.state.Refused(status) && !notes.ReadOnly
+	var events []invalidation.Event
+	if ran {
+		events = change.AppendEvents(room, status, notes.Reach)
 	}
-	// The store logs an outage once, and the write stands either way.
-	_ = x.node.invalidate(w.ctx, change.AppendEvents(room, status, notes.Reach))
-	if status/100 != 4 {
+	// An error is ignored: the store logs an outage once, and the write stands either way.
+	if owed := x.node.fleet != nil && fleet.BudgetOf(w.ctx).ReleaseResponse(); owed && len(events) == 0 {
+		_ = x.node.fleet.Invalidate(w.ctx, nil) // only to wait for what the handler has invalidated
+	}
+	_ = x.node.invalidate(w.ctx, events)
+	if ran && status/100 != 4 {
 		x.reportWrite(w.target)
 	}
 }

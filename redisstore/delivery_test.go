@@ -80,6 +80,30 @@ func TestASlowOrDeadNodeHoldsUpNoWrite(t *testing.T) {
 	})
 }
 
+func TestAWriteWaitsOnceForAllThatItsHandlerInvalidates(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{http.StatusOK, http.StatusConflict} {
+		redistest.Fake(t, func(t *testing.T, env redistest.Env) {
+			origin, a := new(counter), joinAt(t, env, 0)
+			reads := cached(joinAt(t, env, 5*time.Millisecond)).Handler(origin)
+			writes := a.Chain().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				origin.writes.Add(1)
+				for i := range 100 {
+					_ = a.Invalidate(r.Context(), fmt.Sprint("row:", i))
+				}
+				_ = a.Invalidate(r.Context(), "t")
+				w.WriteHeader(status)
+			}))
+			kit.Pass(time.Second)
+			kit.Get(reads, "/").Want(t, 200, "0")
+			if took := kit.Do(writes, kit.Request("PUT", "/rows")).Took; took > 15*time.Millisecond {
+				t.Errorf("the write took %v", took)
+			}
+			kit.Get(reads, "/").Want(t, 200, "1")
+		})
+	}
+}
+
 func TestAnInvalidationThatIsSentAgainCountsOnce(t *testing.T) {
 	t.Parallel()
 	redistest.Fake(t, func(t *testing.T, env redistest.Env) {

@@ -39,6 +39,9 @@ func (d *distance) report() int64 {
 // to have its message. Redis sends both at once. The message trails the reply by at most
 // the difference between the farthest node's round trip and this node's. The rest is a margin.
 func (c *conn) awaitDelivery(ctx context.Context) {
+	if fleet.BudgetOf(ctx).PostponeDelivery() {
+		return
+	}
 	own := min(time.Duration(c.distance.own.Load()), maxDistance)
 	farthest := max(time.Duration(c.distance.farthest.Load()), own)
 	margin := farthest/2 + time.Millisecond // reports are rounded down

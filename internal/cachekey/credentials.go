@@ -27,27 +27,38 @@ type Credential struct {
 
 // AppendCredentials appends every credential of a request that has not been classified.
 func (c *Classifier) AppendCredentials(all []Credential, r *http.Request) []Credential {
-	var room [8]field
-	req := Request{Request: r, Keys: c}
-	req.scan(room[:0], new(headers))
-	return req.AppendCredentials(all)
+	for name, lines := range r.Header {
+		if c.headers.of(name).has(credential) {
+			all = appendTokens(all, lines)
+		}
+	}
+	return c.appendOtherCredentials(all, r)
 }
 
 // AppendCredentials appends every credential of r.
 func (r *Request) AppendCredentials(all []Credential) []Credential {
+	return r.Keys.appendOtherCredentials(appendTokens(all, r.tokens), r.Request)
+}
+
+func appendTokens(all []Credential, values []string) []Credential {
+	for _, value := range values {
+		all = appendToken(all, value)
+	}
+	return all
+}
+
+// appendOtherCredentials appends those in the URL, the client's certificate and the cookies.
+func (c *Classifier) appendOtherCredentials(all []Credential, r *http.Request) []Credential {
 	if r.URL.User != nil {
 		all = appendToken(all, r.URL.User.String())
 	}
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		all = append(all, Credential{Hash: xxhash.Sum64(r.TLS.PeerCertificates[0].Raw), certificate: true})
 	}
-	for pair := range r.Keys.queryCredentials(r.URL.RawQuery) {
+	for pair := range c.queryCredentials(r.URL.RawQuery) {
 		_, value, _ := strings.Cut(pair, "=")
 		value, _ = url.QueryUnescape(value) // as the handler would read it
 		all = appendToken(all, value)
-	}
-	for _, token := range r.tokens {
-		all = appendToken(all, token)
 	}
 	lines := r.Header["Cookie"]
 	for _, line := range lines {
@@ -56,7 +67,7 @@ func (r *Request) AppendCredentials(all []Credential) []Credential {
 		}
 	}
 	for pair := range cookies(lines) {
-		all = r.Keys.appendCookie(all, pair)
+		all = c.appendCookie(all, pair)
 	}
 	return all
 }
@@ -71,9 +82,9 @@ func (c *Classifier) AppendIssued(all []Credential, response http.Header) []Cred
 	return all
 }
 
-// Distinctive returns the credentials to record a write under, and overwrites all. Beside
-// a secret it leaves out short cookies: lang=en would make one caller of most visitors.
-// So would a proxy's client certificate, which counts only where there is nothing else.
+// Distinctive returns the credentials to record a write under, and overwrites all. It leaves out
+// those that many callers may share, if there is a better one: short cookies such as
+// lang=en, and the client's certificate, which may be a proxy's.
 func (c *Classifier) Distinctive(all []Credential) []Credential {
 	if len(all) > 1 {
 		all = slices.DeleteFunc(all, func(c Credential) bool { return c.certificate })

@@ -9,7 +9,17 @@ import (
 // A Budget records how long one request has waited for a slow store, so that it
 // waits for one time-out in all, however many layers it meets. The zero value is
 // ready, and a nil one records nothing.
-type Budget struct{ latest atomic.Pointer[spending] }
+type Budget struct {
+	latest atomic.Pointer[spending]
+	// delivery lets a write wait once for its invalidations to reach the other nodes.
+	delivery atomic.Int32
+}
+
+// The states of Budget.delivery. In the zero state, each invalidation waits by itself.
+const (
+	responseHeld = 1 + iota
+	deliveryOwed
+)
 
 type spending struct {
 	at     time.Time
@@ -41,6 +51,21 @@ func (b *Budget) MarkRedisFailed() { b.add(0, true) }
 
 // RedisFailed reports whether the request should leave the store alone.
 func (b *Budget) RedisFailed() bool { return b.read().failed }
+
+// HoldResponse says that the request is a write, whose client hears nothing before [Budget.ReleaseResponse].
+func (b *Budget) HoldResponse() {
+	if b != nil {
+		b.delivery.CompareAndSwap(0, responseHeld)
+	}
+}
+
+// PostponeDelivery reports whether an invalidation can leave its wait for the other nodes to the write around it.
+func (b *Budget) PostponeDelivery() bool {
+	return b != nil && (b.delivery.CompareAndSwap(responseHeld, deliveryOwed) || b.delivery.Load() == deliveryOwed)
+}
+
+// ReleaseResponse reports whether such a wait was postponed.
+func (b *Budget) ReleaseResponse() (owed bool) { return b != nil && b.delivery.Swap(0) == deliveryOwed }
 
 func (b *Budget) read() spending {
 	if b == nil {
