@@ -1,4 +1,5 @@
 -- Lets doorstep's package pgwatch follow the writes to this database. It may be run again.
+-- pgwatch.Install commits before each step, so that it holds one table's lock at a time.
 DO $install$
 DECLARE
 	wanted regclass[] := ARRAY[/* tables */]::text[]; -- with none, all that this role owns
@@ -7,9 +8,11 @@ DECLARE
 	reporter text;
 	reported text;
 	outdated name;
+	members regclass[];
+	member regclass;
 	disabled record;
 BEGIN
-	PERFORM pg_advisory_xact_lock(hashtext('doorstep_pgwatch')); -- one installation at a time
+	/* step */ PERFORM pg_advisory_xact_lock(hashtext('doorstep_pgwatch')); -- one installation at a time
 
 	IF to_regnamespace('doorstep_pgwatch') IS NULL THEN
 		CREATE SCHEMA doorstep_pgwatch;
@@ -121,9 +124,11 @@ BEGIN
 
 	-- Partitions inherit their root's row trigger, later ones too.
 	FOR target IN SELECT oid FROM pg_class WHERE oid = ANY (wanted) AND NOT relispartition ORDER BY oid LOOP
+		/* step */ PERFORM pg_advisory_xact_lock(hashtext('doorstep_pgwatch'));
+		members := ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (ARRAY(SELECT relid FROM pg_partition_tree(target)) || target) AND relkind <> 'f');
 		WITH indexed AS (
 			SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
-			WHERE indrelid = ANY (ARRAY(SELECT relid FROM pg_partition_tree(target)) || target)
+			WHERE indrelid = ANY (members)
 			UNION
 			SELECT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
 			WHERE conrelid = target AND contype = 'f'
@@ -184,28 +189,28 @@ END $body$,
 			EXECUTE format('CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %L', reporter, body);
 			EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', reporter);
 		END IF;
-		CONTINUE WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgfoid = to_regproc(reporter));
-		FOR outdated IN SELECT tgname FROM pg_trigger WHERE tgrelid = target AND tgname ^@ 'doorstep_pgwatch_rows_' LOOP
-			EXECUTE format('DROP TRIGGER %I ON %s', outdated, target);
+		IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgfoid = to_regproc(reporter)) THEN
+			FOR outdated IN SELECT tgname FROM pg_trigger WHERE tgrelid = target AND tgname ^@ 'doorstep_pgwatch_rows_' LOOP
+				EXECUTE format('DROP TRIGGER %I ON %s', outdated, target);
+			END LOOP;
+			-- The name is unique, since a table cannot become a partition of one that has a trigger of the same name.
+			-- The argument tells watchers which columns and keys the function reports.
+			EXECUTE format('CREATE TRIGGER %I AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION %s(%L)',
+				'doorstep_pgwatch_rows_' || target::oid::text, target, reporter, reported);
+		END IF;
+
+		FOREACH member IN ARRAY members LOOP
+			CONTINUE WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND tgname = 'doorstep_pgwatch_truncate');
+			EXECUTE format('CREATE TRIGGER doorstep_pgwatch_truncate AFTER TRUNCATE ON %s EXECUTE FUNCTION doorstep_pgwatch.truncated()', member);
 		END LOOP;
-		-- The name is unique, since a table cannot become a partition of one that has a trigger of the same name.
-		-- The argument tells watchers which columns and keys the function reports.
-		EXECUTE format('CREATE TRIGGER %I AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION %s(%L)',
-			'doorstep_pgwatch_rows_' || target::oid::text, target, reporter, reported);
+
+		-- ALWAYS includes logical replication.
+		FOR disabled IN SELECT tgrelid, tgname FROM pg_trigger WHERE tgrelid = ANY (members) AND tgname ^@ 'doorstep_pgwatch_' AND tgenabled <> 'A' LOOP
+			EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', disabled.tgrelid::regclass, disabled.tgname);
+		END LOOP;
 	END LOOP;
 
-	FOR target IN
-		SELECT t FROM unnest(wanted) t
-		WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t AND tgname = 'doorstep_pgwatch_truncate')
-	LOOP
-		EXECUTE format('CREATE TRIGGER doorstep_pgwatch_truncate AFTER TRUNCATE ON %s EXECUTE FUNCTION doorstep_pgwatch.truncated()', target);
-	END LOOP;
-
-	-- ALWAYS includes logical replication.
-	FOR disabled IN SELECT tgrelid, tgname FROM pg_trigger WHERE tgrelid = ANY (wanted) AND tgname ^@ 'doorstep_pgwatch_' AND tgenabled <> 'A' LOOP
-		EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', disabled.tgrelid::regclass, disabled.tgname);
-	END LOOP;
-
+	/* step */ PERFORM pg_advisory_xact_lock(hashtext('doorstep_pgwatch'));
 	FOR reporter IN
 		SELECT oid::regproc FROM pg_proc p
 		WHERE pronamespace = 'doorstep_pgwatch'::regnamespace AND proname ^@ 'changed_' AND pg_has_role(proowner, 'USAGE')

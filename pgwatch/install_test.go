@@ -59,6 +59,47 @@ func TestInstallIsRepeatableAndRemovable(t *testing.T) {
 	p.await("[[1]]")
 }
 
+func TestInstallBesideAWriterOfTwoTables(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	db := newBareDatabase(t, `CREATE TABLE a (n int); CREATE TABLE b (n int)`)
+	for _, step := range []struct {
+		migrate     func(context.Context, string) error
+		triggersOnA int
+	}{
+		{func(ctx context.Context, dsn string) error { return pgwatch.Install(ctx, dsn) }, 2},
+		{pgwatch.Uninstall, 0},
+	} {
+		writer := must(db.plain.Begin(ctx))
+		defer func() { _ = writer.Rollback(ctx) }()
+		must(writer.Exec(ctx, `INSERT INTO b VALUES (1)`))
+		done := make(chan error, 1)
+		go func() { done <- step.migrate(ctx, db.dsn) }()
+		// Under steady writes, one that needed both locks at once would never get them.
+		eventually(t, "a is done while b is held", func() bool { return db.count(countTriggers+` AND tgrelid = 'a'::regclass`) == step.triggersOnA })
+		must(writer.Exec(ctx, `INSERT INTO a VALUES (1)`))
+		check(t, writer.Commit(ctx))
+		check(t, <-done)
+	}
+}
+
+func TestSeveralNodesInstallAtOnce(t *testing.T) {
+	t.Parallel()
+	db := newBareDatabase(t, `CREATE TABLE a (n int); CREATE TABLE b (n int); CREATE TABLE c (m int)`)
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			if err := pgwatch.Install(t.Context(), db.dsn+"&default_transaction_isolation=serializable"); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	if n := db.count(countTriggers); n != 6 {
+		t.Errorf("%d triggers on three tables", n)
+	}
+}
+
 func TestWritesSurviveChangesToColumns(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE t (id int PRIMARY KEY, a int, b int, c int); INSERT INTO t VALUES (1, 0, 0, 0)`)
