@@ -5,6 +5,7 @@ package pgwatch_test
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -64,6 +65,23 @@ func TestWhatCannotBeFollowedLastsSeconds(t *testing.T) {
 	}
 	if strings.Contains(s.log.String(), "secret") {
 		t.Error("the log holds a literal")
+	}
+}
+
+func TestWorkThatIsLeftToAnotherServer(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, items)
+	check(t, asSuperuser(db.server, db.name, fmt.Sprintf(`CREATE EXTENSION postgres_fdw;
+		CREATE SERVER self FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '%d', dbname '%s');
+		CREATE USER MAPPING FOR owner SERVER self OPTIONS (user 'owner', password '%s');
+		CREATE FOREIGN TABLE remote (id int, n int) SERVER self OPTIONS (table_name 'items');
+		GRANT SELECT ON remote TO owner`, db.server.Addr.Port, db.name, db.server.Password)))
+	s := db.site()
+	for _, sql := range []string{`TABLE remote`, `SELECT sum(n) FROM remote`, `SELECT b.n FROM remote a JOIN remote b USING (id)`} {
+		p := s.page(sql)
+		p.get()
+		s.write(countItem, 1)
+		p.want(p.truth())
 	}
 }
 

@@ -100,6 +100,8 @@ func (r *planReader) walk(n *node, at position) {
 	r.noteColumns(n, at)
 	if n.Relation != "" {
 		r.noteRelation(n, at)
+	} else if n.is("Foreign Scan", "Custom Scan") { // a join or an aggregate, whose tables the plan does not show
+		r.reads.cannotFollow("its plan has a " + n.Type)
 	}
 	r.ambiguous = r.ambiguous || highParameter.MatchString(n.SubplanName)
 	for i := range n.Plans {
