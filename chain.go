@@ -33,9 +33,8 @@ type Chain struct {
 	readOnly, cache, coalesce, limit, ceiling lazyLayer
 }
 
-// A lazyLayer is made once for all the live chains derived from one, and once, without a
-// node, for the dry ones. That is not before Handler, where a bad setting is to panic.
-// The zero value does nothing.
+// A lazyLayer is a layer that derived chains share. It is made once for the live ones, and once, without
+// a node, for the dry ones. It is lazy so that a bad setting panics in Handler. The zero value does nothing.
 type lazyLayer struct {
 	live, dry func() wrapper
 }
@@ -70,8 +69,9 @@ func (c Chain) withReadLayers() Chain {
 	return c
 }
 
-// makeNow is for layers that the nodes of a fleet must make in the same order, since that is part of their keys.
-// Some adapters call Handler only when a request comes. A panic for a bad setting is kept until Handler.
+// makeNow makes the live layer at once. The order in which read layers are made is part of their keys, so it
+// must be the same on every node, and some adapters call Handler only when a request comes. After a
+// bad setting, sync.OnceValue panics again in Handler.
 func (l lazyLayer) makeNow() {
 	defer func() { _ = recover() }()
 	use(l.live)
@@ -84,6 +84,10 @@ func (c Chain) For(audience Audience) Chain {
 }
 
 // Cache stores responses as the policy says. It switches Coalesce on.
+//
+// Others may get a miss's response, so its handler sees only what is in the key, and
+// stand-ins for the caller's address and Referer. If it answers those with a 4xx, or
+// repeats them, it is run again with the request as it came.
 func (c Chain) Cache(policy Policy) Chain {
 	policy.KeyHeaders = slices.Clone(policy.KeyHeaders)
 	policy.IgnoreHeaders = slices.Clone(policy.IgnoreHeaders)
@@ -173,6 +177,9 @@ func (c Chain) DryRun(on bool) Chain {
 
 // Handler puts the chain in front of next, which may be one route's handler or a
 // whole router. It panics on a bad setting, and names the field.
+//
+// Entries belong to next. Build the handlers before serving, and in the same order
+// on each node of a fleet.
 //
 // If a router has its own logger and recoverer, add the chain after them with Use
 // and do not wrap it. From outside, a handler that panicked half-way through its

@@ -8,7 +8,7 @@ import (
 )
 
 // Stats is what a door has done: its Counts in all and by route, its use of memory
-// and of the ceiling, the breaker's state, and a dry run's Mismatches.
+// and of the ceiling, the breaker's state, and the latest Mismatches.
 // See [middleware.Stats].
 type Stats = middleware.Stats
 
@@ -22,8 +22,8 @@ type RunTimes = middleware.RunTimes
 // DryRunCounts says what a dry chain would have done. See [middleware.DryRunCounts].
 type DryRunCounts = middleware.DryRunCounts
 
-// A Mismatch is a request that a dry chain would have answered otherwise than the
-// handler did: its Route, and the Headers that set it apart. See [middleware.Mismatch].
+// A Mismatch is a request for which the cache had another response than the handler gave, as a dry
+// run or a check has found: its Route and Path, and the Headers that set it apart. See [middleware.Mismatch].
 type Mismatch = middleware.Mismatch
 
 // A Result is what the door did with one request: its Outcome, the Reason, its
@@ -38,7 +38,7 @@ const (
 	Hit      Outcome = middleware.Hit      // a fresh stored response; "memory" or "redis"
 	Stale    Outcome = middleware.Stale    // an expired one; "stale-while-revalidate" or "stale-if-error"
 	Miss     Outcome = middleware.Miss     // it ran the handler; why, such as "cold", "invalidated" or "set-cookie"
-	Follower Outcome = middleware.Follower // it waited for another request's handler run; "gave-up" if in vain
+	Follower Outcome = middleware.Follower // it waited for another request's handler run; "gave-up" if it ended first
 	Bypass   Outcome = middleware.Bypass   // it ran the handler without the cache; why, such as "credentials"
 	Skipped  Outcome = middleware.Skipped  // a write that would have changed nothing
 	Refused  Outcome = middleware.Refused  // it was turned away; the layer, such as "bucket"

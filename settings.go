@@ -10,15 +10,22 @@ import (
 // These aliases spare a program the import of our package middleware, whose name chi's has too.
 
 // Config holds a door's settings. The zero value serves from 64 MiB of memory.
-// Shared joins a fleet, Logger and Refuse replace the defaults, Route names routes
-// under other routers, CredentialHeaders, IgnoreHeaders and SessionCookies say what a
-// request's headers mean, and the Max fields set limits.
+//
+//   - Shared joins a fleet, in which nodes with one Version share entries.
+//   - Logger and Refuse replace the defaults, and Route names routes under other routers.
+//   - Languages, CredentialHeaders, CredentialParameters, SessionCookies, IgnoreHeaders
+//     and HarmlessContext say what tells requests apart.
+//   - SettleTime and OutageTTL bound how late a response can be, and Check is the
+//     share of hits that are compared with the handler's answer.
+//   - The Max fields set limits.
+//
 // See [middleware.Config].
 type Config = middleware.Config
 
 // A Policy says how long a route's responses are kept (TTL, StaleWhileRevalidate,
 // StaleIfError, NotFoundTTL) and what tells them apart (Version, KeyHeaders,
-// IgnoreHeaders, IgnoreQuery, IgnoreCookies). Compress keeps them as gzip. See [middleware.Policy].
+// IgnoreHeaders, IgnoreQuery, IgnoreCookies). Compress keeps them as gzip, and
+// CacheControl lets browsers keep them. See [middleware.Policy].
 type Policy = middleware.Policy
 
 // Flight bounds how requests wait for a shared handler run: Stall, MaxWait and
@@ -62,13 +69,14 @@ type Audience = middleware.Audience
 // Off switches off a default, in the settings whose comments allow it.
 const Off = middleware.Off
 
-// Public shares a response among anonymous requests. One that carries
-// Authorization, a client certificate, an API key or a cookie that is not ignored
-// is neither cached nor coalesced, but still meets the bucket and the ceiling.
+// Public shares a response among anonymous requests. One that carries Authorization,
+// an API key in a header or in its query, or a cookie that is not ignored is neither cached
+// nor coalesced, but still meets the bucket and the ceiling. A client certificate is part of the key.
 var Public = middleware.Public
 
 // Everyone shares a response among all requests that reach the chain, so authentication
 // must be outside it. Credentials are hidden from the handler, and the response leaves as private.
+// A response whose handler reads a user from the context is not given to other users.
 var Everyone = middleware.Everyone
 
 // TrackingParameters returns the query parameters that advertising and mail tools

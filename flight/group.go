@@ -44,15 +44,14 @@ type flight[V any] struct {
 	streams           int          // runs that may be streams
 	leaders, failures int
 	led               time.Time    // when the latest leader began
-	orphans           []*Member[V] // leaders that run only for the followers
+	orphans           []*Member[V] // leaders whose own callers have gone
 
-	first Member[V] // which spares most flights an allocation
+	first Member[V] // the first leader, here so that it needs no allocation
 
 	finished bool
 	result   V
-	// sequels are the flights that members went on to. They are remembered past
-	// their end: a member that is slow to wake would otherwise find the sequel
-	// over and run the work once more.
+	// sequels are the flights that members joined because they could not use the result.
+	// They are kept after they end, or a member that is slow to wake would run the work once more.
 	sequels map[string]*flight[V]
 
 	// The first follower makes these, since most flights never have one.
@@ -179,7 +178,7 @@ func (f *flight[V]) rebalanceLocked() {
 		slices.MaxFunc(f.orphans, func(a, b *Member[V]) int { return a.began.Compare(b.began) }).cancelLocked()
 	}
 	switch {
-	// A flight lasts while a cancelled run does, or a handler that ignores its context would pile up.
+	// A cancelled run keeps its flight open until it returns. Otherwise runs that ignore their context would pile up.
 	case f.finished || f.running+f.waiting() == 0:
 		if f.group.flights[f.key] == f {
 			delete(f.group.flights, f.key)

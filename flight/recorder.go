@@ -76,7 +76,7 @@ type Recorder struct {
 	firstFlush time.Time
 	out        outlet
 	sealed     bool
-	// stepAside is set once a response that was never begun has been handed back.
+	// stepAside is set by Send if the handler wrote nothing. All later calls go straight to the client.
 	stepAside bool
 }
 
@@ -168,7 +168,7 @@ func (r *Recorder) grow(size int64) {
 	case size <= int64(cap(r.out.body)):
 	case r.Reserve != nil && !r.Reserve(int(room)):
 		r.escape(NoRoom)
-	case r.out.body != nil || size == r.length: // append sizes the first write itself, without clearing
+	case r.out.body != nil || size == r.length: // otherwise the first append allocates, and need not zero the memory
 		r.out.grow(int(room))
 	}
 }

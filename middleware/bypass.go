@@ -16,7 +16,7 @@ func (x exchange) bypass(in *classified) bool {
 			return false
 		}
 		in.req.Bypass = counters.Suspended
-		in.around.ForbidSharing(httpcache.Suspended)
+		in.outerRun.ForbidSharing(httpcache.Suspended)
 	}
 	var sampled func()
 	x.w, sampled = x.sampleBypass(&in.req)
@@ -29,7 +29,7 @@ func (x exchange) bypass(in *classified) bool {
 		}
 		h := w.Header()
 		h["Cache-Status"] = append(h["Cache-Status"], bypassStatus(reason))
-		if private && !httpcache.SaysPublic(h) { // caches further on may not know the caller's credentials for such
+		if private && !httpcache.SaysPublic(h) { // a cache further on may not recognise the caller's credentials
 			httpcache.MakePrivate(h)
 		}
 	}
@@ -44,18 +44,9 @@ func (x exchange) bypass(in *classified) bool {
 	return true
 }
 
-// The usual bypasses' Cache-Status is made once, which spares each an allocation.
-var (
-	methodStatus      = httpcache.CacheStatus{Forward: "method"}.String()
-	credentialsStatus = httpcache.CacheStatus{Forward: "bypass", Detail: cachekey.BypassCredentials}.String()
-)
-
 func bypassStatus(reason string) string {
-	switch reason {
-	case cachekey.BypassMethod:
-		return methodStatus
-	case cachekey.BypassCredentials:
-		return credentialsStatus
+	if reason == cachekey.BypassMethod {
+		return httpcache.CacheStatus{Forward: "method"}.String()
 	}
 	return httpcache.CacheStatus{Forward: "bypass", Detail: reason}.String()
 }

@@ -19,9 +19,12 @@ import (
 //
 //	cache.go     1. Classify  2. Look up
 //	coalesce.go  3. Join
-//	attempt.go   4. Recheck   7. Publish
+//	attempt.go   4. Recheck
 //	fetch.go     5. Admit     6. Fetch
+//	publish.go   7. Publish
 //	respond.go   8. Respond
+//
+// A fresh hit goes from step 2 to step 8. docs/architecture.md explains the terms.
 
 // Cache returns middleware that answers reads from stored responses. It includes
 // [Invalidate] for the writes. Alone, it runs the handler for each miss; put
@@ -35,9 +38,9 @@ func Cache(node *Node, audience Audience, policy Policy) func(http.Handler) http
 type reader struct {
 	*layer
 	*rules
-	scope, adaptedScope cachekey.Scope // of its settings and its handler: see [scopes.of]
-	// coalescing is nil in a cache until it knows of a Coalesce inside. The cache then joins the flights
-	// itself, since an entry must be stored before its followers are released.
+	scope, adaptedScope cachekey.Scope // begin its keys: see [scopes.of]
+	// coalescing is nil in a Cache until it knows of a Coalesce inside. The Cache then joins flights
+	// in that layer's place, since an entry must be stored before its followers are released.
 	coalescing atomic.Pointer[coalescing]
 	// Some routers' adapters make a layer for each request. late reports that this one was made
 	// while the node was serving, and used that it has had a request.
@@ -47,7 +50,7 @@ type reader struct {
 
 func newReader(node *Node, ru *rules, next http.Handler) *reader {
 	c := &reader{layer: newLayer(node, next, nil), rules: ru, late: node.serving.Load()}
-	if inner := c.inner; inner != nil && inner.coalesces.fits(c) { // which spares each miss a layer
+	if inner := c.inner; inner != nil && inner.coalesces.fits(c) { // skip the Coalesce, and do its work here
 		c.layer = newLayer(node, inner.next, nil)
 		c.coalescing.Store(inner.coalesces)
 	}
@@ -58,8 +61,8 @@ func newReader(node *Node, ru *rules, next http.Handler) *reader {
 func (c *reader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Step 1, Classify.
 	in := classified{perRequest: c.mayBePerRequest(w)}
-	in.outer, in.around = request.Find(r.Context())
-	if c.coalesces != nil && in.around != nil && c.yieldsToCache(w, r, &in) {
+	in.outer, in.outerRun = request.Find(r.Context())
+	if c.coalesces != nil && in.outerRun != nil && c.yieldsToCache(w, r, &in) {
 		return
 	}
 	var buf [512]byte
@@ -107,27 +110,27 @@ func (c *reader) mayBePerRequest(w http.ResponseWriter) bool {
 // A classified request is what step 1 hands on, beside the key.
 type classified struct {
 	req        cachekey.Request
-	upload     entry.Hold // counts a body that had to be read
+	upload     entry.Hold // the memory for a request body that is part of the key
 	perRequest bool       // the layer may have been made for this request
 	checked    bool       // it has found a fresh entry, which is to be compared with the handler's answer
 
-	// outer and around belong to the layers further out, if there are any.
-	outer  *request.State
-	around *request.Run
+	// outer and outerRun belong to the layers further out, if there are any.
+	outer    *request.State
+	outerRun *request.Run
 }
 
-// classify is step 1. It appends r's key to buf. end must have been deferred, since a PerUser function may panic.
+// classify is step 1. It appends r's key to buf. Defer end before calling it, since a PerUser function may panic.
 func (in *classified) classify(buf []byte, c *reader, w http.ResponseWriter, r *http.Request) (key []byte) {
 	if c.audience.kind != cachekey.Public { // a run further out must not give this answer to others
-		in.around.ForbidSharing(httpcache.Private)
+		in.outerRun.ForbidSharing(httpcache.Private)
 	}
-	at := cachekey.Place{Scope: c.scope, Depth: in.around.Depth(), Outer: w.Header()}
+	at := cachekey.Place{Scope: c.scope, Depth: in.outerRun.Depth(), Outer: w.Header()}
 	if c.adaptedScope != c.scope && intercept.UnderFramework(w) {
 		at.Scope = c.adaptedScope
 	}
 	var fits func(size int) bool
 	if r.Method != http.MethodGet && in.outer.Covers(r, nil, "") && in.outer.Notes().ReadOnly {
-		in.upload.Transit = &c.node.transit
+		in.upload.Budget = &c.node.bodies
 		fits = func(size int) bool {
 			return max(size, int(r.ContentLength)) <= c.policy.MaxBody && in.upload.Cover(size)
 		}
@@ -142,14 +145,14 @@ func (in *classified) end(r *http.Request) {
 	}
 }
 
-// respondToHit is step 8 for most requests. They have no State of their own, unless a layer outside made one.
+// respondToHit is step 8 for a fresh hit. It makes no State, and uses one only if a layer outside has made it.
 func (c *reader) respondToHit(w http.ResponseWriter, in *classified, found cache.Found) {
 	e, r, state := found.Entry, in.req.Request, in.outer
 	if !state.Covers(r, c.table(), e.Route.Pattern) {
 		state = nil
 	}
-	in.around.Include(e)
-	rest := e.Start(w, &in.req, found.Age, httpcache.Hit, &c.node.transit)
+	in.outerRun.Include(e)
+	rest := e.Start(w, &in.req, found.Age, httpcache.Hit, &c.node.bodies)
 	state.Hit(r, c.table(), e.Route, rest.NotModified)
 	route.Show(r, e.Route.Pattern)
 	state.ShowPattern(r)
@@ -160,27 +163,27 @@ func (c *reader) respondToHit(w http.ResponseWriter, in *classified, found cache
 type read struct {
 	exchange
 	cache.Query
-	reader *reader
-	around *request.Run // the shared run of a chain further out, if there is one
+	reader   *reader
+	outerRun *request.Run // the shared run of a chain further out, if there is one
 
-	// adapted reports that the handler may be an adapter's, and belong to this request.
+	// adapted reports that the handler may have been made by a router's adapter, for this request only.
 	adapted  bool
 	inUse    bool       // its key was asked for before
 	arrived  uint64     // the latest invalidation that the answer must reflect
 	followed time.Time  // when it first waited for another request's run
-	forward  string     // why it missed, in Cache-Status's terms
-	cause    string     // the same in ours
-	recorded entry.Hold // the body that its run records
+	forward  string     // why it missed, for Cache-Status's fwd
+	cause    string     // why it missed, for the statistics
+	recorded entry.Hold // the memory for the body that its run records
 	// unanswered reports that its latest attempt has failed, was refused or was inconclusive.
 	unanswered bool
 }
 
 func newRead(x exchange, c *reader, key []byte, in *classified) *read {
 	node := x.node
-	rd := &read{exchange: x, reader: c, around: in.around, inUse: node.memory.NoteMiss(key), arrived: node.log.Seq()}
+	rd := &read{exchange: x, reader: c, outerRun: in.outerRun, inUse: node.memory.NoteMiss(key), arrived: node.log.Seq()}
 	rd.Query = cache.Query{Memory: node.memory, Key: string(key), Request: in.req, Policy: &c.policy, Route: x.state.Route()}
 	rd.adapted = in.perRequest || intercept.UnderFramework(x.w)
-	rd.recorded.Transit = &node.transit
+	rd.recorded.Budget = &node.bodies
 	rd.Request.Keep()
 	if c.policy.Stores {
 		rd.Fleet = node.fleet
@@ -204,13 +207,13 @@ func (rd *read) answer(found cache.Found) answer {
 	return a
 }
 
-// planHead decides how a HEAD is to be run, and returns what memory has for that.
+// planHead decides whether a HEAD runs as a GET, alone, or under a key for HEADs. It returns what memory has under its key.
 func (rd *read) planHead(found cache.Found) cache.Found {
 	switch {
-	// An adapter's handlers all look alike, so one for HEAD could not be told from one for GET.
+	// Under an adapter we cannot tell whether the router has another handler for GET.
 	case !rd.adapted && route.HeadIsGet(rd.r, rd.router, rd.pattern):
 		rd.Request.AsGet = true
-	case found.CanServeStale(): // a GET's entry, which this request's handler could not replace
+	case found.CanServeStale(): // the entry is a GET's, so a handler for HEAD must not refresh it
 		rd.Request.Alone = cachekey.BypassHead
 	default:
 		rd.Key = cachekey.HeadKey(rd.Key)
@@ -219,7 +222,7 @@ func (rd *read) planHead(found cache.Found) cache.Found {
 	return found
 }
 
-// whyMissed returns the reason in Cache-Status's terms, and in ours.
+// whyMissed returns the values for the read's fields of the same names.
 func (rd *read) whyMissed(found cache.Found) (forward, cause string) {
 	switch cause = rd.WhyMissed(found); {
 	case rd.Request.Reload:
@@ -232,7 +235,7 @@ func (rd *read) whyMissed(found cache.Found) (forward, cause string) {
 	return "uri-miss", cause
 }
 
-// miss is steps 3 to 7.
+// miss is steps 3 to 7. A request that can share a run joins a flight, and any other makes its own attempt.
 func (rd *read) miss(found cache.Found) answer {
 	coalescing, alone := rd.reader.coalescing.Load(), rd.Request.Alone != ""
 	switch pass := found.Pass(); {

@@ -88,7 +88,7 @@ func (c *check) record() (res flight.Response) {
 
 	c.run.Demand, c.run.Owner = request.Demand{Check: true, HasStale: true}, &c.attempt
 	c.run.Values.Harmless = c.Request.Keys.HarmlessContext
-	c.recorder, c.draft.Began = flight.NewRecorder(c.w, c, c.Policy.MaxBody, streamAfter), time.Now()
+	c.recorder, c.draft.Began = *flight.NewRecorder(c.w, c, c.Policy.MaxBody, streamAfter), time.Now()
 	c.recorder.Reserve = c.recorded.Cover
 	defer func() {
 		res = c.recorder.Seal()
@@ -101,6 +101,6 @@ func (c *check) record() (res flight.Response) {
 			c.node.config.Logger.Error("doorstep: a check panicked", "route", c.pattern, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
 		}
 	}()
-	c.call(c.recorder, c.r.Clone(c.run.Attach(ctx)))
+	c.call(&c.recorder, c.r.Clone(c.run.Attach(ctx)))
 	return res
 }

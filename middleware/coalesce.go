@@ -42,20 +42,20 @@ func (co *coalescing) fits(c *reader) bool {
 	return co != nil && c.policy.Stores && co.node == c.node && co.audience.kind == c.audience.kind
 }
 
-// yieldsToCache reports whether a request comes to this Coalesce from a cache that joins
-// the flights in its place. If so, it has dealt with the request.
+// yieldsToCache serves a request that comes to this Coalesce through other middleware from a Cache,
+// and reports whether it did. It also tells that Cache to join flights in this layer's place.
 func (c *reader) yieldsToCache(w http.ResponseWriter, r *http.Request, in *classified) bool {
-	at, ok := in.around.Owner.(*attempt)
-	if !ok || !in.around.Serves(in.outer) || !in.outer.Covers(r, c.table(), "") || !c.coalesces.fits(at.reader) {
+	at, ok := in.outerRun.Owner.(*attempt)
+	if !ok || !in.outerRun.Serves(in.outer) || !in.outer.Covers(r, c.table(), "") || !c.coalesces.fits(at.reader) {
 		return false
 	}
 	at.reader.coalescing.CompareAndSwap(nil, c.coalesces)
 	switch {
-	case !at.couldJoin:
+	case !at.couldJoin: // the Cache has done this layer's work
 		c.enter(w, r, exchange.pass)
 	case intercept.UnderFramework(w): // some adapters cannot call their handlers twice, so this layer does its own work
 		return false
-	default: // the cache did not know of this layer
+	default: // the Cache did not know of this layer. The handler has not run, so the request can still join a flight.
 		at.startOver.Store(true)
 	}
 	return true
@@ -63,7 +63,7 @@ func (c *reader) yieldsToCache(w http.ResponseWriter, r *http.Request, in *class
 
 // join is step 3. It joins flights until one of them has an answer for this request.
 func (rd *read) join(co *coalescing, found cache.Found) answer {
-	if co.audience != rd.reader.audience && (*co.audience.user)(rd.r) != rd.Request.User { // the cache's key would be too wide
+	if co.audience != rd.reader.audience && (*co.audience.user)(rd.r) != rd.Request.User { // the Cache's key would mix the Coalesce's users
 		rd.Request.Alone = cachekey.BypassAudience
 		return rd.runOutsideFlight(cache.NoPass)
 	}
@@ -93,7 +93,7 @@ func (rd *read) join(co *coalescing, found cache.Found) answer {
 	}
 }
 
-// settings returns those of the layer's flights, or the defaults.
+// settings returns the layer's Flight, which is the default one for a Cache alone.
 func (c *reader) settings() *Flight {
 	if co := c.coalescing.Load(); co != nil {
 		return &co.Flight
@@ -145,7 +145,7 @@ func (rd *read) leadOrFollow(waiting context.Context, member *flight.Member[answ
 	}
 }
 
-// follow returns what a follower makes of the answer that its flight ended with.
+// follow returns a follower's answer, given the result of its flight.
 func (rd *read) follow(a answer) answer {
 	if a.leader != "" {
 		request.HooksOf(rd.r.Context()).Follow(a.leader)
@@ -163,7 +163,7 @@ func (rd *read) follow(a answer) answer {
 	return rd.runOutsideFlight(a.pass) // the response was not for followers
 }
 
-// canUse reports false if another request's entry is another variant, or is outdated.
+// canUse reports whether the entry that a flight ended with is this request's variant, and is not outdated.
 //
 // A run that began after this request arrived is new enough, whatever has happened
 // since. Without that rule, a tag that is invalidated faster than the handler answers
@@ -171,15 +171,15 @@ func (rd *read) follow(a answer) answer {
 func (rd *read) canUse(a answer) bool {
 	e, log := a.found.Entry, rd.node.log
 	if c := rd.node.settling(e.Began, e.Tags); a.outcome == counters.Follower && !c.At.IsZero() && rd.followed.After(c.At) {
-		return false // the run has outlasted the time for which its response was good
+		return false // the run began just after an invalidation, and this request came after Config.SettleTime was over
 	}
 	return e.Matches(&rd.Request) && e.FitsFollower(&rd.Request, log, rd.arrived) &&
 		(a.unkeyed == "" || a.unkeyed == rd.Request.Unkeyed()) &&
 		(a.seq >= rd.arrived || !log.Check(&e.Checkpoint, e.Tags).Outdated())
 }
 
-// gaveUp is the answer to a request whose context ended while it waited. Silence
-// would become an empty 200 under middleware that only sets a deadline.
+// gaveUp is the answer to a request whose context ended while it waited. If we wrote
+// nothing, middleware that only sets a deadline would send an empty 200.
 func (rd *read) gaveUp() answer {
 	refusal := overloaded("flight", "The request ended while it waited for the handler.")
 	if errors.Is(rd.r.Context().Err(), context.DeadlineExceeded) {

@@ -141,7 +141,7 @@ var (
 	parameterName = regexp.MustCompile(`^[^*=&;,\s]*[\pL\pN][^*=&;,\s]*$`)
 )
 
-// checkEach replaces a list by a copy, and rejects an element that has not the form.
+// checkEach replaces a list by a copy, and rejects an element that does not match form.
 func checkEach(field string, list *[]string, form *regexp.Regexp, advice string) error {
 	for _, element := range *list {
 		if !form.MatchString(element) {

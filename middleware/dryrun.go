@@ -47,7 +47,7 @@ func (d *dryLayer) serve(x exchange) {
 		return
 	}
 	var in classified
-	in.outer, in.around = request.Find(x.r.Context())
+	in.outer, in.outerRun = request.Find(x.r.Context())
 	defer in.end(x.r)
 	key := in.classify(nil, d.reader, x.w, x.r)
 	x.r = in.req.Request

@@ -38,24 +38,24 @@ const (
 type recording struct {
 	kind  kind
 	draft entry.Draft
-	// usable reports that draft may become an entry. One that is not shareable may still
-	// be: to be revalidated, or as the error that followers get when nothing better comes.
+	// usable reports that draft may become an entry. Beside a shareable response, that is one that
+	// says no-cache and can be revalidated, or an error that followers get if a second run fails too.
 	usable bool
 	// handlerStatus is zero if the handler gave none. It differs from draft's after a revalidation.
 	handlerStatus int
 	revalidating  bool
-	inDoubt       bool        // it only seems to have failed, by its body
+	inDoubt       bool        // its body looks cut short, but may be whole
 	started       bool        // part of the response has gone to the client
-	sent          http.Header // as it left then
+	sent          http.Header // the header that went with that part
 	size          int         // how many bytes the handler wrote, recorded or not
 
-	recorder *flight.Recorder
-	reasons  atomic.Pointer[httpcache.Reason] // see why. SendHeader may read it on another goroutine.
+	recorder flight.Recorder
+	whyKind  atomic.Pointer[httpcache.Reason] // atomic, since SendHeader may read it on another goroutine
 }
 
 // why returns the reason for the response's kind, unless its status is reason enough.
 func (rec *recording) why() httpcache.Reason {
-	if why := rec.reasons.Load(); why != nil {
+	if why := rec.whyKind.Load(); why != nil {
 		return *why
 	}
 	return ""
@@ -63,7 +63,7 @@ func (rec *recording) why() httpcache.Reason {
 
 func (rec *recording) set(k kind, why httpcache.Reason) {
 	rec.kind, rec.usable = k, false
-	rec.reasons.Store(&why)
+	rec.whyKind.Store(&why)
 }
 
 // revalidated reports whether the handler confirmed the expired entry with a 304.
@@ -71,18 +71,11 @@ func (rec *recording) revalidated() bool {
 	return rec.handlerStatus == http.StatusNotModified && rec.draft.Status != http.StatusNotModified
 }
 
-// wait returns once the run has stopped using the client's writer.
-func (rec *recording) wait() {
-	if rec.recorder != nil {
-		rec.recorder.Wait()
-	}
-}
-
-// fetch has the layers inside and the handler answer the request: as a shared run sees
-// it, or as it came if it is Alone. A panic goes on, with its stack, to the server's recoverer.
+// fetch is steps 5 and 6. It calls the layers inside and the handler, and records their response. They get the
+// shared copy of the request, unless it is Alone. A panic goes on, with its stack, to the server's recoverer.
 func (at *attempt) fetch() {
 	r, next := at.r, http.HandlerFunc(at.call)
-	if at.bypasses() { // now, since a panic would skip step 8
+	if at.bypasses() { // set the outcome now, since a panic would skip step 8
 		at.state.SetOutcome(counters.Bypass, at.Request.Alone)
 	} else {
 		at.state.SetOutcome(counters.Miss, at.cause)
@@ -90,14 +83,15 @@ func (at *attempt) fetch() {
 	if at.Request.Alone == "" {
 		r, next = at.sharedRequest(), at.node.observed(next)
 	}
-	rec := flight.NewRecorder(at.w, at, at.Policy.MaxBody, max(at.reader.settings().Stall, streamAfter))
+	rec := &at.recorder
+	*rec = *flight.NewRecorder(at.w, at, at.Policy.MaxBody, max(at.reader.settings().Stall, streamAfter))
 	rec.Reserve, rec.StillFlushing, rec.Head = at.recorded.Cover, at.member.MayBeStream, r.Method == http.MethodHead
-	at.recorder, at.draft.Began = rec, time.Now()
+	at.draft.Began = time.Now()
 	next(rec, r)
 	at.judge(rec.Seal())
 }
 
-// sharedRequest returns the handler's copy of the request. That asks it to confirm the expired entry, if it can.
+// sharedRequest returns the handler's copy of the request. If the expired entry can be revalidated, the copy is conditional.
 func (at *attempt) sharedRequest() *http.Request {
 	run, old := &at.run, at.found.Entry
 	run.Demand = request.Demand{HasStale: at.found.CanServeOnError(), InUse: at.inUse || old != nil, Waiting: at.member, Since: at.followed}
@@ -105,7 +99,7 @@ func (at *attempt) sharedRequest() *http.Request {
 	run.Shared = at.Request.Shared(run.Attach(at.ctx), &at.copy)
 	at.routing.Set(at.ctx)
 
-	// A validator can be too coarse to notice the write behind an invalidation that was lost, or that cannot arrive.
+	// An entry that may have missed an invalidation is not revalidated: its validator may be too coarse to show the write.
 	if old != nil && old.CanRevalidate() && at.r.Method != http.MethodPost && old.Checkpoint.Reached(run.Seq) && at.found.Overdue == 0 {
 		for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
 			if values := old.Get(validator); len(values) > 0 {
@@ -121,7 +115,7 @@ func (at *attempt) sharedRequest() *http.Request {
 func (at *attempt) Choose(status int, h http.Header) flight.Mode {
 	d := &at.draft
 	d.Status, d.Header = status, h
-	if at.startOver.Load() { // this is middleware between the two layers, filling the silence
+	if at.startOver.Load() { // the handler has not run; middleware between Cache and Coalesce wrote this
 		return flight.Hold
 	}
 	if at.state.Refused(status) {
@@ -141,7 +135,7 @@ func (at *attempt) Choose(status int, h http.Header) flight.Mode {
 	case alone:
 		at.kind = notShareable
 		return flight.Pass
-	case status == http.StatusTooManyRequests: // one of these is no reason to stop sharing
+	case status == http.StatusTooManyRequests: // a 429 leaves no hit-for-pass marker
 		at.kind = refusedRun
 		if !at.Request.Refused(status) {
 			return flight.Record
@@ -159,13 +153,13 @@ func (at *attempt) Choose(status int, h http.Header) flight.Mode {
 		return flight.Hold
 	case at.Policy.Wants(d.Verdict, h):
 		return flight.Record
-	case at.Request.Keys.UsesStandIns() && !httpcache.IsStream(status, h) && !at.state.Background: // its own client must not get a stand-in's answer either
+	case at.Request.Keys.UsesStandIns() && !httpcache.IsStream(status, h) && !at.state.Background: // the body may yet repeat a stand-in
 		return flight.Record
 	}
 	return flight.Pass
 }
 
-// confirm makes the response of old, which the handler has confirmed with a 304, the run's own.
+// confirm fills the draft from old, which the handler has confirmed with a 304.
 func (at *attempt) confirm(old *entry.Entry) (ok bool) {
 	d := &at.draft
 	content, err := old.Content()
@@ -176,13 +170,13 @@ func (at *attempt) confirm(old *entry.Entry) (ok bool) {
 	notModified := d.Header
 	d.Status, d.Header, d.Body = old.Status, old.Header(), content
 	httpcache.Update(d.Header, notModified)
-	// The handler may have answered before it tagged, and before it read the context.
+	// The handler may have sent its 304 before it tagged or read the context, so old's tags and inputs carry over.
 	at.run.Tag(old.Tags)
 	d.Inputs = cachekey.OtherInputs(old.Vary)
 	return true
 }
 
-// errorMode keeps an error from starting to leave if it would be replaced.
+// errorMode holds an error back from the client if a stored response may replace it.
 func (at *attempt) errorMode() flight.Mode {
 	if at.revalidated() || at.hasStale() {
 		return flight.Hold
@@ -199,7 +193,7 @@ func (at *attempt) Escaped(why flight.Escape) {
 	at.release()
 }
 
-// judge completes the judgement, once the handler has returned.
+// judge settles the response's kind once the handler has returned. Choose saw only the status and the header.
 func (at *attempt) judge(res flight.Response) {
 	at.started, at.size = res.Started, res.Size
 	if !at.revalidated() {
@@ -219,7 +213,7 @@ func (at *attempt) judge(res flight.Response) {
 	}
 	switch {
 	case at.kind == refusedRun:
-	case at.state.Background && at.draft.Reads.Borrowed: // the value may have been another request's by then
+	case at.state.Background && at.draft.Reads.Borrowed: // it read a pooled value, which another request may have owned by then
 		at.set(inconclusive, httpcache.Context)
 		if old := at.found.Entry; old != nil {
 			old.NeedsRequest.Store(true)
@@ -242,7 +236,7 @@ func (at *attempt) judge(res flight.Response) {
 	}
 }
 
-// forbid makes a response that would have been shareable not so, and releases the followers.
+// forbid keeps the response from being shared. If it was shareable so far, the followers are released.
 func (at *attempt) forbid(why httpcache.Reason) {
 	at.usable = false
 	if at.kind != shareable {

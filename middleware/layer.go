@@ -33,7 +33,7 @@ type layer struct {
 	inner  *layer         // next, if it is a layer of the same node
 	router http.Handler   // the first handler inside that is not a layer
 	serve  func(exchange) // nil in a layer that has a ServeHTTP of its own
-	// coalesces is nil but in the layer of a Coalesce.
+	// coalesces is set only in the layer of a Coalesce.
 	coalesces *coalescing
 }
 
@@ -135,7 +135,7 @@ func (x exchange) caller() *http.Request {
 // pass hands the request on unchanged.
 func (x exchange) pass() { x.call(x.w, x.r) }
 
-// call hands on w and r, which stand in for the exchange's own.
+// call hands w and r to the next layer or the handler, in place of the exchange's own.
 func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 	defer copyBack(x.r, r)
 	switch {
@@ -148,7 +148,7 @@ func (x exchange) call(w http.ResponseWriter, r *http.Request) {
 		if escaped := intercept.Serve(x.next, w, r); escaped {
 			request.RunOf(r.Context()).ForbidSharing(httpcache.Stream)
 		}
-	case x.inner.serve != nil: // it would find the same route and the same State
+	case x.inner.serve != nil: // skip its ServeHTTP, which would find the same route and State
 		x.inner.serve(exchange{x.inner, w, r, x.state, x.pattern, x.again})
 	default:
 		x.next.ServeHTTP(w, r)

@@ -77,7 +77,7 @@ type limiter struct {
 	equals *equalRates // nil unless the fleet shares the buckets
 	place  int
 
-	routes route.Table // in place of the node's, if there is none
+	routes route.Table // used only if there is no node
 
 	// Of the requests that have no route:
 	firstPath               atomic.Pointer[string]
@@ -122,8 +122,8 @@ func (l *limiter) take(x exchange) bucket.Decision {
 	})
 }
 
-// priorityOf gives a read of a new URL a low priority, if its route has pages in use.
-// Such pages reach the bucket only when they expire, so the cache sets Route.InUse too.
+// priorityOf gives a read of a new URL a low priority, if its route has pages that are read repeatedly.
+// Those reach the bucket only when they expire, so a cache hit sets Route.InUse too.
 func priorityOf(r *http.Request, route *route.Route) bucket.Priority {
 	_, run := request.Find(r.Context())
 	switch {
@@ -164,7 +164,7 @@ func (l *limiter) name(x exchange) bucketName {
 	return bucketName{method, x.pattern, bounded(tenant)}
 }
 
-// warnOfUnknownRouter logs, once, that two paths have shared a bucket for want of a route.
+// warnOfUnknownRouter logs, once, that two paths have shared a bucket because their routes are unknown.
 // A plain function is seldom a router, so there it waits until a request has been refused.
 func (l *limiter) warnOfUnknownRouter(x exchange, refused bool) {
 	_, isMux := x.router.(*http.ServeMux)
@@ -222,7 +222,7 @@ type equalRates struct {
 	first map[string]int // for each route, the lowest place that has served it
 }
 
-// join adds a rate, and returns its equals and its place among them, from 1.
+// join adds a rate. It returns the rates with the same settings, and its place among them, from 1.
 func (l *limits) join(settings string) (_ *equalRates, place int) {
 	known, _ := l.rates.LoadOrStore(settings, &equalRates{settings: settings, first: map[string]int{}})
 	equals := known.(*equalRates)

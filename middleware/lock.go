@@ -83,7 +83,7 @@ func (l *Locker) Do(ctx context.Context, key string, work func(context.Context) 
 	return err
 }
 
-// guarded does a job without HTTP.
+// guarded runs a job under its lock, for the Do methods.
 func (n *Node) guarded(ctx context.Context, job keylock.Job, work func(context.Context) error) (ran bool, _ error) {
 	var failure error
 	ran, err := n.guard.Do(ctx, job, func(ctx context.Context) bool {

@@ -29,7 +29,7 @@ type Node struct {
 	memory    *cache.Memory
 	refresher *cache.Refresher
 	flights   flight.Group[answer]
-	transit   entry.Transit
+	bodies    entry.BodyBudget
 	serving   atomic.Bool // a request has reached a layer
 	fleet     fleet.Conn  // nil without Config.Shared
 	routes    route.Table
@@ -41,7 +41,7 @@ type Node struct {
 	behind    atomic.Int32 // see source.Node
 	close     func() error
 
-	checkShare uint64 // Config.Check, in units of which wholeCheck is 1
+	checkShare uint64 // Config.Check times wholeCheck
 	mismatches mismatches
 
 	mu              sync.Mutex // guards the fields below
@@ -73,7 +73,7 @@ func NewNode(config Config) (*Node, error) {
 			n.memory.BoundOutages(config.OutageTTL, n.fleet.Lost)
 		}
 	}
-	n.transit.Limit = max(config.MaxMemory, 4*int64(config.MaxBody))
+	n.bodies.Limit = max(config.MaxMemory, 4*int64(config.MaxBody))
 	n.close = sync.OnceValue(n.shutDown)
 	n.guard = keylock.New(n.fleet, config.MaxFingerprints)
 	n.handle = inspect.NewHandle(inspect.View{

@@ -147,7 +147,7 @@ func (e *enforcer) take(x exchange) bucket.Decision {
 	})
 }
 
-// client names the request's client, and also as the first release did, which took any key as it was spelt.
+// client returns the name of the request's client, and its name in the first release, which did not normalise keys.
 func (e *enforcer) client(x exchange) (who, asSpelt string) {
 	r := x.caller()
 	var key string

@@ -40,18 +40,18 @@ func (rd *read) refresh(stale answer) answer {
 }
 
 // mayOutlive reports whether the handler is known to be safe to call after this request has ended:
-// it was built before serving began, and e's run read nothing from the context that ends with a request.
+// no adapter made it, and e's run read nothing from the context that ends with a request.
 func (rd *read) mayOutlive(e *entry.Entry) bool {
 	return !rd.adapted && !e.NeedsRequest.Load() && ctxvalue.MayOutlive(rd.r.Context(), e.Vary)
 }
 
-// refreshInBackground copies all that the run needs of the request now, while that is still ours.
+// refreshInBackground runs the refresh on a new goroutine. It copies the request first, since the server may reuse that.
 func (rd *read) refreshInBackground(e *entry.Entry, member *flight.Member[answer], key string) {
 	task, refresher := *rd, rd.node.refresher
 	ctx, done := request.HooksOf(rd.r.Context()).Refresh(route.Outlive(rd.r.Context()), rd.Route.Name())
 	task.state = request.NewBackground(ctx, rd.r, rd.table(), rd.pattern)
 	ctx, cancel := refresher.Bound(task.state.Context(), rd.reader.refreshTimeout)
-	task.w, task.r, task.around = intercept.NoClient(), rd.Request.Clone(ctx), nil
+	task.w, task.r, task.outerRun = intercept.NoClient(), rd.Request.Clone(ctx), nil
 	task.r.Body, task.Request.Request, task.Refreshing = http.NoBody, task.r, true
 	go func() {
 		defer refresher.End(e)
@@ -62,7 +62,7 @@ func (rd *read) refreshInBackground(e *entry.Entry, member *flight.Member[answer
 	}()
 }
 
-// awaitOverdue returns the answer to give once an overdue entry's refresh has had its chance.
+// awaitOverdue waits briefly for the refresh of an entry that is overdue while Redis is away. Any other entry is the answer at once.
 func (rd *read) awaitOverdue(stale answer, began bool) answer {
 	if !rd.node.refresher.Await(rd.r.Context(), stale.found, began) {
 		return stale
@@ -73,7 +73,7 @@ func (rd *read) awaitOverdue(stale answer, began bool) answer {
 	return rd.runOutsideFlight(cache.NoPass)
 }
 
-// endRefresh takes the place of the server's recoverer. It must be deferred.
+// endRefresh counts a background refresh, and logs its panic as the server would. It must be deferred.
 func (rd *read) endRefresh(done func(failed bool)) {
 	done(rd.unanswered)
 	rd.recorded.Release()

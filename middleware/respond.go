@@ -16,17 +16,17 @@ import (
 	"github.com/doorstep/doorstep/internal/route"
 )
 
-// An answer is what the steps hand on, and what a leader hands its followers. One
-// without an outcome tells each follower to run the handler for itself.
+// An answer is the result of a step, and of a flight. A flight's answer that
+// has no outcome tells each follower to run the handler for itself.
 type answer struct {
 	outcome counters.Outcome
 	reason  string
 
-	// The response is found's entry, or else that of the request's own attempt as it was recorded, or else the refusal.
+	// The client gets the first of these that there is: found's entry, what its own attempt has recorded, or the refusal.
 	found   cache.Found
 	own     *attempt
 	refusal *Refusal
-	// preferStale reports an error or a refusal, for which a stored entry should stand in, or does.
+	// preferStale marks an error or a refusal that a stored entry should replace. It stays set once one has.
 	preferStale   bool
 	handlerStatus int // of the request's own run
 	stored        bool
@@ -35,11 +35,11 @@ type answer struct {
 	rest    entry.Rest
 
 	// These are for followers.
-	unkeyed     string     // unless empty, the part of the leader's request that they must match beyond the key
+	unkeyed     string     // unless empty, the leader's Unkeyed, which theirs must equal
 	seq         uint64     // the latest invalidation that the entry is known to reflect
 	pass        cache.Pass // how each is to run the handler
 	redisFailed bool
-	leader      string // for their hooks
+	leader      string // for their Follow hooks
 }
 
 func fromCache(found cache.Found, tier string) answer {
@@ -63,7 +63,7 @@ func staleOr503() answer {
 // respond is step 8.
 func (rd *read) respond(a answer) {
 	if a.own != nil {
-		a.own.wait()
+		a.own.recorder.Wait()
 	}
 	if !a.started {
 		if a.preferStale && (a.own == nil || !a.own.started) {
@@ -88,7 +88,7 @@ func (rd *read) orStale(a answer) answer {
 	return stale
 }
 
-// start sets the outcome and writes the response, but for the body of an entry.
+// start sets the outcome and writes the response. Of an entry it writes only the header, and returns the rest.
 func (rd *read) start(a *answer) (rest entry.Rest) {
 	rd.state.SetOutcome(a.outcome, a.reason)
 	switch e := a.found.Entry; {
@@ -100,9 +100,9 @@ func (rd *read) start(a *answer) (rest entry.Rest) {
 		} else {
 			route.Show(rd.r, rd.pattern)
 		}
-		rd.around.Include(e)
+		rd.outerRun.Include(e)
 		age := time.Since(e.GeneratedAt)
-		rest = e.Start(rd.w, &rd.Request, age, rd.cacheStatus(a, age).String(), &rd.node.transit)
+		rest = e.Start(rd.w, &rd.Request, age, rd.cacheStatus(a, age).String(), &rd.node.bodies)
 		if rest.NotModified {
 			rd.state.Note(func(n *request.Notes) { n.NotModified = true })
 		}
@@ -112,7 +112,7 @@ func (rd *read) start(a *answer) (rest entry.Rest) {
 	return rest
 }
 
-// cacheStatus says how an answer came by its entry.
+// cacheStatus returns the Cache-Status of an answer that has an entry.
 func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus {
 	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == counters.Follower, Stale: a.outcome == counters.Stale, Overdue: age - a.found.Entry.Fresh}
 	if !a.cached() || a.preferStale {
@@ -139,7 +139,7 @@ func (at *attempt) addOwnHeaders() {
 // sendAsRecorded gives the client the run's response, or what it has not had of it yet.
 func (at *attempt) sendAsRecorded() {
 	if at.kind == failed {
-		at.around.ForbidSharing(httpcache.Broken) // a chain outside may see only a success
+		at.outerRun.ForbidSharing(httpcache.Broken) // a chain outside may see only a success
 	}
 	if !at.revalidated() {
 		at.recorder.Send()
@@ -177,7 +177,7 @@ func (at *attempt) SendHeader(status int, own http.Header) (wantsBody bool) {
 	}
 	at.w.WriteHeader(status)
 	at.sent = h.Clone()
-	// A refresh has no client, and must learn of that from its writes, or a stream would go on.
+	// A background refresh's writes must reach its writer and fail, or a handler that streams would never stop.
 	return at.state.Background || !unchanged && at.r.Method != http.MethodHead
 }
 
@@ -205,7 +205,7 @@ func (at *attempt) label(status int, h, own http.Header) {
 	}
 }
 
-// settling reports whether the run came too soon after an invalidation of the tags that it has so far.
+// settling reports whether the run began within Config.SettleTime of an invalidation of a tag that it has so far.
 func (at *attempt) settling() bool {
 	tags, _ := at.run.Findings()
 	tags = invalidation.AppendRead(invalidation.AppendNamed(tags, at.draft.Verdict.Groups), &at.Request)

@@ -16,9 +16,9 @@ import (
 	"github.com/doorstep/doorstep/internal/route"
 )
 
-// An entry belongs to one handler behind one chain in one build, since two servers may have
-// the same host and path. Every node of a fleet must come to the same name for that. So chains and
-// handlers are numbered in the order in which the program makes them.
+// Two handlers may serve the same host and path, as on two servers of one program. So each key
+// begins with a scope, which names one handler behind one chain in one build. Every node of a fleet
+// must compute the same scope, so chains and handlers are numbered in the order in which they are made.
 
 // thisBuild is a hash of the program's own file. If that cannot be read, the node shares entries with no other.
 var thisBuild = sync.OnceValue(func() string {
@@ -39,8 +39,8 @@ var thisBuild = sync.OnceValue(func() string {
 type scopes struct {
 	mu       sync.Mutex
 	made     map[cachekey.Scope]int          // how many scopes have been made within each
-	first    map[typeBehind]firstHandler     // of the first handler of each type behind a chain
-	pointers map[pointerUnder]cachekey.Scope // of the handlers that can be known again
+	first    map[typeBehind]firstHandler     // the first handler of each type behind each chain
+	pointers map[pointerUnder]cachekey.Scope // a pointer that is wrapped twice keeps its scope
 }
 
 type typeBehind struct {
@@ -50,7 +50,7 @@ type typeBehind struct {
 
 type firstHandler struct {
 	scope  cachekey.Scope
-	source string // where it was written, if it is a closure
+	source string // its file and line, if it is a closure
 }
 
 type pointerUnder struct {
@@ -73,8 +73,8 @@ func (s *scopes) nextLocked(within cachekey.Scope) cachekey.Scope {
 	return within.Narrow(strconv.Itoa(s.made[within]))
 }
 
-// of returns the scope of h behind a chain. late reports that the node is serving. h is then most likely
-// one that an adapter makes for each request, so it gets the scope of the first that looked like it.
+// of returns the scope of h behind a chain. late reports that the node is serving. An adapter has then
+// most likely made h for one request, so h gets the scope of the first handler of its type and source.
 //
 // The first requests can overlap, so that an adapter makes several before the node is serving.
 // adapted is the scope to use in place of the other if h turns out to be under gin or echo.
@@ -103,7 +103,7 @@ func (s *scopes) of(ru *rules, h http.Handler, late bool) (scope, adapted cachek
 	first, seen := s.first[like]
 	if seen && late && !route.IsRouter(h) {
 		scope = first.scope
-		if source != first.source { // it cannot be numbered, since requests decide the order by now
+		if source != first.source { // a number would depend on the order of requests, which differs between nodes
 			scope = ru.chain.Narrow(source)
 		}
 		return scope, scope

@@ -63,6 +63,6 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%+v came back as %+v, error %v", res, again, err)
 		}
 		w := httptest.NewRecorder()
-		entry.New(res, 0, nil).Start(w, &cachekey.Request{Request: httptest.NewRequest("GET", "/", nil), Conditional: true}, 0, "", new(entry.Transit)).Send(w)
+		entry.New(res, 0, nil).Start(w, &cachekey.Request{Request: httptest.NewRequest("GET", "/", nil), Conditional: true}, 0, "", new(entry.BodyBudget)).Send(w)
 	})
 }

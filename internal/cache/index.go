@@ -22,7 +22,7 @@ const (
 	hotReads, hotSample = 1024, 16
 )
 
-// A slot is all that is known about one key. It is replaced, and never changed but for gone.
+// A slot is all that is known about one key. It is replaced as a whole; only the field gone ever changes.
 type slot struct {
 	key       string
 	hash      uint64
@@ -63,7 +63,7 @@ func newIndex(maxBytes int64) *index {
 	x.slots = otter.Must(&otter.Options[uint64, *slot]{
 		MaximumWeight: uint64(maxBytes),
 		Clock:         x.clock,
-		Executor:      func(upkeep func()) { upkeep() }, // waking a goroutine for it costs more than it does
+		Executor:      func(upkeep func()) { upkeep() }, // waking a goroutine costs more than the upkeep itself
 		Weigher:       func(_ uint64, s *slot) uint32 { return s.size() },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[uint64, *slot]) time.Duration {
 			return e.Value.timeLeft() + 2*clockStep // or a lagging clock would drop it early
@@ -95,7 +95,7 @@ func (x *index) get(key []byte) *slot {
 		return nil
 	}
 	if reads, _ := x.popularity.of(hash); reads >= hotReads && hot.Swap(s) != s && s.gone.Load() {
-		hot.CompareAndSwap(s, nil) // its deletion came too early to do that
+		hot.CompareAndSwap(s, nil) // it was deleted before the Swap, so OnAtomicDeletion did not clear it
 	}
 	return s
 }
@@ -115,7 +115,7 @@ func (x *index) update(key string, change func(old *slot) *slot) {
 			return nil, otter.InvalidateOp
 		default:
 			s.hash = hash
-			if old == nil { // the read that made it found nothing to count
+			if old == nil { // count the miss that made it, which found no slot to count in
 				x.popularity.add(hash)
 			}
 			return s, otter.WriteOp

@@ -33,8 +33,9 @@ func NewMemory(log *invalidation.Log, maxBytes int64, maxVariants int) *Memory {
 // Found is what memory holds for one request.
 type Found struct {
 	// Entry is nil unless one matches and has not been invalidated.
-	Entry   *entry.Entry
-	Age     time.Duration
+	Entry *entry.Entry
+	Age   time.Duration
+	// Suspect reports that the entry may have missed an invalidation, so it counts as stale.
 	Suspect bool
 	// Overdue is positive for a fresh entry that has gone unconfirmed for too long while
 	// Redis is away. It is Suspect then, and this is how long it has been.
@@ -126,7 +127,7 @@ func (m *Memory) Find(key []byte, request *cachekey.Request) Found {
 // CountRead records that a request has come for what it found. That decides which
 // keys and routes are in use, and which keys are the most read.
 func (m *Memory) CountRead(found Found) {
-	if found.Fresh() && !found.Entry.Route.InUse.Load() { // so that hits only read it
+	if found.Fresh() && !found.Entry.Route.InUse.Load() { // load first, so that hits do not contend
 		found.Entry.Route.InUse.Store(true)
 	}
 	if found.slot != nil {
@@ -152,7 +153,7 @@ type Change struct {
 // if it has been invalidated, or if a later run has overtaken it.
 func (m *Memory) Apply(key string, c Change) (stored bool) {
 	if c.Entry != nil && m.log.Check(&c.Entry.Checkpoint, c.Entry.Tags) == invalidation.Invalid {
-		return false // and it outdates nothing: what is there may be newer
+		return false // the entries that are there stay, since they may be newer
 	}
 	m.index.update(key, func(old *slot) *slot {
 		if old != nil && m.overtaken(old.entries, c) {
@@ -216,7 +217,7 @@ func (m *Memory) Usage() (bytes, evictions uint64) { return m.index.usage() }
 
 // Close stops the goroutines that drop expired entries. The tier keeps working.
 func (m *Memory) Close() {
-	m.sweeping <- struct{}{} // which waits for a sweep in progress
+	m.sweeping <- struct{}{} // wait for a sweep in progress
 	<-m.sweeping
 	m.index.close()
 }

@@ -14,8 +14,8 @@ const (
 	readsPerToken = 10
 	maxRate       = 64
 	maxTokens     = 320
-	// reserve is the part of the bucket that only the most read keys may use. There
-	// are as many of them as popularRate keeps within the limit, which leaves room to spare.
+	// reserve is the part of the bucket that only the most read keys may use. Those are as
+	// many keys as popularRate refreshes a second can keep within the outage's limit.
 	reserve     = 256
 	popularRate = 50
 	// maxRunning bounds the refreshes in progress. The other keys get half of them.
@@ -91,7 +91,7 @@ func (o *outage) fillLocked() {
 	if since, _ := o.lost(); !since.Equal(o.since) {
 		o.since, o.filled, o.tokens = since, since, 0
 	}
-	// At least a token's worth of time, or maxRate would discard what a burst of reads has earned.
+	// Wait until maxRate allows a whole token. Sooner, it would discard what a burst of reads has earned.
 	elapsed := time.Since(o.filled).Seconds()
 	if elapsed*maxRate < 1 {
 		return

@@ -21,9 +21,9 @@ type Query struct {
 	Request cachekey.Request
 	// Policy judges an entry from another node, whose settings may differ.
 	Policy *entry.Policy
-	// Route counts the hits on what the query brings into memory.
+	// Route is given to entries from Redis, to count their hits.
 	Route *route.Route
-	// Refreshing reports that a stale entry will not do.
+	// Refreshing reports that the query is to replace a stale entry, so only a fresh one satisfies it.
 	Refreshing bool
 }
 

@@ -29,8 +29,8 @@ type attempt struct {
 }
 
 const (
-	// overduePatience is how long after its beginning an overdue entry's refresh is waited for.
-	overduePatience = 2 * time.Second
+	// overdueWait is how long requests wait for an overdue entry's refresh, counted from its start.
+	overdueWait = 2 * time.Second
 	// overdueSlack is how overdue an entry may be and still be served during its refresh.
 	// It spares the readers of a hot key the wait.
 	overdueSlack = time.Second
@@ -78,7 +78,7 @@ func (r *Refresher) Await(ctx context.Context, found Found, began bool) bool {
 	case <-a.done:
 		return true
 	case <-ctx.Done():
-	case <-time.After(overduePatience - time.Since(a.began)):
+	case <-time.After(overdueWait - time.Since(a.began)):
 	}
 	return false
 }

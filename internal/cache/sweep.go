@@ -59,7 +59,7 @@ func (m *Memory) InUse() iter.Seq2[[]string, *entry.Response] {
 			for _, e := range s.entries {
 				good := m.log.Check(&e.Checkpoint, e.Tags) == invalidation.Valid && e.Checkpoint.Reached(seq) && time.Since(e.GeneratedAt) < e.Fresh
 				if _, _, _, private := cachekey.Describe(s.key); private && e.MayPredateWrite(m.log) {
-					continue // under a new stamp, it would seem newer than its reader's own write
+					continue // stored again now, it would seem newer than its user's own write
 				}
 				if good && !yield(slices.Compact([]string{s.key, cachekey.VariantKey(s.key, e.Vary, e.Variant)}), &e.Response) {
 					return

@@ -21,9 +21,9 @@ type Timer struct {
 
 // A Timing is one run in progress. The zero value is none.
 type Timing struct {
-	timer  *Timer
-	began  time.Time
-	beside int64 // the runs in progress as it began, itself included
+	timer       *Timer
+	began       time.Time
+	concurrency int64 // the runs in progress as it began, itself included
 }
 
 // Start begins a run, which must be ended or cancelled.
@@ -47,8 +47,8 @@ func (g *Timing) End() {
 	bucket, _ := slices.BinarySearch(RunBounds[:], took)
 	t.buckets[bucket].Add(1)
 	t.sum.Add(int64(took))
-	for peak := t.peak.Load(); peak < g.beside; peak = t.peak.Load() {
-		t.peak.CompareAndSwap(peak, g.beside)
+	for peak := t.peak.Load(); peak < g.concurrency; peak = t.peak.Load() {
+		t.peak.CompareAndSwap(peak, g.concurrency)
 	}
 	g.Cancel()
 }

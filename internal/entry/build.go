@@ -47,7 +47,7 @@ type Draft struct {
 	Tags    []invalidation.Tag
 	// Began is when its run began.
 	Began time.Time
-	// Inputs names what it varies by beyond its Vary header, as [cachekey.Request.Lines] knows them.
+	// Inputs names what the response varies by beyond its Vary header, as [cachekey.Request.Lines] knows them.
 	Inputs []string
 	// Reads is what its run has read from the context.
 	Reads ctxvalue.Reads
@@ -141,7 +141,7 @@ func (p *Policy) setFields(res *Response, d *Draft, to *cachekey.Request, packed
 	if stored && res.Status == http.StatusOK && len(h["Etag"]) == 0 && !to.IsHead() {
 		res.ETag = etag.Make(d.Body)
 	}
-	if stored && !lacks("Expires") && lacks("Date") { // which Expires is counted from
+	if stored && !lacks("Expires") && lacks("Date") { // clients count Expires from Date
 		add("Date", res.GeneratedAt.UTC().Format(http.TimeFormat))
 	}
 	control, vary := p.downstream(h, d.Verdict, to, slices.ContainsFunc(d.Tags, invalidation.Tag.IsNamed))

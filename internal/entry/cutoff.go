@@ -16,7 +16,7 @@ func (r Response) CutOff(c invalidation.Cutoff) Response {
 	if c.At.IsZero() {
 		return r
 	}
-	end := c.At.Sub(r.GeneratedAt) // negative if that was before it was made
+	end := c.At.Sub(r.GeneratedAt) // negative if the cutoff came before the response
 	r.CutShort, r.Fresh = r.CutShort || end < r.Fresh, min(r.Fresh, end)
 	if c.Strength != invalidation.Soft {
 		r.IfError = r.Usable() - r.Fresh

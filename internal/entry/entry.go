@@ -31,7 +31,7 @@ type Response struct {
 	httpcache.Lifetime
 	// EvictAfter is the age at which it is dropped. With zero it is only handed to followers.
 	EvictAfter time.Duration
-	// CutShort reports that an invalidation has shortened its life, and Grace is its policy's. Other nodes get neither.
+	// CutShort reports that an invalidation has shortened its life, and Grace is [Policy.Grace]. Neither is sent to Redis.
 	CutShort     bool
 	sharesFields bool // Fields is its policy's, and takes no memory of its own
 	Grace        time.Duration
@@ -56,7 +56,7 @@ type Entry struct {
 	Began time.Time
 	// Route counts its hits, so that a hit need not find its route.
 	Route *route.Route
-	// Sketch is of the request that made it, if that came to this node and may have to be compared.
+	// Sketch describes the request that made it, for a mismatch's report. It is zero for an entry from Redis.
 	Sketch cachekey.Sketch
 
 	etag, encodedTag string // of the plain form, and of the body as it is stored
@@ -168,7 +168,7 @@ func (r *Response) Header() http.Header {
 
 // Sizes of the structures around an entry's bytes, allocator rounding included.
 const (
-	entryOverhead = 448 + 64 // and its tags and length as text
+	entryOverhead = 448 + 64 // the 64 are for its ETag and length as text
 	fieldOverhead = 44
 	valueOverhead = 20
 )

@@ -20,17 +20,17 @@ const maxRanges = 16
 type Rest struct {
 	NotModified bool
 
-	entry   *Entry // nil if there is no body to send
-	unpack  bool
-	transit *Transit
+	entry  *Entry // nil if there is no body to send
+	unpack bool
+	budget *BodyBudget
 }
 
 // Start writes the header of the answer to r. It sends ranges whole, and
-// leaves any other body to [Rest.Send]. transit counts the entry meanwhile.
-func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Duration, cacheStatus string, transit *Transit) Rest {
+// leaves any other body to [Rest.Send]. budget counts the body while it is sent.
+func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Duration, cacheStatus string, budget *BodyBudget) Rest {
 	h := w.Header()
 	encodedOutside := len(h) > 0 && encodesAnything(w, h, r.Codings)
-	rest := Rest{entry: e, unpack: e.packed && (!r.Gzip || encodedOutside), transit: transit}
+	rest := Rest{entry: e, unpack: e.packed && (!r.Gzip || encodedOutside), budget: budget}
 	encoded := e.encoded && !rest.unpack
 	tag, wrapped, compressor := e.etag, false, false
 	if encoded {
@@ -52,7 +52,7 @@ func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Durat
 	if private {
 		httpcache.MakePrivate(h)
 	}
-	if compressor { // which may say so only when it compresses
+	if compressor { // it may set Vary only on the responses that it compresses
 		httpcache.Merge(h, "Vary", []string{"Accept-Encoding"})
 	}
 
@@ -67,7 +67,7 @@ func (e *Entry) Start(w http.ResponseWriter, r *cachekey.Request, age time.Durat
 		}
 		w.WriteHeader(e.Status)
 		return Rest{}
-	// On a miss the handler sends a range of the plain bytes. Only the ETag shows that a client has a part of our gzip.
+	// On a miss the handler sends ranges of the plain bytes. So send a range of our gzip only if If-Range has its ETag.
 	case r.Ranged && e.packed && encoded && r.Header.Get("If-Range") != tag:
 	// A wrapper may compress a 206, whose Content-Range would then be of other bytes.
 	case r.Ranged && (!wrapped || !r.Compressed) && rest.sendRanges(w, r.Request, encoded):
@@ -112,8 +112,8 @@ func (rest Rest) Send(w http.ResponseWriter) {
 	if e == nil || len(e.Body) == 0 {
 		return
 	}
-	rest.transit.pin(e)
-	defer rest.transit.unpin(e)
+	rest.budget.pin(e)
+	defer rest.budget.unpin(e)
 	if !rest.unpack {
 		_, _ = w.Write(e.Body)
 		return
@@ -190,8 +190,8 @@ func (rest Rest) sendRanges(w http.ResponseWriter, r *http.Request, encoded bool
 	if e.Status != http.StatusOK || !strings.EqualFold(unit, "bytes") || parts > maxRanges || encoded && parts > 1 {
 		return false
 	}
-	rest.transit.pin(e)
-	defer rest.transit.unpin(e)
+	rest.budget.pin(e)
+	defer rest.budget.unpin(e)
 	content := io.ReadSeeker(bytes.NewReader(e.Body))
 	if rest.unpack {
 		u := newUnpacker(e.Body, plainSize(e.Body))

@@ -22,6 +22,14 @@ type CacheStatus struct {
 const Hit = "doorstep; hit"
 
 func (s CacheStatus) String() string {
+	switch s { // the usual ones need no allocation
+	case CacheStatus{Forward: "method"}:
+		return "doorstep; fwd=method"
+	case CacheStatus{Forward: "bypass", Detail: "credentials"}:
+		return "doorstep; fwd=bypass; detail=credentials"
+	case CacheStatus{Forward: "uri-miss", Stored: true, Detail: "cold"}:
+		return "doorstep; fwd=uri-miss; stored; detail=cold"
+	}
 	text := append(make([]byte, 0, 96), Hit...)
 	if s.Forward != "" {
 		text = append(append(text[:0], "doorstep; fwd="...), s.Forward...)

@@ -29,7 +29,7 @@ type echoResponse interface {
 // the response went past w, straight to the client.
 //
 // Under gin and echo, h is an adapter's, and the real handler writes to a pooled context.
-// Adapters put w into that in part, or leave it there for good; Serve makes up for both.
+// Some adapters redirect only part of that context's writer to w, and some never restore it. Serve allows for both.
 func Serve(h http.Handler, w http.ResponseWriter, r *http.Request) (escaped bool) {
 	client, wrapped := frameworkWriter(w)
 	if !wrapped {
@@ -46,7 +46,7 @@ func Serve(h http.Handler, w http.ResponseWriter, r *http.Request) (escaped bool
 			return
 		}
 		// The framework's recoverer may write to a, and no layer would send that on.
-		if a.begun && !a.flushed { // it would take the response for sent, and leave an empty 200
+		if a.begun && !a.flushed { // the recoverer would think that a status was sent, and leave an empty 200
 			client.WriteHeader(http.StatusInternalServerError)
 		}
 		*a = adapted{layer: client, begun: true}

@@ -1,4 +1,4 @@
-// Package intercept gives a layer its say just before a response leaves.
+// Package intercept lets a layer act just before a response leaves.
 package intercept
 
 import (
@@ -25,7 +25,7 @@ type Writer struct {
 	DropBody bool
 
 	hold     *hold // from a held status until it is sent
-	implicit bool  // the status came with a Write, and is handed on so: httptest sniffs only then
+	implicit bool  // a Write implied the status. WriteHeader is then not called, or httptest would not sniff the type
 	sent     bool  // BeforeSend has been called
 }
 

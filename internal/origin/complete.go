@@ -35,7 +35,7 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 	case r.Keys.UsesStandIns() && (t.contains(cachekey.StandInAddress) || t.contains(cachekey.StandInHost)):
 		return httpcache.StandIn
 	case d.Verdict.Unshareable != "" && !p.Wants(d.Verdict, d.Header):
-		return "" // its header has said enough
+		return "" // its header forbids sharing already
 	case errors.Is(err, io.ErrUnexpectedEOF), t.unfinished():
 		return httpcache.Broken
 	case forbidden != "":
@@ -50,7 +50,7 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 		return httpcache.TooLarge
 	case len(t.body) == 0 && d.Status == http.StatusOK && !r.IsHead() && t.format == jsonFormat:
 		return httpcache.Empty
-	case len(d.Body) == 0 && r.AsGet && d.Status/100 == 2: // this may be a handler for HEAD alone, whose answer is no GET's
+	case len(d.Body) == 0 && r.AsGet && d.Status/100 == 2: // the handler may serve only HEAD, so a GET must not get this
 		return httpcache.Empty
 	case d.Status/100 == 2 && t.reportsFailure():
 		return httpcache.ErrorBody
@@ -64,7 +64,7 @@ func Complete(p *entry.Policy, d *entry.Draft, run *request.Run, r *cachekey.Req
 	return ""
 }
 
-// RepeatsAddress reports whether the response to a request as it came holds what a shared run would have had stand-ins for.
+// RepeatsAddress reports whether a response holds the caller's real address or Referer. It is for dry runs, which get no stand-ins.
 func RepeatsAddress(d *entry.Draft, r *cachekey.Request, maxBody int) bool {
 	t, _ := read(d, maxBody)
 	return slices.ContainsFunc(r.Replaced(), t.contains)

@@ -22,8 +22,8 @@ const (
 )
 
 // appendInputs appends the names of all that t varies by, beyond its key and its Vary header.
-// A response that repeats a value fits only requests that have the same: all of them for a
-// version number, and none for a request ID.
+// A response that repeats a value is given only to requests with the same value. So one that
+// repeats a version number is still shared, and one that repeats a request ID is not.
 func (t text) appendInputs(names []string, d *entry.Draft, r *cachekey.Request) []string {
 	names = append(names, d.Reads.Names...)
 	if d.Reads.Session {

@@ -7,7 +7,7 @@ import (
 
 // A sieve rules out most of the long strings that a body does not hold, so that one
 // pass over the body serves many searches. It has a bit for the four bytes at every
-// eighth position. Wherever a long enough string stands, it covers such positions.
+// eighth position. A string of 11 bytes or more covers one of those, wherever it stands.
 type sieve [1 << 9]uint64
 
 const gram, stride = 4, 8

@@ -31,9 +31,9 @@ type Demand struct {
 	Since time.Time
 }
 
-// A Run is the context of a handler whose response may be shared. It collects what the handler, or a chain
-// nested in it, reads from outside and says about the response. That holds for the runs around it
-// too. A nil *Run ignores everything.
+// A Run is the context of a handler whose response may be shared. It collects the context values that the
+// handler reads, the response's tags, and any reason not to share it. Where chains are nested, the
+// runs further out collect the same. A nil *Run ignores everything.
 type Run struct {
 	// Seq is the latest invalidation from before the run began.
 	Seq    uint64
@@ -45,7 +45,7 @@ type Run struct {
 	// Came is the request as it came, and Shared is the handler's copy. A dry run has neither.
 	Came   *cachekey.Request
 	Shared *http.Request
-	// Owner is the layer's own record of the run, by which a layer inside knows it.
+	// Owner is the attempt that made the run. A Coalesce inside finds its Cache through it.
 	Owner flight.Owner
 
 	scope
@@ -175,6 +175,6 @@ func (r *Run) ForbidSharing(why httpcache.Reason) {
 func (r *Run) Findings() (_ []invalidation.Tag, forbidden httpcache.Reason) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	const urlTags = 6 // which the caller usually adds
+	const urlTags = 6 // room for the tags that the caller adds
 	return append(make([]invalidation.Tag, 0, len(r.distinctTagsLocked())+urlTags), r.tags...), r.forbidden
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/doorstep/doorstep/internal/route"
 )
 
-// Notes are what the layers tell each other about a request, whichever is outside. They are zero until it meets one.
+// Notes are what the layers tell each other about a request. They are zero until it reaches its first layer.
 type Notes struct {
 	Method, Pattern string
 	Outcome         counters.Outcome
@@ -27,8 +27,8 @@ type Notes struct {
 	ReadOnly bool
 	// Reach is what its chains have said about its write.
 	Reach invalidation.Reach
-	// Skipper names the outermost that has found its key, so that nested ones do not take
-	// each other for another writer. Reported says that the Skippers have been told of the write.
+	// Skipper names the outermost Skipper that has found the request's key, so that nested ones
+	// do not take each other for another writer. Reported says that the Skippers have been told of the write.
 	Skipper  string
 	Reported bool
 }
@@ -40,7 +40,7 @@ type State struct {
 	Background bool
 
 	scope     scope
-	budget    *fleet.Budget // its own, or that of the request that it serves
+	budget    *fleet.Budget // ownBudget, or the parent's in a sub-request
 	ownBudget fleet.Budget
 	// carrier is the copy of the request that carries the State. observed is the
 	// request that it is a copy of, if middleware further out has asked for the State.
@@ -117,7 +117,7 @@ func (s *State) Covers(r *http.Request, table *route.Table, pattern string) bool
 	case s.path == r.URL.Path:
 		return true
 	}
-	// StripPrefix shortens the path, but a route for one whole path leads to no other route.
+	// A shorter path is the same request under StripPrefix, unless it has another route and the outer one was no prefix.
 	outer := s.notes.Pattern
 	return strings.HasSuffix(s.path, r.URL.Path) && (pattern == "" || pattern == outer || isPrefixPattern(outer))
 }
@@ -159,8 +159,8 @@ func (s *State) Note(change func(*Notes)) {
 	change(&s.notes)
 }
 
-// SetOutcome notes how the request ended. Miss and Bypass say only that it went
-// on, so they give way to what a layer further in has made of it.
+// SetOutcome notes how the request ended. Miss and Bypass mean only that a layer passed
+// it on, so they do not overwrite what a layer further in has noted, such as Refused.
 func (s *State) SetOutcome(outcome counters.Outcome, reason string) {
 	s.Note(func(n *Notes) {
 		wentOn := outcome == counters.Miss || outcome == counters.Bypass

@@ -78,7 +78,7 @@ func IsRouter(h http.Handler) bool {
 	return isMux || isChi
 }
 
-// Show tells outer middleware what a router inside would have, had the request reached it.
+// Show sets the request's pattern for outer middleware, when a stored answer keeps it from reaching the router.
 func Show(r *http.Request, pattern string) {
 	if pattern == "" || r.Pattern != "" && (r.Pattern[len(r.Pattern)-1] != '*' || r.Pattern == pattern) {
 		return

@@ -28,7 +28,7 @@ type Route struct {
 	InUse atomic.Bool
 	// CheckCredit grows with each hit, towards the next check.
 	CheckCredit atomic.Uint64
-	// DiffersOnEveryRun reports that the log has told of such a page.
+	// DiffersOnEveryRun reports that one of its pages does, and that this has been logged.
 	DiffersOnEveryRun atomic.Bool
 	lastRun           atomic.Int64 // a Duration
 	counters.Counts
@@ -40,7 +40,7 @@ func (r *Route) Name() string { return cmp.Or(r.Pattern, Unmatched) }
 // Ran records how long a shared run took to succeed.
 func (r *Route) Ran(took time.Duration) { r.lastRun.Store(int64(took)) }
 
-// Stall returns when a run counts as stalled. A route that is always slow must not seem so every time.
+// Stall returns after how long a run counts as stalled. That is longer on a route whose runs are always slow.
 func (r *Route) Stall(least time.Duration) time.Duration {
 	return max(least, 2*time.Duration(r.lastRun.Load()))
 }

@@ -5,21 +5,21 @@ import "sync/atomic"
 // smallBody is about what a connection costs anyway, so bodies up to that size are not counted.
 const smallBody = 32 << 10
 
-// Transit bounds the bodies that are held for clients, outside the cache's own
+// A BodyBudget bounds the bodies that are held for clients, outside the cache's own
 // limit: those being recorded or uploaded, and entries on their way out. A client
 // that stops reading keeps an entry alive after the cache has evicted it.
 //
 // An entry is never denied to a client. Past the limit, no more large bodies are
 // recorded, so no more can become entries.
-type Transit struct {
+type BodyBudget struct {
 	Limit int64
 	used  atomic.Int64
 }
 
-// A Hold is one request's share of a Transit. It must be released.
+// A Hold is one request's share of a BodyBudget. It must be released.
 type Hold struct {
-	Transit *Transit
-	size    int64
+	Budget *BodyBudget
+	size   int64
 }
 
 // Cover reports whether the request may hold size bytes in all. It always may if no other holds any.
@@ -28,8 +28,8 @@ func (h *Hold) Cover(size int) bool {
 	if size <= smallBody || more <= 0 {
 		return true
 	}
-	if used := h.Transit.used.Add(more); used > h.Transit.Limit && used > int64(size) {
-		h.Transit.used.Add(-more)
+	if used := h.Budget.used.Add(more); used > h.Budget.Limit && used > int64(size) {
+		h.Budget.used.Add(-more)
 		return false
 	}
 	h.size += more
@@ -39,20 +39,20 @@ func (h *Hold) Cover(size int) bool {
 // Release gives back all that was covered.
 func (h *Hold) Release() {
 	if h.size > 0 {
-		h.Transit.used.Add(-h.size)
+		h.Budget.used.Add(-h.size)
 		h.size = 0
 	}
 }
 
 // pin counts e, once however many clients are reading it, until each has called unpin.
-func (t *Transit) pin(e *Entry) {
+func (b *BodyBudget) pin(e *Entry) {
 	if len(e.Body) > smallBody && e.readers.Add(1) == 1 {
-		t.used.Add(int64(cap(e.Body)))
+		b.used.Add(int64(cap(e.Body)))
 	}
 }
 
-func (t *Transit) unpin(e *Entry) {
+func (b *BodyBudget) unpin(e *Entry) {
 	if len(e.Body) > smallBody && e.readers.Add(-1) == 0 {
-		t.used.Add(-int64(cap(e.Body)))
+		b.used.Add(-int64(cap(e.Body)))
 	}
 }
