@@ -145,8 +145,11 @@ func (at *attempt) runAgain(first answer) answer {
 	at.again = true
 	at.rewind()
 	a := at.runOutsideFlight(cache.PassAlone)
+	switch second := a.own; {
 	// Some adapters for gin call their handlers only once. Under an adapter, a second run that writes nothing has not happened.
-	if a.own.draft.Status == 0 && (at.adapted || at.draft.Reads.Borrowed || at.run.Values.Take().Borrowed) {
+	case second.draft.Status == 0 && (at.adapted || at.draft.Reads.Borrowed):
+		return first
+	case at.firstRefusal != 0 && second.draft.Status == at.firstRefusal && !second.started: // the stand-in made no difference
 		return first
 	}
 	return a

@@ -174,6 +174,8 @@ type read struct {
 	forward  string     // why it missed, for Cache-Status's fwd
 	cause    string     // why it missed, for the statistics
 	recorded entry.Hold // the memory for the body that its run records
+	// firstRefusal, unless zero, is the status of a first run whose response is kept if the second has the same.
+	firstRefusal int
 	// unanswered reports that its latest attempt has failed, was refused or was inconclusive.
 	unanswered bool
 }

@@ -133,7 +133,9 @@ func (at *attempt) Choose(status int, h http.Header) flight.Mode {
 		at.kind = failed
 		return at.errorMode()
 	case alone:
-		at.kind = notShareable
+		if at.kind = notShareable; status == at.firstRefusal {
+			return flight.Hold
+		}
 		return flight.Pass
 	case status == http.StatusTooManyRequests: // a 429 leaves no hit-for-pass marker
 		at.kind = refusedRun
@@ -210,6 +212,12 @@ func (at *attempt) judge(res flight.Response) {
 		why = httpcache.Empty
 	case recorded:
 		why = origin.Complete(at.Policy, &at.draft, &at.run, &at.Request)
+	case at.runsAgain():
+		// The run may have taken a message out of the session, which a second run would not find.
+		repeats := origin.Complete(at.Policy, &at.draft, &at.run, &at.Request) == httpcache.StandIn
+		if at.draft.Reads.Session && !repeats && at.Request.Refused(res.Status) {
+			at.firstRefusal = res.Status
+		}
 	}
 	switch {
 	case at.kind == refusedRun:

@@ -114,7 +114,10 @@ func (rd *read) start(a *answer) (rest entry.Rest) {
 
 // cacheStatus returns the Cache-Status of an answer that has an entry.
 func (rd *read) cacheStatus(a *answer, age time.Duration) httpcache.CacheStatus {
-	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == counters.Follower, Stale: a.outcome == counters.Stale, Overdue: age - a.found.Entry.Fresh}
+	s := httpcache.CacheStatus{Stored: a.stored, Collapsed: a.outcome == counters.Follower}
+	if a.outcome == counters.Stale {
+		s.Stale, s.Overdue = true, age-a.found.Entry.Fresh
+	}
 	if !a.cached() || a.preferStale {
 		s.Forward = rd.forward
 	}

@@ -173,3 +173,30 @@ func TestNoAdviceCallsASessionHarmless(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusalThatRunsTwiceKeepsItsFlashMessage(t *testing.T) {
+	for address, answer := range map[string]string{outsider: "403 no entry", office: "200 welcome"} {
+		synctest.Test(t, func(t *testing.T) {
+			sessions := newSessions()
+			chain := doortest.NewDoor(t, doorstep.Config{}).Chain().
+				For(doorstep.PerUser(func(*http.Request) string { return "alice" })).Cache(doorstep.Policy{TTL: time.Minute})
+			h := sessions.LoadAndSave(chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				switch {
+				case r.Method == "POST":
+					sessions.Put(r.Context(), "flash", "no entry")
+				case r.Header.Get("X-Forwarded-For") == office:
+					fmt.Fprint(w, "welcome")
+				default:
+					w.WriteHeader(403)
+					fmt.Fprint(w, sessions.PopString(r.Context(), "flash"))
+				}
+			})))
+			var v visitor
+			v.do(t, h, "POST /")
+			res := v.do(t, h, "GET /", "X-Forwarded-For: "+address)
+			if got := fmt.Sprint(res.Code, " ", res.Body); got != answer {
+				t.Errorf("%s got %q, want %q", address, got, answer)
+			}
+		})
+	}
+}
