@@ -355,3 +355,19 @@ func TestTheSameTrafficGivesTheSameAdvice(t *testing.T) {
 		t.Errorf("got %+v, and then %+v", first, second)
 	}
 }
+
+func TestALineIsWithdrawnHoweverManyInputsChooseTheResponse(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := kit.Public(door, kit.Minute).Handler(answering(func(r *http.Request) string { return r.URL.RawQuery + r.Header.Get("X-Who")[:3] }))
+		for i := range 100 {
+			kit.Get(h, fmt.Sprint("/", i), "X-Who: ann")
+			kit.Get(h, fmt.Sprint("/", i, "?filter", i, "=1"), "X-Who: ann")
+		}
+		for i := range 2000 {
+			kit.Get(h, "/me", fmt.Sprint("X-Who: ", []string{"ann", "bob"}[i/1500], i))
+		}
+		if a := door.Advice(); slices.ContainsFunc(a, func(a doorstep.Advice) bool { return a.Fix != "" }) {
+			t.Errorf("got %+v, want no line", a)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
@@ -161,7 +162,8 @@ func TestUnderSCSAnonymousVisitorsShareAndMembersDoNot(t *testing.T) {
 
 func TestNoAdviceCallsASessionHarmless(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		sessions, door := newSessions(), quietDoor(t)
+		var log strings.Builder
+		sessions, door := newSessions(), doortest.NewDoor(t, doorstep.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		h := sessions.LoadAndSave(door.Chain().For(doorstep.Everyone).Cache(minute).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, "hello, %q", sessions.GetString(r.Context(), "user"))
 		})))
@@ -170,6 +172,9 @@ func TestNoAdviceCallsASessionHarmless(t *testing.T) {
 		}
 		if a := door.Advice(); len(a) != 1 || a[0].Name != "*scs.sessionData" || a[0].Fix != "" {
 			t.Errorf("got %+v, want the type and no line", a)
+		}
+		if text := log.String(); !strings.Contains(text, "*scs.sessionData") || strings.Contains(text, "HarmlessContext") {
+			t.Errorf("the log is %q", text)
 		}
 	})
 }

@@ -1,8 +1,9 @@
 // Package advice finds what costs each route most hits, from a bounded sample of the
-// requests that did not hit. It keeps names and hashes, never values, and steers nothing.
+// requests that did not hit. It keeps names and hashes, never values, and changes no response.
 package advice
 
 import (
+	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
@@ -89,8 +90,12 @@ func (a *Advisor) Sample(route *route.Route, r *cachekey.Request) Sampling {
 // Missed notes a miss. For most it only makes two hashes, and takes no lock.
 func (a *Advisor) Missed(route *route.Route, m Miss) {
 	if unknown := m.Response.Reads.Unknown; m.Reason == string(httpcache.Context) && unknown != "" {
-		a.warnOnce(route, unknown, "a route is not cached, since its handler reads a "+unknown+" from the context, which may be one caller's",
-			"For a user or a session, use PerUser. Config.HarmlessContext is only for a type that no response depends on.")
+		fix := fmt.Sprintf(harmless, unknown)
+		if m.Response.Reads.Session {
+			fix = perUser + " // since it reads a " + unknown
+		}
+		a.warnOnce(route, unknown, "a route is not cached, since its handler reads a value from the context that may be one caller's. "+
+			"If it is a user, cache for each with PerUser. Call it harmless only if no response depends on it", fix)
 	}
 	s, key := a.Sample(route, m.Request), responseKey(&m)
 	if s.Wanted || s.notes.byResponse.awaits(key) || isCompared(m.Reason) && s.notes.byPage.contradicts(s.page, key) {
@@ -151,7 +156,7 @@ type notes struct {
 	advisor            *Advisor
 	route              *route.Route
 	misses, bypasses   atomic.Uint64                  // in the current window
-	choosers           atomic.Pointer[map[cause]bool] // what is taken to choose the response
+	choosers           atomic.Pointer[map[cause]bool] // the inputs that seem to choose the response
 	byResponse, byPage pending
 
 	mu       sync.Mutex // guards the fields below, and the samples that are pending

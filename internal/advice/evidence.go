@@ -2,7 +2,6 @@ package advice
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 
@@ -17,6 +16,8 @@ const (
 	minSeen = 16
 	// minProofs is how many pairs for one page must have had equal responses before a line is offered.
 	minProofs = 10
+	// maxSets bounds notes.differed. A route that reaches it gets no more lines, since evidence against them would be lost.
+	maxSets = 64
 )
 
 // windows holds a number of requests for the current window, and for the one before.
@@ -32,23 +33,26 @@ type tally struct {
 	seen, fresh int // the samples that had it, and those in which its value was not a recent one
 	recent      [32]uint64
 	equal       int // the pairs that differed in it, and had equal responses
-	proofs      int // those for one page that would have shared, with only harmless inputs ignored
+	proofs      int // of those, the pairs for one page that differed in nothing known to choose the response
 }
 
 func (t *tally) isUnique() bool { return t.seen > 0 && t.fresh*10 >= t.seen*9 }
 
 // tallyLocked returns the cause's tally. A new one may take the place of the rarest.
 func (n *notes) tallyLocked(c cause) *tally {
-	if n.tallies[c] == nil {
-		if len(n.tallies) >= maxNames {
-			use := func(c cause) float64 { return float64(n.tallies[c].seen) + n.tallies[c].lost[0] }
-			rarer := func(a, b cause) int {
-				return cmp.Or(cmp.Compare(use(a), use(b)), cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
-			}
-			delete(n.tallies, slices.MinFunc(slices.Collect(maps.Keys(n.tallies)), rarer))
-		}
-		n.tallies[c] = new(tally)
+	if n.tallies[c] != nil {
+		return n.tallies[c]
 	}
+	if len(n.tallies) >= maxNames {
+		rarest, least := cause{}, math.Inf(1)
+		for c, t := range n.tallies {
+			if use := float64(t.seen) + t.lost[0]; use < least || use == least && cmp.Or(cmp.Compare(c.name, rarest.name), cmp.Compare(c.kind, rarest.kind)) < 0 {
+				rarest, least = c, use
+			}
+		}
+		delete(n.tallies, rarest)
+	}
+	n.tallies[c] = new(tally)
 	return n.tallies[c]
 }
 
@@ -112,21 +116,20 @@ func (n *notes) chargeLocked(differing []cause, weight float64) {
 
 // weighLocked takes two requests for one page as evidence for or against ignoring what they differed in.
 func (n *notes) weighLocked(earlier, s *sample, differing, private []cause) {
-	const maxSets = 64
-	isSubset := func(set []cause) bool {
-		return !slices.ContainsFunc(set, func(c cause) bool { return !slices.Contains(differing, c) })
-	}
 	stillPrivate := func(c cause) bool { return c.isCredential() || n.chooses(c) || n.tallyLocked(c).equal == 0 }
 	switch {
 	case earlier.response == s.response && !slices.ContainsFunc(differing, n.chooses) && !slices.ContainsFunc(private, stillPrivate):
 		for _, c := range differing {
 			n.tallyLocked(c).proofs++
 		}
-	case earlier.response.Differs(s.response) && len(differing) > 0 && !slices.ContainsFunc(n.differed, isSubset):
-		n.differed = append(n.differed, differing)
-		slices.SortStableFunc(n.differed, func(a, b []cause) int { return len(a) - len(b) })
-		n.differed = n.differed[:min(len(n.differed), maxSets)]
+	case !earlier.response.Differs(s.response), len(differing) == 0, len(n.differed) == maxSets:
+	case !slices.ContainsFunc(n.differed, func(set []cause) bool { return isSubset(set, differing) }):
+		n.differed = append(slices.DeleteFunc(n.differed, func(set []cause) bool { return isSubset(differing, set) }), differing)
 	}
+}
+
+func isSubset(part, whole []cause) bool {
+	return !slices.ContainsFunc(part, func(c cause) bool { return !slices.Contains(whole, c) })
 }
 
 // findChoosersLocked decides which inputs choose the response. In each set of inputs that came with different

@@ -46,7 +46,7 @@ func (n *notes) adviseLocked() (list []Advice) {
 	total, findings, cookieChooses := float64(max(n.route.Total()-n.before[1], 1)), map[cause]finding{}, false
 	for c, t := range n.tallies {
 		cookieChooses = cookieChooses || c.kind == cookie && n.chooses(c)
-		proven, blocked, group := t.proofs >= minProofs && !n.chooses(c), t.blocked.sum(), c
+		proven, blocked, group := t.proofs >= minProofs && !n.chooses(c) && len(n.differed) < maxSets, t.blocked.sum(), c
 		unique := t.seen >= minSeen && t.isUnique() && (proven || blocked >= minUniqueShare*total)
 		if c.splitsEntries() && !unique {
 			blocked = 0

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/maphash"
 	"math/rand/v2"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -60,7 +61,7 @@ type sample struct {
 	inputs      []input
 	response    origin.Digest
 	responseKey uint64
-	at, until   time.Time // for how long its response could have answered others
+	at, until   time.Time // when it was taken, and when its response would have gone stale
 }
 
 var sessionLike = regexp.MustCompile(`(?i)sess|auth|token|jwt|login|[cx]srf|(^|[_.-])sid$|^__host-|^__secure-`)
@@ -79,17 +80,17 @@ func newSample(m *Miss, reason cause, random *rand.Rand) *sample {
 	switch reason.kind {
 	case cachekey.BypassCredentials:
 		for _, name := range headers {
-			add(credential, name, r.Header[name]...)
+			add(credential, http.CanonicalHeaderKey(name), r.Header[name]...)
 		}
-		for _, c := range cookies {
-			if len(r.Keys.SessionCookies) > 0 || sessionLike.MatchString(c.Name) {
-				add(sessionCookie, printable(c.Name), c.Value)
+		for _, pair := range cookies {
+			if name := nameOf(pair); len(r.Keys.SessionCookies) > 0 || sessionLike.MatchString(name) {
+				add(sessionCookie, printable(name), pair)
 			} else {
-				add(cookie, printable(c.Name), c.Value)
+				add(cookie, printable(name), pair)
 			}
 		}
 	case string(httpcache.Context), sessionValue, string(httpcache.NoTTL):
-		// An unknown value cannot be looked at. It is taken to be new, unless the caller is the same.
+		// An unknown context value cannot be hashed. It counts as new, unless the request has credentials, which then stand for it.
 		if s.inputs = append(s.inputs, input{reason, random.Uint64()}); len(headers)+len(cookies) > 0 && reason.name != "" {
 			s.inputs[0].value = maphash.String(seed, r.Header.Get("Authorization")+r.Header.Get("Cookie"))
 		}
@@ -103,7 +104,7 @@ func newSample(m *Miss, reason cause, random *rand.Rand) *sample {
 		}
 	}
 	for pair := range strings.FieldsFuncSeq(r.Keys.VisibleQuery(r.URL.RawQuery), isAmpersand) {
-		add(parameter, printable(parameterName(pair)), pair)
+		add(parameter, printable(nameOf(pair)), pair)
 	}
 	return s
 }
@@ -127,12 +128,12 @@ func kindOf(name string, keys *cachekey.Classifier) (kind, shown string) {
 
 func isAmpersand(r rune) bool { return r == '&' }
 
-// parameterName returns "" for a value without a name.
-func parameterName(pair string) string {
+// nameOf returns the name of a cookie or a parameter, or "" for a value without one.
+func nameOf(pair string) string {
 	if !cachekey.HasName(pair) {
 		return ""
 	}
-	return pair[:strings.IndexByte(pair, '=')]
+	return strings.TrimSpace(pair[:strings.IndexByte(pair, '=')])
 }
 
 // printable returns a copy of a name that can stand in a setting and in the log, and otherwise "".
@@ -143,7 +144,7 @@ func printable(name string) string {
 	return strings.Clone(name)
 }
 
-// differing returns all that one of two samples has, and the other has not or has with another value.
+// differing returns the inputs that only one of two samples has, or that have different values.
 func (s *sample) differing(other *sample) (causes []cause) {
 	for _, in := range slices.Concat(s.inputs, other.inputs) {
 		if slices.Contains(s.inputs, in) != slices.Contains(other.inputs, in) && !slices.Contains(causes, in.cause) {
@@ -163,7 +164,7 @@ func (n *notes) pageKey(r *cachekey.Request) uint64 {
 	key := targetKey(r)
 	if choosers := n.choosers.Load(); choosers != nil {
 		for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, isAmpersand) {
-			if (*choosers)[cause{parameter, parameterName(pair)}] {
+			if (*choosers)[cause{parameter, nameOf(pair)}] {
 				key += xxhash.Sum64String(pair)
 			}
 		}
@@ -192,13 +193,13 @@ func (p *pending) awaits(key uint64) bool {
 	return cell.key.Load() == key && cell.waiting.Load()
 }
 
-// contradicts reports whether the key's sample had another response. One such pair can make a line unsafe.
+// contradicts reports whether the key's sample had another response. Such a pair is never left out, since it can show a line to be unsafe.
 func (p *pending) contradicts(key, responseKey uint64) bool {
 	cell := &p[key%uint64(len(p))]
 	return cell.key.Load() == key && cell.responseKey.Load() != responseKey
 }
 
-// meet returns the sample that was waiting under the key, and its weight. s then waits, with its own.
+// meet returns the sample that was waiting under the key, and its weight. It leaves s to wait in its place.
 func (p *pending) meet(key uint64, s *sample, weight float64, random *rand.Rand) (earlier *sample, waited float64) {
 	cell := &p[key%uint64(len(p))]
 	switch {

@@ -27,7 +27,8 @@ func (w *writers) cell(tag invalidation.Tag) *write {
 	return &w.cells[uint64(tag>>2)%uint64(len(w.cells))]
 }
 
-// Invalidated notes the invalidations of a request. Without one, method is "". Both texts are kept, so they must be from fixed sets.
+// Invalidated notes the invalidations of a request. Outside a request, method is "".
+// The advisor keeps method and route, so neither may be a client's own text.
 func (a *Advisor) Invalidated(events []invalidation.Event, method, route string) {
 	w := &a.writers
 	w.mu.Lock()
