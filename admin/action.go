@@ -14,7 +14,7 @@ import (
 	"github.com/doorstep/doorstep/internal/invalidation"
 )
 
-// A notice is the result of an action. It speaks of the past, so it stays true if a browser shows it again.
+// A notice is the result of an action. It is worded in the past tense, so it stays true if a browser shows it again.
 type notice struct {
 	// Done says what was done, to what, and how far it reached. Error says why nothing was.
 	Done  string    `json:",omitempty"`

@@ -9,7 +9,7 @@ import (
 	"github.com/doorstep/doorstep/internal/inspect"
 )
 
-// none stands for a figure of a time without reads.
+// none is the hit rate and the load multiple of a period without reads.
 const none = -1
 
 // figures describe a route, or all routes. Counts are since the door began, and the rest is between two samples.

@@ -33,7 +33,7 @@ type point struct {
 	hitRates                                            map[string]float64 // by route
 }
 
-// A history remembers what the door's counters cannot say: what happened when.
+// A history samples the door's counters, to show when things happened.
 type history struct {
 	door *doorstep.Door
 	view inspect.View

@@ -9,7 +9,7 @@ import (
 const (
 	// ongoingWithin is how recent a refusal must be to count as going on now.
 	ongoingWithin = 2 * interval
-	// After a pause of refusalGap, refusals are a new period, and an ended one is listed for refusalMemory.
+	// A pause of refusalGap ends a period of refusals. It then stays on the page for refusalMemory.
 	refusalGap    = time.Minute
 	refusalMemory = time.Hour
 )

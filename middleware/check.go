@@ -18,7 +18,8 @@ import (
 	"github.com/doorstep/doorstep/internal/request"
 )
 
-// wholeCheck is 1 in the fixed-point numbers that count towards a route's next check.
+// Each hit adds Config.Check to its route's credit, and is checked if that passes a whole number.
+// The credit is a fixed-point number, in which wholeCheck is 1.
 const wholeCheck = 1 << 52
 
 // checkIsDue counts a hit, and reports whether it is to be checked. The answer to a HEAD or a range could not be compared.

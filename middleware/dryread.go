@@ -163,7 +163,7 @@ func (rd *dryRead) conclude() *entry.Entry {
 		if e != nil && e.Matches(&rd.flight.leader.Request) {
 			return nil
 		}
-		rd.predicted = counters.Miss // it would have been released, or have led its own variant
+		rd.predicted = counters.Miss // the leader's response did not fit, so it would have run the handler
 	}
 	rd.Memory.Apply(rd.Key, change)
 	return e

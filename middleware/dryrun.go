@@ -39,7 +39,7 @@ type dryLayer struct {
 }
 
 func (d *dryLayer) serve(x exchange) {
-	if x.state.Notes().Reason == counters.Uncached { // and not what a live chain outside has found
+	if x.state.Notes().Reason == counters.Uncached { // keep the outcome of a live chain further out
 		x.state.SetOutcome(counters.Bypass, counters.DryRun)
 	}
 	if d.reader == nil {
@@ -61,7 +61,7 @@ func (d *dryLayer) serve(x exchange) {
 	d.serveRead(x, key, &in)
 }
 
-// predict notes how the request would have ended. Miss gives way to what a dry chain further in has found.
+// predict notes how the request would have ended. A Miss does not replace the prediction of a dry chain further in.
 func (x exchange) predict(outcome counters.Outcome) {
 	x.state.Note(func(n *request.Notes) {
 		if outcome != counters.Miss || n.Predicted == "" {
@@ -101,7 +101,7 @@ func (d *dryLayer) admit(x exchange, demand request.Demand, refuse func(), run f
 	}
 	began, failed := time.Now(), true // if it panics
 	defer func() {
-		// A run that was queued has not really waited. It keeps its slot for as long as it would have had it.
+		// A queued run did not really wait, so it would have ended later. Hold its slot until then.
 		took, done := time.Since(began), func() { s.ticket.Done(failed) }
 		if !s.ticket.AfterQueue(func(waited time.Duration) { time.AfterFunc(min(waited, took), done) }) {
 			done()

@@ -83,7 +83,7 @@ func (c *conn) do(k *call, limit time.Duration) (reply []string, err error) {
 	case err == nil:
 		c.breaker.failures.Store(0)
 	case fromRedis: // such as OOM or TRYAGAIN, which concern this call alone
-	case !k.wasSent(), limit < c.timeout && errors.Is(err, errTimeout): // Redis had no fair chance
+	case !k.wasSent(), limit < c.timeout && errors.Is(err, errTimeout): // it was not sent, or had less than a whole time-out
 	default:
 		c.breaker.failures.Add(1)
 		c.reloadSlots()

@@ -66,7 +66,7 @@ type clusterClient interface {
 }
 
 // reloadSlots has a Cluster client look for a new master. By itself it does so
-// only when it retries a command, which it never may with ours.
+// only when it retries a command, and it is not allowed to retry ours.
 func (c *conn) reloadSlots() {
 	if cluster, ok := c.client.(clusterClient); ok {
 		cluster.ReloadState(c.life)

@@ -89,7 +89,7 @@ func (c *conn) Release(ctx context.Context, claim fleet.Claim, receipt string) {
 	_ = c.release(ctx, c.unlock(claim, receipt)) // it keeps trying
 }
 
-// Forget is a release by someone who never held the lock.
+// Forget clears a resource's fingerprint without taking its lock.
 func (c *conn) Forget(ctx context.Context, key string) error {
 	return c.release(ctx, c.unlock(fleet.Claim{Key: key}, ""))
 }

@@ -152,7 +152,7 @@ func (l *sharedLog) exchange(batches []batch) (behind bool, _ error) {
 	}
 	c.distance.measure(time.Since(began))
 	c.distance.farthest.Store(int64(r.farthest))
-	if c.distance.report() > r.farthest.Milliseconds() { // the fleet should not wait a poll to hear that
+	if c.distance.report() > r.farthest.Milliseconds() { // tell the fleet now that this node is the farthest
 		l.wake()
 	}
 	c.watch.told.Store(watch)

@@ -34,8 +34,8 @@ type release struct {
 
 // missedReleases are those that Redis has not confirmed in time.
 type missedReleases struct {
-	sending atomic.Bool  // catchUp is at work
-	dropped atomic.Int64 // for want of room
+	sending atomic.Bool  // catchUp is running
+	dropped atomic.Int64 // because there was no room
 
 	mu    sync.Mutex                     // guards byKey
 	byKey map[string]map[string]*release // and then by owner

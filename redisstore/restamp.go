@@ -18,8 +18,8 @@ const (
 
 // restampIfDueLocked writes the entries that this node has in use to Redis again, with
 // the log's present number. An entry whose stamp is older than the log's floor cannot be
-// checked, so writes to other URLs would otherwise void it. The node's log must have
-// all that the mirror has.
+// checked, so writes to other URLs would otherwise void it. Call it only when
+// the node's log has every event that the mirror has.
 func (l *sharedLog) restampIfDueLocked() {
 	at := l.stamp()
 	if at.epoch != l.restamped.epoch {

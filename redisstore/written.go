@@ -38,7 +38,7 @@ func (w *watch) lifetime() time.Duration {
 	return d
 }
 
-// heard never shortens the watch, since Redis may have lost its key and kept the fingerprints.
+// heard takes the time that Redis says is left. It never shortens the watch, since Redis may have lost its key and kept the fingerprints.
 func (w *watch) heard(left time.Duration) {
 	if until := w.until.Load(); until == nil || left > max(time.Until(*until), 0) {
 		w.until.Store(new(time.Now().Add(left)))

@@ -28,7 +28,7 @@ func deviceOf(h http.Header) string {
 		agent = append(agent, lines[0]...)
 	}
 	for i := range agent {
-		agent[i] |= 0x20 // which is enough for letters
+		agent[i] |= 0x20 // lower case, for letters
 	}
 	has := func(word string) bool { return bytes.Contains(agent, []byte(word)) }
 	hint := h["Sec-Ch-Ua-Mobile"]

@@ -48,7 +48,7 @@ func mayBeStream(r *http.Request) bool {
 }
 
 func readWhile(r *http.Request, fits func(size int) bool) (_ *http.Request, read []byte, whole bool) {
-	// A length that a client only announces must cost little.
+	// Allocate little up front, since a client can announce a length and send nothing.
 	read = make([]byte, 0, min(max(r.ContentLength, 0)+1, 32<<10))
 	if r.Body == nil {
 		return r, read, true

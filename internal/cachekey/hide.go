@@ -115,7 +115,7 @@ func (r *Request) visible(name string, lines []string) []string {
 		return addressLines
 	case k == forwarded && c.UsesStandIns():
 		return []string{visibleForwarded(lines)}
-	// A 304 that was meant for one client would be all that the followers have.
+	// The handler would answer a condition with a 304, which is of no use to followers.
 	case k.has(hidden | condition | upgrade),
 		// With "Connection: Upgrade", chi's Recoverer would not even write its 500.
 		name == "Connection",

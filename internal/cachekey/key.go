@@ -63,7 +63,7 @@ func (r *Request) appendKey(key []byte, at *Place, fields []field) []byte {
 }
 
 // appendOuterVary appends the headers that outer middleware names in Vary, and that the key would lack.
-// It may have chosen by them what the handler finds in its context, such as a user's session.
+// That middleware may have used them to fill the context, for example with a user's session.
 func (r *Request) appendOuterVary(fields []field) []field {
 	for name := range httpcache.Split(r.Outer["Vary"], ',') {
 		name = http.CanonicalHeaderKey(name)

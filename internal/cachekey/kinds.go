@@ -82,7 +82,7 @@ func (c *Classifier) findHeader(name string) rule {
 }
 
 func (c *Classifier) kindOf(name string) kind {
-	named := slices.Contains(c.IgnoreHeaders, name) // no prefix hides what identifies a caller
+	named := slices.Contains(c.IgnoreHeaders, name) // only an exact name can hide a credential, and a prefix cannot
 	switch {
 	case name == "Authorization", c.credentialNames.has(name), slices.Contains(credentialHeaders, name) && !named:
 		return credential

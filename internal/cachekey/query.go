@@ -72,7 +72,7 @@ func (c *Classifier) hasQueryCredential(query string) bool {
 func (c *Classifier) findParameter(name string) rule {
 	var buf [64]byte
 	switch {
-	case slices.Contains(c.IgnoreQuery, name): // a prefix hides no credential
+	case slices.Contains(c.IgnoreQuery, name): // only an exact name can hide a credential, and a prefix cannot
 		return rule{kind: hidden}
 	case c.credentialParameters[string(appendFolded(buf[:0], name))]:
 		return rule{kind: credential}

@@ -1,7 +1,6 @@
 package cachekey
 
 import (
-	"net"
 	"slices"
 	"strings"
 	"unique"
@@ -19,7 +18,7 @@ type Sketch struct {
 	hashes [24]uint16
 }
 
-// Sketch returns r's. It allocates only for a set of header names that is new.
+// Sketch returns r's Sketch. It allocates only for a set of header names that is new.
 func (r *Request) Sketch() (s Sketch) {
 	const maxName = 64
 	names := append(make([]string, 0, 32), Peer, Query)
@@ -37,10 +36,7 @@ func (r *Request) Sketch() (s Sketch) {
 		case Query:
 			lines = []string{r.URL.RawQuery}
 		case Peer:
-			lines = []string{r.RemoteAddr}
-			if host, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
-				lines[0] = host
-			}
+			lines = []string{hostOf(r.RemoteAddr)}
 		}
 		for _, line := range lines {
 			s.hashes[i] = 31*s.hashes[i] + uint16(xxhash.Sum64String(line))
@@ -55,7 +51,7 @@ func (c *Classifier) ReachesRun(name string) bool {
 	return c.headers.of(name).has(hop) || name == Peer && !c.UsesStandIns()
 }
 
-// Differing returns the names of all in which two requests differ, in order.
+// Differing returns the sorted names of the inputs in which two requests differ.
 func (s Sketch) Differing(other Sketch) (names []string) {
 	if s == (Sketch{}) || other == (Sketch{}) {
 		return []string{"(unknown)"}

@@ -10,9 +10,9 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
-// Nothing shows whether a handler reads the caller's address or Referer. So a shared run gets
-// stand-ins, which no access rule allows. They replace and never remove: a request without
-// X-Forwarded-For passes for a local one, and one without Referer for a direct visit.
+// The door cannot see whether a handler reads the caller's address or Referer. So a shared run gets
+// stand-ins: fixed values that no access rule allows. To remove the headers would be unsafe, since a
+// request without X-Forwarded-For looks like a local one, and one without Referer like a direct visit.
 const (
 	// StandInAddress is public, and in a range that is reserved for documentation (RFC 5737).
 	StandInAddress = "192.0.2.217"

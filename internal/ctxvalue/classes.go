@@ -9,7 +9,7 @@ import (
 	"github.com/go-chi/chi/v5"
 )
 
-// A class is what one read means. Those from borrowed on must not outlive their request.
+// A class says what reading a value means for sharing. Values of borrowed and later classes must not be used after their request.
 type class uint8
 
 const (

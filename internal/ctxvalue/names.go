@@ -11,7 +11,7 @@ import (
 )
 
 // An entry that varies by a value holds the name of its key, so that it can go to other nodes.
-// Only a program can make its own keys, so a process learns which key has a name from its own
+// A key cannot be rebuilt from its name, so each process learns the keys from its own
 // runs. Until then, an entry from another node that has the name fits no request here.
 
 // Prefix begins the name of every key. No header's name can begin with it.
@@ -59,7 +59,7 @@ func nameOf(key any) (name string, ok bool) {
 func portableName(key reflect.Value) string {
 	content, named := key, key.Type()
 	if key.Kind() == reflect.Pointer && !key.IsNil() {
-		// The usual key of this kind is &contextKey{"user"}. Behind any other there may be something that changes.
+		// The usual key of this kind is &contextKey{"user"}. Any other pointer may lead to something that changes.
 		content, named = key.Elem(), named.Elem()
 		if content.Kind() == reflect.Struct && content.NumField() == 1 {
 			content = content.Field(0)

@@ -6,7 +6,7 @@ import (
 	"reflect"
 )
 
-// isPlain reports whether v is all there is to a value: nil, a string, a number, a bool, or a struct or an array of such.
+// isPlain reports whether v points to nothing else. That is nil, a string, a number, a bool, or a struct or an array of such.
 func isPlain(v reflect.Value) bool {
 	var buf [128]byte
 	_, ok := appendPlain(buf[:0], v)

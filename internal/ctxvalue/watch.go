@@ -38,7 +38,7 @@ type Reads struct {
 	Session bool
 	// Borrowed reports a value that must not be used after its request has ended.
 	Borrowed bool
-	// Untracked reports a read that no name can stand for.
+	// Untracked reports a read that is not in Names, since its key has no name or there were too many.
 	Untracked bool
 }
 
@@ -82,7 +82,7 @@ func restorer(pointer any) func() {
 	return func() { live.Set(saved) }
 }
 
-// Rewind lets chi before v5 route the request again. It notes in its context how far it has come.
+// Rewind lets chi before v5 route the request again. Such a router keeps its progress in a context value.
 func (w *Watch) Rewind() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

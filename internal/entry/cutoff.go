@@ -60,7 +60,7 @@ func (e *Entry) For(r *cachekey.Request, log *invalidation.Log) *Entry {
 	if !r.Private && !r.Nested || e.IsTagged() {
 		return e
 	}
-	switch cutoff := log.OwnWrites(r, invalidation.Start{Seq: e.Checkpoint.Started(), Time: e.Began, Missed: e.MissedWrite}); {
+	switch cutoff := log.OwnWrites(r, e.Checkpoint.Started(), e.Began, e.MissedWrite); {
 	case cutoff.At.IsZero():
 		return e
 	case cutoff.Strength == invalidation.Hard:

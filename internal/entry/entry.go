@@ -40,7 +40,7 @@ type Response struct {
 	Vary    []string
 	Variant string
 	Tags    []invalidation.Tag
-	// MissedWrite is set on a response from Redis: see [invalidation.Start].
+	// MissedWrite is set on a response from Redis: see [invalidation.Log.OwnWrites].
 	MissedWrite func(caller invalidation.Tag) invalidation.Cutoff
 }
 

@@ -52,7 +52,7 @@ func (c *Control) duration(name string) *time.Duration {
 }
 
 func (c *Control) set(name, value string) {
-	// Some frameworks send a stale window without a length. That only fails to allow something.
+	// Some frameworks send a stale window without a length. Ignoring it is safe, since it could only allow more.
 	if field := c.duration(name); field != nil && (value != "" || !strings.HasPrefix(name, "stale-")) {
 		c.shorten(field, value)
 	}

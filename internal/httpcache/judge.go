@@ -85,7 +85,7 @@ func Judge(status int, h http.Header, d Defaults, asked, received time.Time) Ver
 		v.Lifetime = Lifetime{Fresh: min(v.Fresh, v.Age+maxErrorLife)}
 	}
 
-	// A response that declares itself stale on arrival asks for what no-cache asks for.
+	// A response that is stale on arrival is treated like one that says no-cache.
 	if c.NoCache || !targeted && len(h["Cache-Control"]) == 0 && Lists(h["Pragma"], "no-cache") {
 		v.Lifetime, v.Declared, v.Unshareable = Lifetime{}, true, NoCache
 	} else if v.Declared && v.Age >= v.Fresh+v.WhileRevalidate {

@@ -61,7 +61,7 @@ func ParseDate(lines []string) (time.Time, bool) {
 // Codings is what an Accept-Encoding header allows.
 type Codings struct {
 	// Gzip reports that gzip is acceptable, and Compressed that some compression is named.
-	// A weight of zero does not count against that, since chi compresses all the same.
+	// Compressed ignores a weight of zero, since chi's compressor does too.
 	Gzip, Compressed bool
 }
 

@@ -6,8 +6,8 @@ import (
 	"github.com/doorstep/doorstep/internal/cachekey"
 )
 
-// A write is also recorded under its caller's tags. Those are looked up for the request
-// that reads a response, so a write changes nothing for other readers of the same entry.
+// A write is also recorded under tags that stand for its caller. No response has them. Each
+// signed-in read looks up its own caller's, so other readers of the same entry still hit.
 
 func userTag(id string) Tag { return callerTag(All.hash(id)) }
 
@@ -18,19 +18,10 @@ func appendCallers(tags []Tag, credentials []cachekey.Credential) []Tag {
 	return tags
 }
 
-// A Start says when the run that made a response began.
-type Start struct {
-	// Seq is the latest number that the log had then, or when the response came from another node.
-	Seq  uint64
-	Time time.Time
-	// Missed is nil for this node's runs. For another's, it returns the cutoff that a caller's
-	// writes put on the response, by the fleet's log.
-	Missed func(caller Tag) Cutoff
-}
-
-// OwnWrites returns the cutoff that the writes of r's caller put on a response. That is zero
-// unless the run began before such a write, or within a SettleTime of it that has ended.
-func (l *Log) OwnWrites(r *cachekey.Request, run Start) (c Cutoff) {
+// OwnWrites returns the cutoff that the writes of r's caller put on a response whose run began at the given number
+// and time. That is zero unless the run began before such a write, or within a SettleTime of it that has ended.
+// inFleet is nil for this node's runs. For another node's, it is [Log.WritesOf] in the fleet's log.
+func (l *Log) OwnWrites(r *cachekey.Request, seq uint64, began time.Time, inFleet func(caller Tag) Cutoff) (c Cutoff) {
 	if l.lastWrite.Load() == 0 {
 		return c
 	}
@@ -40,13 +31,13 @@ func (l *Log) OwnWrites(r *cachekey.Request, run Start) (c Cutoff) {
 	if r.User != "" {
 		callers = append(callers, userTag(r.User))
 	}
-	if len(callers) == 0 && r.Nested && (run.Missed != nil || l.HasAnyWrite(run.Seq)) {
-		return Cutoff{run.Time, Hard} // the caller is hidden, and may be any of those who wrote
+	if len(callers) == 0 && r.Nested && (inFleet != nil || l.HasAnyWrite(seq)) {
+		return Cutoff{began, Hard} // the caller is hidden, and may be any of those who wrote
 	}
 	for _, caller := range callers {
-		c = c.and(l.WritesOf(caller, run.Seq, run.Time))
-		if run.Missed != nil {
-			c = c.and(run.Missed(caller))
+		c = c.and(l.WritesOf(caller, seq, began))
+		if inFleet != nil {
+			c = c.and(inFleet(caller))
 		}
 	}
 	return c
@@ -55,15 +46,12 @@ func (l *Log) OwnWrites(r *cachekey.Request, run Start) (c Cutoff) {
 // HasAnyWrite reports whether any caller has written after the given number.
 func (l *Log) HasAnyWrite(seq uint64) bool { return l.lastWrite.Load() > seq }
 
-// WritesOf is [Log.OwnWrites] for one of a caller's tags, and a run that began at the given number and time.
+// WritesOf is [Log.OwnWrites] for one of a caller's tags.
 func (l *Log) WritesOf(caller Tag, seq uint64, began time.Time) (c Cutoff) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	if seq < l.callers.floor {
 		return Cutoff{began, Hard}
-	}
-	if !l.callers.recent.hasWrite(caller) && !l.callers.older.hasWrite(caller) {
-		return c
 	}
 	for _, strength := range [...]Strength{Hard, ErrorsOnly} {
 		r := l.callers.get(caller, strength)

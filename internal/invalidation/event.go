@@ -33,7 +33,7 @@ func Events(strength Strength, tags ...Tag) []Event {
 }
 
 // A Span bounds the time of an event, of which a node may have heard late. Stale windows
-// count from Earliest and the settling time from Latest, so the doubt never prolongs old data.
+// count from Earliest and SettleTime from Latest, so a delay never makes old data last longer.
 type Span struct{ Earliest, Latest time.Time }
 
 // Now returns the span of an event that has just happened.

@@ -60,11 +60,6 @@ func (g *generation) get(tag Tag, strength Strength) record {
 	return g.weak[strength][tag]
 }
 
-// hasWrite reports whether a caller has a record. It is the quick test on the path of a hit.
-func (g *generation) hasWrite(caller Tag) bool {
-	return g.hard[caller].number != 0 || g.weak[ErrorsOnly][caller].number != 0
-}
-
 func (g *generation) put(e Event, r record) {
 	if g.hard == nil {
 		g.hard, g.weak[ErrorsOnly], g.weak[Soft] = map[Tag]latest{}, map[Tag]record{}, map[Tag]record{}

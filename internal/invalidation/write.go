@@ -45,7 +45,7 @@ func (s *URLs) Write(room []Tag, r *http.Request, keys *cachekey.Classifier) Wri
 	return Write{paths: tags[:paths], above: tags[paths:above], callers: tags[above:]}
 }
 
-// appendPath appends u's [Path], and its URL tags for the nodes of the previous release, which have no other.
+// appendPath appends u's [Path]. It also appends its URL tags, since the previous release's entries have no Path tag.
 func (s *URLs) appendPath(tags []Tag, u *url.URL) []Tag {
 	return append(s.AppendWritten(tags, u), Path(u.Path))
 }
@@ -94,7 +94,7 @@ func (w Write) AppendEvents(events []Event, status int, reach Reach) []Event {
 		}
 	}
 	add(w.groups...)
-	if status/100 == 4 || reach.Nothing { // were a rejected write to count, any client could purge
+	if status/100 == 4 || reach.Nothing { // if a rejected write counted, any client could purge
 		return events
 	}
 	add(w.callers...)
