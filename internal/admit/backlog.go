@@ -50,7 +50,7 @@ func (b *backlog) grow(length int, latency, now float64) {
 		grace, tolerable = 0.15+latency, tolerable/3
 	}
 	wait := float64(excess) * age / float64(b.served+1) // of the newest request
-	if wait > tolerable && age > grace || wait > tolerable/3 && age > 4*tolerable || length > maxWaiters && age > grace/2 {
+	if wait > tolerable && age > grace || length > maxWaiters && age > grace/2 {
 		b.prolong(latency, now)
 	}
 }

@@ -64,8 +64,8 @@ type suspicion struct {
 
 func (r *route) note(found summary) {
 	noise := spread * math.Sqrt(1/found.count+1/max(r.weight, 1))
-	r.slow = found.failing() || r.base > 0 && r.slowdown(found.latency()) > 1.15+3*noise
-	r.outliers = max(found.outliers/found.count, 0.9*r.outliers)
+	r.slow = found.failing() || r.base > 0 && r.slowdown(found.latency()) > min(1.15+3*noise, 1.6)
+	r.outliers += (found.outliers/found.count - r.outliers) * max(0.4, found.count/(r.weight+found.count))
 	if 2*found.failures < found.count {
 		r.latest = found.latency()
 	}
@@ -82,29 +82,31 @@ func (g *Gate) watch(r *route, found summary, now float64) {
 			return
 		}
 		if r.slowdown(found.quartile) > 3 {
-			r.beside = g.congested()
+			r.beside = g.congested(math.Inf(1))
 		}
 	} else if b := r.beside; b != nil && b.proven && len(b.routes) > 0 { // it slowed and recovered with b's routes
 		b.add(r, r.usual)
 		return
 	}
 	past := math.Inf(1)
-	slowerForGood := r.slowBatches > 4 && now-r.learnt > 5+10*found.latency()
+	slowerForGood := r.slowBatches > 4 && now-r.learnt > 1+10*found.latency() && found.latency() < 1.5*r.reference.latency()
 	if slowerForGood || r.slowdown(found.latency()) < 0.55 {
 		past, r.slow = 0, found.failing()
 	}
 	if !r.slow {
 		r.slowBatches, r.beside = 0, nil
-		if r.waiting == 0 || r.weight < fewSamples {
+		if r.waiting == 0 || r.weight < fewSamples && r.slowdown(found.latency()) < 1.3 || r.base == 0 {
 			r.learn(found.reading, past, now)
-			r.usual += (found.concurrency() - r.usual) * found.count / r.weight
-			r.peak, r.allowance = r.held, r.allowance-r.allowance/16
+			if r.waiting == 0 {
+				r.usual += (found.concurrency() - r.usual) * found.count / r.weight
+			}
+			r.peak, r.allowance = r.held, r.allowance-r.allowance/64
 		}
 	}
-	if r.slow {
-		r.allow(found.concurrency())
+	if useful := found.concurrency() / max(r.slowdown(found.latency()), 1); r.slow && useful <= 1.2*r.usual {
+		r.allow(found.concurrency()) // a slower origin needs more runs for the same requests
 	} else {
-		r.allow(found.concurrency() / max(r.slowdown(found.latency()), 1))
+		r.allow(useful)
 	}
 }
 
@@ -115,12 +117,12 @@ func (r *route) seemsCongested(found summary) bool {
 	if concurrency < leastCongested {
 		return false
 	}
-	if found.failing() && (r.slowAnswers >= 3 || r.weight < fewSamples) { // time-outs hide how slow it is
+	if found.failing() && (r.slowAnswers >= 3 || r.weight < fewSamples*0.75) { // time-outs hide how slow it is
 		return true
 	}
 	everyRun := found.quartile > max(0.9*r.base, min(latency/3, 3*r.base)) // and not just a larger tail
-	growing := float64(r.held+r.waiting+2) >= 0.9*float64(r.peak)          // and not a burst that drains
-	rising := latency > 1.7*r.reference.latency() && concurrency > 1.3*r.reference.concurrency()+2 && latency-r.base > 0.05
+	growing := float64(r.held+r.waiting+2) >= 0.96*float64(r.peak)         // and not a burst that drains
+	rising := latency > 1.7*r.reference.latency() && concurrency > 1.3*r.reference.concurrency()+2 && latency-r.base > 0.12
 	surge := r.waiting > 0 && concurrency/r.slowdown(latency) > 1.2*r.usual
 	return everyRun && growing && (rising || surge) && r.base > 0
 }

@@ -23,10 +23,15 @@ type membership struct {
 	unslowed   int     // the rounds in a row that slowed it far less than the rest
 }
 
-// congested returns a bottleneck that is far over its capacity, and so may be slowing other routes too, or nil.
-func (g *Gate) congested() *bottleneck {
+// congested returns a bottleneck that may be what delays another route's runs by so much, or nil.
+// It is far over its capacity, or delays its own runs about as long.
+func (g *Gate) congested(delay float64) *bottleneck {
+	explains := func(r *route) bool {
+		slowdown := r.slowdown(r.latest)
+		return r.worst.count > 0 || slowdown > 3 || slowdown > 1.15 && r.latest-r.base > delay/2
+	}
 	for _, b := range g.bottlenecks {
-		if slices.ContainsFunc(b.routes, func(r *route) bool { return r.worst.count > 0 || r.slowdown(r.latest) > 3 }) {
+		if slices.ContainsFunc(b.routes, explains) {
 			return b
 		}
 	}
@@ -35,7 +40,7 @@ func (g *Gate) congested() *bottleneck {
 
 // suspect puts a route that seems congested under a limit, and begins a probe.
 func (g *Gate) suspect(r *route, found reading, now float64) {
-	b := g.congested()
+	b := g.congested(found.latency() - r.base)
 	if b == nil {
 		b = &bottleneck{gate: g, backlog: backlog{growth: g.backlog.growth}}
 		g.bottlenecks = append(g.bottlenecks, b)
@@ -163,7 +168,11 @@ func (b *bottleneck) unrelieved() *route {
 			continue
 		}
 		latency := r.inRound.latency()
-		quicker := latency < 0.65*r.worst.latency() || r.slowdown(latency) < 1.25 && r.weight >= fewSamples
+		if latency > 1.4*r.worst.latency() { // others still add to the congestion
+			r.worst = r.inRound
+			continue
+		}
+		quicker := latency < 0.65*r.worst.latency() || r.slowdown(latency) < 1.35 && latency < 0.85*r.worst.latency()
 		if !quicker && (r.inRound.failing() || !r.worst.failing()) {
 			return r
 		}

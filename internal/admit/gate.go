@@ -15,7 +15,6 @@ package admit
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -68,7 +67,7 @@ type Gate struct {
 
 	mu          sync.Mutex
 	stats       Stats
-	cpu         runQueue
+	cpu         cpu
 	routes      map[routeKey]*route
 	bottlenecks []*bottleneck
 	working     []*Ticket // the runs that hold the slots
@@ -133,7 +132,6 @@ type Ticket struct {
 	gate     *Gate
 	route    *route
 	admitted bool    // without waiting
-	yields   bool    // see runQueue
 	place    *waiter // nil unless it was queued
 
 	calls atomic.Int32 // to its client, in progress
@@ -152,11 +150,12 @@ func (g *Gate) Ask(t *Ticket, req Request) {
 	r, now := g.routeOf(req), g.now()
 	t.gate, t.route = g, r
 	if g.stats.Adaptive {
-		t.yields = g.cpu.isLong(now)
 		g.update(r, now)
 		r.peak = max(r.peak, r.held+r.waiting)
 	}
 	switch {
+	case g.stats.Adaptive && g.isOutOfCPU(req, now):
+		r.refusals++
 	case g.hasSlot(r): // so nobody waits for that slot
 		t.admitted = true
 		g.start(t, now)
@@ -194,11 +193,7 @@ func (t *Ticket) Wait(ctx context.Context) bool {
 			t.when(queued, t.refuse)
 		}
 	}
-	admitted := t.admitted || !t.Refused()
-	if admitted && t.yields {
-		runtime.Gosched()
-	}
-	return admitted
+	return t.admitted || !t.Refused()
 }
 
 // AfterQueue is for a caller that does not Wait. If the ticket was queued, it reports true,
@@ -259,7 +254,9 @@ func (t *Ticket) release(result outcome, now float64) {
 	g.working[t.index], g.working[last] = g.working[last], nil
 	g.working, t.state = g.working[:last], left
 	if g.stats.Adaptive {
-		if b := g.backlogOf(t.route); result == failed && t.place != nil && t.place.waited.Seconds() > now-t.batch.samples[t.sample].began {
+		took := now - t.batch.samples[t.sample].began
+		g.cpu.work += took
+		if b := g.backlogOf(t.route); result == failed && t.place != nil && t.place.waited.Seconds() > took && took < 3*t.route.cost() {
 			b.gaveUp, result = b.gaveUp+1, unmeasured // its time ran out in the queue
 		} else {
 			b.served++

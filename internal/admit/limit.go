@@ -1,6 +1,9 @@
 package admit
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // longestProbePeriod is a power of two, in seconds.
 const longestProbePeriod = 4096
@@ -53,6 +56,12 @@ func (m measure) lower() float64 {
 	return min(max(0.75*m.useful(), m.concurrency()/2), m.concurrency()-1)
 }
 
+// hides reports that a route was slowed far more than the round as a whole. A queue at a
+// pool shows in a cheap route while it is still too short to show in the costly ones.
+func (m measure) hides(r *route) bool {
+	return r.inRound.count >= smallestBatch/2 && r.slowdown(r.inRound.latency()) > 2*max(m.slowdown, 1)
+}
+
 func (b *bottleneck) endRound(m measure, now float64) {
 	bound, canFall := 2*b.round.waited > b.round.runs, b.limit > b.gate.least
 	if bound {
@@ -83,31 +92,31 @@ func (b *bottleneck) endRound(m measure, now float64) {
 // endProbe goes on down while the latency falls, unless it has reached the baselines.
 func (b *bottleneck) endProbe(m measure, now float64) {
 	if r := b.unrelieved(); r != nil {
-		demand := float64(r.held + r.waiting)
-		r.allow(demand)
-		r.usual = max(r.usual, demand/2)
+		r.usual = max(r.usual, min(float64(r.held+r.waiting)/2, r.worst.concurrency()))
+		r.allow(2 * r.usual)
 		b.remove(r, now+3*r.worst.latency())
 		return
 	}
 	first := b.before.count == 0
-	fell := first || m.slowdown < b.before.slowdown*math.Pow(m.concurrency()/b.before.concurrency(), 0.6)
-	goesOn, trusted := fell && b.limit > b.gate.least, b.weight() >= 2*fewSamples
+	fell := first || slices.ContainsFunc(b.routes, m.hides) || m.slowdown < b.before.slowdown*math.Pow(m.concurrency()/b.before.concurrency(), 0.4)
+	rose := m.above(1.25*b.before.slowdown) && !b.regular // others still add to the congestion
+	goesOn, trusted := (fell || rose) && b.limit > b.gate.least, b.weight() >= 2*fewSamples || b.capacity > 0
 	switch {
 	case goesOn && m.above(1.05):
 		b.probe(m, m.lower())
 		return
-	case goesOn && (m.below(0.92) || b.weight() < fewSamples && b.capacity == 0):
-		m.slowdown /= b.learn(0, now)
+	case goesOn && (m.below(0.82) || b.weight() < fewSamples && b.capacity == 0):
+		m.slowdown /= b.learn(m, 0, now)
 		b.probe(m, 0.6*m.concurrency())
 		return
 	}
 	growth := m.slowdown
 	switch {
-	case !m.above(1.05) && !m.below(0.95):
-		growth = b.learn(baselineSamples, now)
-	case !trusted || m.slowdown < 1 || b.regular || m.slowdown > 2 && !m.above(1.1*b.before.slowdown):
+	case !m.below(0.82) && (m.slowdown < 1.1 || !m.above(0.95)):
+		growth = b.learn(m, baselineSamples, now)
+	case !trusted || m.slowdown < 1 || b.regular || m.slowdown > 2 && !rose:
 		// Otherwise it may be other nodes that slow the origin.
-		growth = b.learn(0, now)
+		growth = b.learn(m, 0, now)
 	}
 	b.capacity = m.concurrency() / 0.8
 	if !first {
@@ -120,11 +129,14 @@ func (b *bottleneck) endProbe(m measure, now float64) {
 
 // learn adds the round to the baselines, whose earlier samples then count for at most past.
 // It returns the factor by which they have grown.
-func (b *bottleneck) learn(past, now float64) float64 {
+func (b *bottleneck) learn(m measure, past, now float64) float64 {
 	var was, is float64
 	for _, r := range b.routes {
-		if found := r.inRound; found.count > 0 {
+		if found := r.inRound; found.count > 0 && !m.hides(r) {
 			was += found.count * r.cost()
+			if past == 0 { // a baseline that is too low costs far more than one that is too high
+				found.took *= 1 + 0.7*spread/math.Sqrt(found.count)
+			}
 			r.learn(found, max(past, smallestBatch/2-found.count), now)
 			is += found.count * r.cost()
 		}
@@ -145,13 +157,14 @@ func (b *bottleneck) follow(m measure, now float64) {
 	case b.phase == climbing && n < 1.1*b.capacity && !m.above(aim): // the demand has not used the new slots
 		b.begin(holding, float64(b.limit))
 		return
-	case b.phase == climbing && m.slowdown < min(aim, math.Sqrt(n/b.capacity)):
-		b.learn(baselineSamples, now)
+	case b.phase == climbing && m.slowdown < min(aim*(1+m.noise/2), math.Sqrt(n/b.capacity)):
+		b.learn(m, baselineSamples, now)
 		b.capacity, b.vainClimbs = n/max(m.slowdown, 1), 0
 		b.begin(climbing, max(2*b.capacity, n+1))
 		return
 	case b.phase == climbing: // each vain climb costs an origin that thrashes, so they become rarer
 		b.vainClimbs++
+		b.capacity = max(b.capacity, (b.capacity+m.useful())/2)
 		b.rest = min(b.vainClimbs, 4)
 	case spare && b.rest == 0:
 		b.begin(climbing, max(1.5*n, n+1))

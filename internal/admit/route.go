@@ -73,7 +73,7 @@ func (r *route) hasRoom() bool {
 
 // allow leaves room above a concurrency that has done no harm.
 func (r *route) allow(concurrency float64) {
-	r.allowance = max(r.allowance, int(1.6*concurrency+3*math.Sqrt(concurrency))+8)
+	r.allowance = max(r.allowance, int(1.6*concurrency+2*math.Sqrt(concurrency))+8)
 }
 
 // count adds to r's runs, and returns the concurrency under its limit.

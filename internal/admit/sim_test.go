@@ -87,7 +87,6 @@ type scenario struct {
 type score struct {
 	goodput   float64       // work answered in time, as a share of what the origin could have done
 	wait      time.Duration // the 99th percentile of an answer's latency beyond its cost
-	mostWait  time.Duration // and the 90th
 	refusal   time.Duration // the median time to a refusal
 	protected float64       // the share of the protected requests that were answered
 	answered  []float64     // the share of each load
@@ -164,13 +163,12 @@ type simulation struct {
 	agenda agenda
 	nodes  []*simNode
 	main   *origin
+	warmUp time.Duration // which is not counted
 
 	offered         []float64 // to the main origin, in each second
 	work            float64
 	waits, refusals []time.Duration
 }
-
-const warmUp = 5 * time.Second
 
 func simulate(sc scenario, seed uint64) score {
 	return simulateWith(func() *Gate { return Adaptive(1, 10000, 0) }, sc, seed)
@@ -178,6 +176,7 @@ func simulate(sc scenario, seed uint64) score {
 
 func simulateWith(newGate func() *Gate, sc scenario, seed uint64) score {
 	s := &simulation{scenario: sc, offered: make([]float64, int(sc.length)+1)}
+	s.warmUp = cmp.Or(onsets[sc.name], 5) * time.Second
 	s.main = &origin{dependency: dependency{kind: sc.kind, workers: sc.workers}}
 	phase := time.Duration(rand.New(rand.NewPCG(seed, 99)).Int64N(int64(time.Hour)))
 	spent := time.AfterFunc(0, func() {}) // a gate finds for itself that a wait is over
@@ -208,7 +207,7 @@ func simulateWith(newGate func() *Gate, sc scenario, seed uint64) score {
 	for second, work := range s.offered {
 		possible += min(work, math.Floor(sc.workers(float64(second))))
 	}
-	result := score{goodput: s.work / possible, wait: percentile(s.waits, 99), mostWait: percentile(s.waits, 90), refusal: percentile(s.refusals, 50), protected: 1}
+	result := score{goodput: s.work / possible, wait: percentile(s.waits, 99), refusal: percentile(s.refusals, 50), protected: 1}
 	for i, t := range tallies {
 		result.answered = append(result.answered, t.answered/max(t.sent, 1))
 		if sc.loads[i].protected > 0 {
@@ -266,7 +265,7 @@ func (s *simulation) send(c *call, rng *rand.Rand) {
 	if l.hangs != nil && l.hangs(s.second()) == 1 {
 		c.cost, c.fails = duration(l.hangMs/1000), true
 	}
-	if s.now >= warmUp && !c.fails {
+	if s.now >= s.warmUp && !c.fails {
 		c.tally.sent++
 		if c.origin == s.main {
 			s.offered[int(s.second())] += c.cost.Seconds()
@@ -368,7 +367,7 @@ func (s *simulation) end(c *call) {
 		s.share(o, func() { o.running = slices.Delete(o.running, i, i+1) })
 	}
 	failed := c.gaveUp || c.fails
-	if !failed && c.sent >= warmUp {
+	if !failed && c.sent >= s.warmUp {
 		c.tally.answered++
 		if o == s.main {
 			s.work += c.cost.Seconds()

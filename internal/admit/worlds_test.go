@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
 
 const worldLength = 60
+
+func unbounded() *Gate { return Fixed(math.MaxInt32) }
 
 func unlimited() *dependency { return &dependency{kind: pooled, workers: flat(1e6)} }
 
@@ -83,7 +86,7 @@ func TestInNinetyNineWorldsOfAHundredNoHealthyRouteLosesAHundredth(t *testing.T)
 	harmed := 0
 	for seed := range drawSeeds() {
 		sc := randomWorld(seed)
-		without := simulateWith(func() *Gate { return Fixed(math.MaxInt32) }, sc, seed).answered
+		without := simulateWith(unbounded, sc, seed).answered
 		with := simulate(sc, seed).answered
 		for i := range sc.loads {
 			if without[i] >= 0.95 && with[i] < without[i]-0.01 {
@@ -95,4 +98,29 @@ func TestInNinetyNineWorldsOfAHundredNoHealthyRouteLosesAHundredth(t *testing.T)
 	}
 	t.Logf("a route was harmed in %d of %d worlds", harmed, *seeds)
 	wantAtMost(t, harmed, *seeds, 0.01)
+}
+
+// This is one node of bench/drill: six connections, a surge of cold keys, a slow database
+// with a crawler in the middle, and then a purge. A request waits 500 ms for a connection.
+func TestTheDrillsSlowPhaseLosesNothing(t *testing.T) {
+	cost := step(4.5, 32, 16, 20)
+	atOnce := func(n int, second float64) load {
+		return load{perSecond: step(0, 1, second, second+1), costMs: cost, burst: n - 1, burstEvery: 60, timeout: 0.5}
+	}
+	sc := scenario{length: 26, kind: pooled, workers: flat(6), loads: []load{
+		{perSecond: step(130, 500, 20, 22), costMs: cost, timeout: 0.5}, atOnce(333, 12), atOnce(36, 18),
+	}}
+	played := 0
+	for seed := range drawSeeds() {
+		if slices.Min(simulateWith(unbounded, sc, seed).answered) < 1 {
+			continue
+		}
+		played++
+		if with := simulate(sc, seed).answered; slices.Min(with) < 1 {
+			t.Errorf("seed %d: %.4f were answered", seed, with)
+		}
+	}
+	if t.Logf("%d of %d draws lose nothing without a gate", played, *seeds); played == 0 {
+		t.Fail()
+	}
 }
