@@ -24,7 +24,7 @@ type backlog struct {
 	until float64 // an overload lasts until then; 0 if there has been none
 }
 
-// growth is what has happened since the queue was last empty.
+// growth is what has happened since the queue was last empty, or in an overload.
 type growth struct {
 	formed                  float64
 	served, gaveUp, longest int
@@ -33,7 +33,9 @@ type growth struct {
 func (b *backlog) isOverloaded(now float64) bool { return now < b.until }
 
 // prolong keeps an overload in force until a while has passed without a refusal.
-func (b *backlog) prolong(latency, now float64) { b.until = now + 0.5 + 5*latency }
+func (b *backlog) prolong(latency, now float64) {
+	b.growth, b.until = growth{formed: now}, now+0.5+5*latency
+}
 
 // grow hears that a request of a route with this latency has brought the queue to a length.
 func (b *backlog) grow(length int, latency, now float64) {

@@ -50,16 +50,17 @@ func (r *route) cost() float64 {
 
 // A suspicion is what a route's latest batches have shown.
 type suspicion struct {
-	latest   float64 // the latency of the last batch that was not failing
-	outliers float64 // their largest recent share
-	slow     bool    // the last batch was failing, or slower than chance explains
-	cleared  float64 // batches that began earlier are not held against the route
+	latest      float64 // the latency of the last batch that was not failing
+	outliers    float64 // their share of the recent samples
+	slow        bool    // the last batch was failing, or slower than chance explains
+	slowAnswers int     // of over three baselines, since the last quick one
+	cleared     float64 // batches that began earlier are not held against the route
 
 	// Since the last healthy batch:
-	slowBatches, slowAnswers int
-	reference                reading     // the second slow batch, since the first may have straddled a change
-	peak                     int         // of the runs and the waiters
-	beside                   *bottleneck // that was congested at the same time
+	slowBatches int
+	reference   reading     // the second slow batch, since the first may have straddled a change
+	peak        int         // of the runs and the waiters
+	beside      *bottleneck // that was congested at the same time
 }
 
 func (r *route) note(found summary) {

@@ -44,7 +44,7 @@ func (b *batch) age(now float64) float64 { return now - b.samples[len(b.samples)
 
 // A reading sums up some samples.
 type reading struct {
-	count, failures float64
+	count, failures float64 // that look like an overload's time-outs: slower than every answer, and no mere tail
 	took, during    float64 // the sums of their clipped latencies, and of their concurrencies
 }
 
@@ -70,10 +70,14 @@ func (b *batch) summarize(now float64) (sum summary, ok bool) {
 		return sum, false
 	}
 	times := make([]float64, 0, largestBatch)
+	var slowestAnswer float64
 	for i := range b.samples {
 		s := &b.samples[i]
 		if s.outcome == running {
 			s.took = now - s.began
+		}
+		if s.outcome == succeeded {
+			slowestAnswer = max(slowestAnswer, s.took)
 		}
 		if s.outcome != unmeasured {
 			times = append(times, s.took)
@@ -84,14 +88,13 @@ func (b *batch) summarize(now float64) (sum summary, ok bool) {
 	}
 	b.read = b.running == 0 || b.age(now) >= b.clip
 	for _, s := range b.samples {
-		switch s.outcome {
-		case unmeasured:
+		switch {
+		case s.outcome == unmeasured:
 			continue
-		case failed:
-			sum.failures++
-		case succeeded:
+		case s.outcome == succeeded:
 			sum.clipped += max(s.took-b.clip, 0)
-		case running:
+		case s.outcome == failed && s.took > slowestAnswer && s.took < 4*sum.quartile:
+			sum.failures++
 		}
 		sum.add(reading{count: 1, took: min(s.took, b.clip), during: float64(s.atStart+s.atEnd) / 2})
 		if s.took > 1.5*b.clip || s.took < b.clip/6 {

@@ -173,7 +173,8 @@ func (b *bottleneck) unrelieved() *route {
 			continue
 		}
 		quicker := latency < 0.65*r.worst.latency() || r.slowdown(latency) < 1.35 && latency < 0.85*r.worst.latency()
-		if !quicker && (r.inRound.failing() || !r.worst.failing()) {
+		mended := r.worst.failing() && r.inRound.failures < r.inRound.count/10
+		if !quicker && !mended {
 			return r
 		}
 		r.worst, b.proven = reading{}, true

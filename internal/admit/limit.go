@@ -83,7 +83,7 @@ func (b *bottleneck) endRound(m measure, now float64) {
 		}
 	case canFall && b.phase == holding && (m.above(max(1.8, 1.3*m.concurrency()/b.capacity)) || m.below(0.85)):
 		b.proven = b.backlog.isOverloaded(now)
-		b.probe(m, m.lower()/max(1/m.slowdown, 1))
+		b.probe(m, min(m.lower(), 0.7*m.concurrency()))
 	default:
 		b.follow(m, now)
 	}
@@ -92,30 +92,36 @@ func (b *bottleneck) endRound(m measure, now float64) {
 // endProbe goes on down while the latency falls, unless it has reached the baselines.
 func (b *bottleneck) endProbe(m measure, now float64) {
 	if r := b.unrelieved(); r != nil {
+		if r.weight < fewSamples && r.inRound.failing() { // its failures are its own, so they are no reason to try again
+			r.learn(r.inRound, 0, now)
+			r.weight = fewSamples
+		}
 		r.usual = max(r.usual, min(float64(r.held+r.waiting)/2, r.worst.concurrency()))
 		r.allow(2 * r.usual)
 		b.remove(r, now+3*r.worst.latency())
 		return
 	}
 	first := b.before.count == 0
-	fell := first || slices.ContainsFunc(b.routes, m.hides) || m.slowdown < b.before.slowdown*math.Pow(m.concurrency()/b.before.concurrency(), 0.4)
+	fell := first || slices.ContainsFunc(b.routes, m.hides) ||
+		m.slowdown < b.before.slowdown*math.Pow(m.concurrency()/b.before.concurrency(), 0.4)
 	rose := m.above(1.25*b.before.slowdown) && !b.regular // others still add to the congestion
-	goesOn, trusted := (fell || rose) && b.limit > b.gate.least, b.weight() >= 2*fewSamples || b.capacity > 0
+	goesOn, newLimit := (fell || rose) && b.limit > b.gate.least, b.capacity == 0
 	switch {
 	case goesOn && m.above(1.05):
 		b.probe(m, m.lower())
 		return
-	case goesOn && (m.below(0.82) || b.weight() < fewSamples && b.capacity == 0):
+	case goesOn && (m.below(0.82) || newLimit && b.weight() < fewSamples): // the baselines may hold congestion
 		m.slowdown /= b.learn(m, 0, now)
 		b.probe(m, 0.6*m.concurrency())
 		return
 	}
+	// A probe that this node makes alone may measure other nodes' congestion, so it raises trusted baselines only by much.
+	mayRaise := b.regular || m.slowdown > 2 && !rose || newLimit && b.weight() < 2*fewSamples
 	growth := m.slowdown
-	switch {
-	case !m.below(0.82) && (m.slowdown < 1.1 || !m.above(0.95)):
+	switch agrees := !m.below(0.82) && (m.slowdown < 1.1 || !m.above(0.95)); {
+	case agrees:
 		growth = b.learn(m, baselineSamples, now)
-	case !trusted || m.slowdown < 1 || b.regular || m.slowdown > 2 && !rose:
-		// Otherwise it may be other nodes that slow the origin.
+	case m.slowdown < 1 || mayRaise:
 		growth = b.learn(m, 0, now)
 	}
 	b.capacity = m.concurrency() / 0.8

@@ -132,7 +132,10 @@ var firstSeed = flag.Uint64("first", 0, "the first seed to play")
 
 func drawSeeds() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		for i := uint64(0); i < uint64(*seeds) && yield(*firstSeed+i); i++ {
+		for i := range uint64(*seeds) {
+			if !yield(*firstSeed + i) {
+				return
+			}
 		}
 	}
 }

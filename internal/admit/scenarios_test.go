@@ -77,6 +77,12 @@ var scenarios = []scenario{
 	{"a route that never works", 30, 1, pooled, flat(1000), []load{
 		{Request: on("healthy"), perSecond: flat(100), costMs: flat(20)},
 		{Request: on("broken"), perSecond: flat(100), costMs: flat(500), fails: true}}, 0.98, 400 * ms},
+	{"a route that often fails", 30, 1, pooled, flat(1000), []load{
+		{perSecond: flat(100), costMs: flat(200), protected: 0.995},
+		{perSecond: flat(100), costMs: flat(200), fails: true}}, 0.995, 400 * ms},
+	{"a route that often times out", 30, 1, pooled, flat(1000), []load{
+		{perSecond: flat(100), costMs: flat(50), protected: 0.99},
+		{perSecond: flat(50), costMs: flat(50), hangs: flat(1), hangMs: 800}}, 0.99, 400 * ms},
 	{"a CPU in a spike", 40, 1, sharing, flat(8), one(step(200, 1200, 10, 30), flat(20)), 0.95, 400 * ms},
 	{"a dear route floods", 60, 1, pooled, flat(20), []load{
 		{Request: on("cheap"), perSecond: flat(500), costMs: flat(2)},
