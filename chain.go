@@ -118,8 +118,8 @@ func (c Chain) Limit(rate Rate) Chain {
 	return c
 }
 
-// Adapt gives the chain a ceiling that finds by itself how many handler runs the
-// origin can take at once, and follows that up and down. A burst waits briefly. In a
+// Adapt gives the chain a ceiling that finds by itself how many handler runs the origin, or the
+// CPU, can take at once. It limits only routes that more runs make slower. A burst waits; in a
 // lasting overload, the requests that cost least to refuse get 503. It replaces Ceiling.
 func (c Chain) Adapt(settings Adaptive) Chain {
 	c.ceiling = c.layer(func(node *middleware.Node) wrapper { return middleware.Adapt(node, settings) })
