@@ -67,6 +67,7 @@ func (rd *read) check(found cache.Found) answer {
 	case failed, why == httpcache.Stream, res.Passed && res.Size <= rd.Policy.MaxBody: // the body was not all recorded
 	case now.digest == stored:
 		if why == "" && d.Verdict.Unshareable == "" && !res.Trailers { // it gets the entry's ETag, coding and 304
+			d.SameAs = e
 			own.found.Entry = entry.New(rd.Policy.Build(*d, &rd.Request), 0, rd.Route)
 		}
 	// It is no mismatch if the entry was invalidated or replaced during the run.

@@ -53,6 +53,8 @@ type Draft struct {
 	Reads ctxvalue.Reads
 	// Content, unless nil, is Body without any coding. The entry then has a coding of our choice.
 	Content []byte
+	// SameAs, if set, is an entry with the same content, which then need not be compressed again.
+	SameAs *Entry
 }
 
 // Wants reports whether a response is of use to followers, to a later
@@ -79,7 +81,9 @@ func (p *Policy) Build(d Draft, to *cachekey.Request) Response {
 		delete(d.Header, "Content-Encoding")
 		delete(d.Header, "Content-Length")
 		v.Vary = slices.DeleteFunc(slices.Clone(v.Vary), func(name string) bool { return name == "Accept-Encoding" })
-		if len(d.Body) >= minCompressed {
+		if d.SameAs != nil && d.SameAs.packed {
+			packed = d.SameAs.Body
+		} else if len(d.Body) >= minCompressed {
 			packed = pack(d.Body)
 		}
 	}
