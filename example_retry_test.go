@@ -31,9 +31,9 @@ func (b *Budget) Get(ctx context.Context, client *http.Client, url string) (*htt
 		}
 		seconds, err := strconv.Atoi(res.Header.Get("Retry-After"))
 		if have := b.tenths.Load(); err != nil || have < 10 || !b.tenths.CompareAndSwap(have, have-10) {
-			return res, nil // no Retry-After, or no budget
+			return res, nil //nolint:nilerr // without Retry-After or budget, the refusal is the answer
 		}
-		res.Body.Close()
+		_ = res.Body.Close()
 		select {
 		case <-time.After(time.Duration(seconds)*time.Second + rand.N(time.Second)):
 		case <-ctx.Done():
@@ -59,7 +59,7 @@ func Example_retryBudget() {
 			log.Print(err)
 			return
 		}
-		res.Body.Close()
+		_ = res.Body.Close()
 	}
 	fmt.Println(requests.Load(), "requests for 10 calls")
 	// Output: 11 requests for 10 calls
