@@ -53,6 +53,9 @@ func (l *Log) WritesOf(caller Tag, seq uint64, began time.Time) (c Cutoff) {
 	if seq < l.callers.floor {
 		return Cutoff{began, Hard}
 	}
+	if !l.callers.recent.hasWrite(caller) && !l.callers.older.hasWrite(caller) {
+		return c
+	}
 	for _, strength := range [...]Strength{Hard, ErrorsOnly} {
 		r := l.callers.get(caller, strength)
 		if r.number == 0 {

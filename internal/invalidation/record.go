@@ -60,6 +60,11 @@ func (g *generation) get(tag Tag, strength Strength) record {
 	return g.weak[strength][tag]
 }
 
+// hasWrite reports whether a caller has a record. Most readers have none, and this is quicker than get.
+func (g *generation) hasWrite(caller Tag) bool {
+	return g.hard[caller].number != 0 || len(g.weak[ErrorsOnly]) > 0 && g.weak[ErrorsOnly][caller].number != 0
+}
+
 func (g *generation) put(e Event, r record) {
 	if g.hard == nil {
 		g.hard, g.weak[ErrorsOnly], g.weak[Soft] = map[Tag]latest{}, map[Tag]record{}, map[Tag]record{}
