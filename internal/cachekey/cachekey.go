@@ -58,7 +58,8 @@ type Classifier struct {
 
 	credentialNames, ignoredHeaders, ignoredQuery, ignoredCookies, sessionCookies nameSet
 	credentialParameters                                                          map[string]bool
-	headers, cookies, parameters                                                  memo
+	headers, cookies, parameters                                                  memo[rule]
+	languages                                                                     memo[int]
 }
 
 // A Scope begins a key. Requests share only within one.
@@ -94,5 +95,6 @@ func New(s Settings) *Classifier {
 		c.credentialParameters[string(appendFolded(nil, name))] = true
 	}
 	c.headers.find, c.cookies.find, c.parameters.find = c.findHeader, c.findCookie, c.findParameter
+	c.languages.find = func(line string) int { return bestLanguage(c.Languages, []string{line}) }
 	return c
 }

@@ -151,8 +151,9 @@ func (r *Request) scan(fields []field, found *headers) []field {
 		rule := c.headers.of(name)
 		found.kind |= rule.kind
 		switch {
+		case rule.kind&^(hop|identifier|referer|hidden) == 0: // about half of all headers
 		case rule.has(language):
-			r.language = bestLanguage(c.Languages, lines)
+			r.language = c.languageOf(lines)
 		case rule.kind == address: // the key holds only that it is present
 			if lines != nil {
 				fields = append(fields, field{rule.number, name, nil})
@@ -166,15 +167,16 @@ func (r *Request) scan(fields []field, found *headers) []field {
 			r.unknown = r.unknown || rule.number == 0
 		}
 		switch {
+		case !rule.has(cookie | acceptEncoding | probe | credential):
 		case rule.has(cookie):
 			found.cookies = lines
 		case rule.has(acceptEncoding):
 			found.codings = lines
 		case rule.has(probe):
 			found.agent = lines
-		case rule.has(credential) && r.tokens == nil:
+		case r.tokens == nil:
 			r.tokens = slices.Clip(lines)
-		case rule.has(credential):
+		default:
 			r.tokens = append(r.tokens, lines...)
 		}
 		if left--; left == 0 {

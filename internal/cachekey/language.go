@@ -7,6 +7,14 @@ import (
 	"github.com/doorstep/doorstep/internal/httpcache"
 )
 
+// languageOf is bestLanguage among the Languages. Most requests spell the header in one of a few ways.
+func (c *Classifier) languageOf(lines []string) int {
+	if len(lines) == 1 {
+		return c.languages.of(lines[0])
+	}
+	return bestLanguage(c.Languages, lines)
+}
+
 // bestLanguage returns the index of the offer that suits an Accept-Language header
 // best, or 0. The client's weights decide, and among equal weights its order.
 func bestLanguage(offers, lines []string) (best int) {

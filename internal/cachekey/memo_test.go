@@ -7,7 +7,7 @@ import (
 
 func TestAMemoStaysRightUnderAFloodAndKeepsWhatIsAskedFor(t *testing.T) {
 	finds := 0
-	m := memo{find: func(name string) rule { finds++; return rule{number: name[2] % 2} }}
+	m := memo[rule]{find: func(name string) rule { finds++; return rule{number: name[2] % 2} }}
 	for i := range 5000 { // these differ only where the hash does not look
 		name := fmt.Sprintf("X-%d%04d-flooding-name", i%10, i)
 		if got := m.of(name); int(got.number) != i%2 {
