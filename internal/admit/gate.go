@@ -78,13 +78,25 @@ type Gate struct {
 
 // Fixed returns a gate that admits limit runs at once and refuses the rest.
 func Fixed(limit int) *Gate {
-	// The clock is monotonic, but starts from the wall clock so that nodes probe together.
+	return &Gate{
+		least: limit, most: limit, now: newClock(), afterFunc: time.AfterFunc,
+		routes: map[routeKey]*route{}, accounts: accounts{all: map[routeKey]*account{}},
+	}
+}
+
+// newClock returns a clock for use under one lock. It starts from the wall clock, so that nodes
+// probe together, and never goes back, as time does on entering a testing/synctest bubble.
+func newClock() func() float64 {
 	start := time.Now()
 	offset := float64(start.UnixMilli()%(longestProbePeriod*1000)) / 1000
-	now := func() float64 { return offset + time.Since(start).Seconds() }
-	return &Gate{
-		least: limit, most: limit, now: now, afterFunc: time.AfterFunc,
-		routes: map[routeKey]*route{}, accounts: accounts{all: map[routeKey]*account{}},
+	var last float64
+	return func() float64 {
+		if now := offset + time.Since(start).Seconds(); now >= last {
+			last = now
+		} else {
+			start, offset = time.Now(), last
+		}
+		return last
 	}
 }
 

@@ -174,3 +174,28 @@ func TestLatencyThatRisesWithoutMoreRunsLeavesTheLimitAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestAGateMadeOutsideABubbleRefusesNoBurstInside(t *testing.T) {
+	g := Adaptive(1, 10_000, 0)
+	for range 2 { // each bubble's clock starts in the same past
+		synctest.Test(t, func(t *testing.T) {
+			var wg sync.WaitGroup
+			start := make(chan struct{})
+			for range 2000 {
+				wg.Go(func() {
+					<-start
+					if ticket := enter(t.Context(), g, Request{}); ticket != nil {
+						time.Sleep(ms)
+						ticket.Done(false)
+					}
+				})
+			}
+			synctest.Wait()
+			close(start)
+			wg.Wait()
+		})
+	}
+	if n := g.Stats().Refusals[""]; n > 0 {
+		t.Errorf("%d were refused", n)
+	}
+}
