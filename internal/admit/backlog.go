@@ -14,6 +14,9 @@ const (
 // burstWait is how long a request may wait by default.
 func burstWait(latency float64) float64 { return max(1, 5*latency) }
 
+// healthyWait is how long a request waits for a route that shows no sign of congestion: time for one to appear.
+func healthyWait(latency float64) float64 { return 0.2 + 1.5*latency }
+
 // overloadWait is how long the queue is in an overload: enough that the origin does not idle between arrivals.
 func overloadWait(latency float64) float64 { return 0.04 + latency/3 }
 

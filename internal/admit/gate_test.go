@@ -199,3 +199,34 @@ func TestAGateMadeOutsideABubbleRefusesNoBurstInside(t *testing.T) {
 		t.Errorf("%d were refused", n)
 	}
 }
+
+func TestABurstOnAHealthyRouteWaitsUnderTwoLatencies(t *testing.T) {
+	const latency = time.Second
+	for _, earlier := range []int{0, 100} {
+		synctest.Test(t, func(t *testing.T) {
+			g := Adaptive(1, 10_000, 0)
+			var late atomic.Int64
+			run := func() {
+				began := time.Now()
+				ticket := enter(t.Context(), g, Request{})
+				if ticket == nil || time.Since(began) >= 2*latency {
+					late.Add(1)
+				}
+				if ticket != nil {
+					time.Sleep(latency)
+					ticket.Done(false)
+				}
+			}
+			for range earlier {
+				run()
+			}
+			var wg sync.WaitGroup
+			for range 1000 {
+				wg.Go(run)
+			}
+			if wg.Wait(); late.Load() > 0 {
+				t.Errorf("after %d requests: %d were late or refused", earlier, late.Load())
+			}
+		})
+	}
+}

@@ -10,14 +10,19 @@ import (
 	"time"
 )
 
-// maxAccounts is how many are kept before the idle ones are dropped.
-const maxAccounts = 2 * maxWaiters
+const (
+	// maxAccounts is how many are kept before the idle ones are dropped.
+	maxAccounts = 2 * maxWaiters
+	// reviewEvery is how often a waiter's patience is worked out again.
+	reviewEvery = 0.25
+)
 
 // A waiter is a ticket's place in the queue.
 type waiter struct {
 	Request
 	account *account
 	since   float64
+	latency float64 // of its route, when it came
 	timer   *time.Timer
 	decided context.Context // ends when it leaves the queue
 	decide  context.CancelFunc
@@ -92,7 +97,14 @@ func (t *Ticket) patience() float64 {
 	if !g.stats.Adaptive {
 		return slowClientWait.Seconds()
 	}
-	wait := cmp.Or(g.maxWait, burstWait(max(r.base, r.latest)))
+	latency := max(r.base, r.latest)
+	wait := cmp.Or(g.maxWait, burstWait(latency))
+	switch {
+	case g.isFull(r): // it will be refused, so it need not wait longer because the route has become slower
+		wait = cmp.Or(g.maxWait, burstWait(w.latency))
+	case r.seemsHealthy():
+		wait = min(wait, healthyWait(latency))
+	}
 	if w.HasStale && !w.Refresh { // a stale answer now is better than a fresh one late
 		wait = min(wait, 2*overloadWait(r.base))
 	}
@@ -100,19 +112,20 @@ func (t *Ticket) patience() float64 {
 }
 
 func (g *Gate) enqueue(t *Ticket, req Request, now float64) {
-	w := &waiter{Request: req, account: g.accounts.of(req, t.route.cost(), now), since: now}
+	w := &waiter{Request: req, account: g.accounts.of(req, t.route.cost(), now), since: now, latency: max(t.route.base, t.route.latest)}
 	t.state, t.place = queued, w
 	w.decided, w.decide = context.WithCancel(context.Background())
-	w.timer = g.afterFunc(duration(t.patience()), t.expire)
+	w.timer = g.afterFunc(duration(min(t.patience(), reviewEvery)), t.expire)
 	w.account.waiting++
 	t.route.waiting++
 	g.waiters = append(g.waiters, t)
 }
 
+// expire ends the wait if the ticket's patience, which changes with its route, has run out.
 func (t *Ticket) expire() {
 	t.when(queued, func(now float64) {
-		if more := t.place.since + t.patience() - now; more > 0.001 && !t.gate.isFull(t.route) { // the route has become slower
-			t.place.timer = t.gate.afterFunc(duration(more), t.expire)
+		if more := t.place.since + t.patience() - now; more > 0.001 {
+			t.place.timer = t.gate.afterFunc(duration(min(more, reviewEvery)), t.expire)
 		} else {
 			t.settle(now)
 		}

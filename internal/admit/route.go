@@ -71,6 +71,11 @@ func (r *route) hasRoom() bool {
 	return r.held < r.allowance || r.held < baseAllowance && float64(r.held)*r.base < baseWork || r.latest > slowestAllowed
 }
 
+// seemsHealthy reports that r has answered, and that neither its last batch nor its last answers were slow.
+func (r *route) seemsHealthy() bool {
+	return r.bottleneck == nil && r.latest > 0 && !r.slow && r.slowAnswers == 0
+}
+
 // allow leaves room above a concurrency that has done no harm.
 func (r *route) allow(concurrency float64) {
 	r.allowance = max(r.allowance, int(1.6*concurrency+2*math.Sqrt(concurrency))+8)
