@@ -31,6 +31,7 @@ type backlog struct {
 type growth struct {
 	formed                  float64
 	served, gaveUp, longest int
+	early                   int // the most requests, at work or not, while the queue was new
 }
 
 func (b *backlog) isOverloaded(now float64) bool { return now < b.until }
@@ -40,12 +41,17 @@ func (b *backlog) prolong(latency, now float64) {
 	b.growth, b.until = growth{formed: now}, now+0.5+5*latency
 }
 
-// grow hears that a request of a route with this latency has brought the queue to a length.
-func (b *backlog) grow(length int, latency, now float64) {
+// grow hears that a request of a route with this latency has brought the queue to a length, beside held runs.
+func (b *backlog) grow(length, held int, latency, now float64) {
 	if length == 1 {
 		b.growth = growth{formed: now}
 	}
 	excess := length + b.gaveUp
+	if now-b.formed < 0.15+latency {
+		b.early = max(b.early, excess+held)
+	} else if float64(excess+held) <= 1.1*float64(b.early) && length <= maxWaiters {
+		return // a lower limit has only moved requests from the origin to the queue
+	}
 	if excess <= b.longest && length <= maxWaiters || float64(excess) < 2*math.Sqrt(float64(excess+b.served)) {
 		return // it is no longer than before, or than chance would make it
 	}
@@ -77,11 +83,11 @@ func (g *Gate) shed(r *route, now float64) {
 		}
 	}
 	backlog := g.backlogOf(r)
-	backlog.grow(length, r.cost(), now)
-	slots, helps, wait := len(g.working), g.isFull(r), overloadWait(work/float64(length))
+	held, slots, helps, wait := r.held, len(g.working), g.isFull(r), overloadWait(work/float64(length))
 	if b := r.bottleneck; b != nil {
-		slots, helps = b.limit, helps || b.proven
+		held, slots, helps = b.held, b.limit, helps || b.proven
 	}
+	backlog.grow(length, held, r.cost(), now)
 	for range min(length-fewWaiters, shedAtOnce) {
 		if !helps || !backlog.isOverloaded(now) || work <= float64(slots)*wait {
 			break

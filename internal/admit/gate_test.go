@@ -230,3 +230,25 @@ func TestABurstOnAHealthyRouteWaitsUnderTwoLatencies(t *testing.T) {
 		})
 	}
 }
+
+func TestClientsThatEachWaitForTheirLastAnswerAreNoOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, pool, began := Adaptive(1, 10_000, 0), make(chan struct{}, 4), time.Now()
+		var wg sync.WaitGroup
+		for range 150 {
+			wg.Go(func() {
+				for ; time.Since(began) < 30*time.Second; time.Sleep(200 * ms) {
+					if ticket := enter(t.Context(), g, Request{}); ticket != nil {
+						pool <- struct{}{}
+						time.Sleep(50 * ms)
+						<-pool
+						ticket.Done(false)
+					}
+				}
+			})
+		}
+		if wg.Wait(); g.Stats().Refusals[""] > 0 {
+			t.Errorf("%+v", g.Stats())
+		}
+	})
+}
