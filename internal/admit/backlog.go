@@ -31,7 +31,8 @@ type backlog struct {
 type growth struct {
 	formed                  float64
 	served, gaveUp, longest int
-	early                   int // the most requests, at work or not, while the queue was new
+	early                   int  // the most requests, at work or not, while the queue was new
+	failed                  bool // a run has, perhaps by a time-out
 }
 
 func (b *backlog) isOverloaded(now float64) bool { return now < b.until }
@@ -49,7 +50,7 @@ func (b *backlog) grow(length, held int, latency, now float64) {
 	excess := length + b.gaveUp
 	if now-b.formed < 0.15+latency {
 		b.early = max(b.early, excess+held)
-	} else if float64(excess+held) <= 1.1*float64(b.early) && length <= maxWaiters {
+	} else if !b.failed && b.gaveUp == 0 && float64(excess+held) <= 1.1*float64(b.early) && length <= maxWaiters {
 		return // a lower limit has only moved requests from the origin to the queue
 	}
 	if excess <= b.longest && length <= maxWaiters || float64(excess) < 2*math.Sqrt(float64(excess+b.served)) {

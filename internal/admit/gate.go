@@ -271,7 +271,7 @@ func (t *Ticket) release(result outcome, now float64) {
 		if b := g.backlogOf(t.route); result == failed && t.place != nil && t.place.waited.Seconds() > took && took < 3*t.route.cost() {
 			b.gaveUp, result = b.gaveUp+1, unmeasured // its time ran out in the queue
 		} else {
-			b.served++
+			b.served, b.failed = b.served+1, b.failed || result == failed
 		}
 		t.route.end(t, result, now)
 		if t.batch.overdue { // so update does not know it
