@@ -25,8 +25,10 @@ import (
 const (
 	// period is the length of a window. Shares are of the latest two.
 	period = 5 * time.Minute
-	// A window samples its first requests, and then one in sampleEvery.
+	// A window samples its first requests, and then one in sampleEvery. Past many, it has enough
+	// samples, and a busy route pays for only one in sampleRarely.
 	first, sampleEvery = 256, 32
+	many, sampleRarely = 1 << 15, 512
 	// goldenRatio is that ratio's fraction, in 64 bits. Its multiples are spread evenly, and keep in step with no pattern in the traffic.
 	goldenRatio = 0x9e3779b97f4a7c15
 	// maxNames bounds what is kept by names, since clients choose them.
@@ -77,10 +79,14 @@ func (a *Advisor) Sample(route *route.Route, r *cachekey.Request) Sampling {
 	if r.Bypass != "" { // counted apart, or many bypasses would crowd the few misses out of the sample
 		seen = &s.notes.bypasses
 	}
-	if count := seen.Add(1); count <= first {
-		s.weight = 1
-	} else if count*goldenRatio <= math.MaxUint64/sampleEvery {
-		s.weight = sampleEvery
+	count, every := seen.Add(1), uint64(sampleEvery)
+	if count <= first {
+		every = 1
+	} else if count > many {
+		every = sampleRarely
+	}
+	if count*goldenRatio <= math.MaxUint64/every {
+		s.weight = float64(every)
 	}
 	s.page = s.notes.pageKey(r)
 	s.Wanted = s.weight > 0 || s.notes.byPage.awaits(s.page)
