@@ -57,6 +57,7 @@ func (c *reader) yieldsToCache(w http.ResponseWriter, r *http.Request, in *class
 		return false
 	default: // the Cache did not know of this layer. The handler has not run, so the request can still join a flight.
 		at.startOver.Store(true)
+		in.outer.Enter(r, c.table(), "") // so that this call counts as no handler run
 	}
 	return true
 }
