@@ -48,9 +48,10 @@ func (b *backlog) grow(length, held int, latency, now float64) {
 		b.growth = growth{formed: now}
 	}
 	excess := length + b.gaveUp
+	mayBeBack := b.until > 0 && now < b.until+20*burstWait(latency) // the last overload
 	if now-b.formed < 0.15+latency {
 		b.early = max(b.early, excess+held)
-	} else if !b.failed && b.gaveUp == 0 && float64(excess+held) <= 1.1*float64(b.early) && length <= maxWaiters {
+	} else if !mayBeBack && !b.failed && b.gaveUp == 0 && float64(excess+held) <= 1.1*float64(b.early) && length <= maxWaiters {
 		return // a lower limit has only moved requests from the origin to the queue
 	}
 	if excess <= b.longest && length <= maxWaiters || float64(excess) < 2*math.Sqrt(float64(excess+b.served)) {
@@ -58,7 +59,7 @@ func (b *backlog) grow(length, held int, latency, now float64) {
 	}
 	b.longest = excess
 	age, grace, tolerable := now-b.formed, 0.4+latency, burstWait(latency)
-	if b.until > 0 && now < b.until+20*tolerable { // the last overload is likely to be back
+	if mayBeBack {
 		grace, tolerable = 0.15+latency, tolerable/3
 	}
 	wait := float64(excess) * age / float64(b.served+1) // of the newest request
