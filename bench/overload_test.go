@@ -107,7 +107,7 @@ func computing(cost time.Duration) http.HandlerFunc {
 // BenchmarkCPUOverload offers 2.5 times what the process can compute, a little of it on a High route.
 // It reports the answers in time as a share of the capacity, and the High route's as a share of its requests.
 func BenchmarkCPUOverload(b *testing.B) {
-	for _, cost := range []time.Duration{time.Millisecond, 4 * time.Millisecond} {
+	for _, cost := range []time.Duration{time.Millisecond, 4 * time.Millisecond, 25 * time.Millisecond} {
 		b.Run(cost.String(), func(b *testing.B) {
 			work, mux := computing(cost), http.NewServeMux()
 			chain := kit.Door(b, doorstep.Config{}).Chain().Adapt(doorstep.Adaptive{})

@@ -18,9 +18,10 @@ type Adaptive struct {
 	// Min and Max bound the limit. The defaults are 1 and 10,000. Set Max if something
 	// breaks past a certain number without slowing down first.
 	Min, Max int
-	// MaxWait is the longest that a request waits for a slot. The default is a second, or five
-	// times the route's latency if that is longer. The request is then refused if Max has been
-	// reached or the origin is overloaded, and otherwise admitted.
+	// MaxWait is the longest that a request waits for a slot. The request is then refused if Max has been
+	// reached or the origin is overloaded, and otherwise admitted. A growing queue that would take longer
+	// is an overload. The default is a second, or five times the route's latency if that is longer;
+	// four times that while the route is congested, when the request would wait as long inside the origin.
 	MaxWait time.Duration
 	// Tenant names whose request this is. When some must wait or be refused, tenants get
 	// equal shares of the origin's time. It should return an identity that was verified
@@ -40,7 +41,7 @@ const (
 
 // Adapt returns middleware that limits how many requests work at once to what it finds that
 // the origin, or this process's CPU, can take. It limits only the routes that become slower
-// as their concurrency rises, and refuses only while their backlog keeps growing.
+// as their concurrency rises, and refuses only if their backlog grows until clients give up or past MaxWait.
 //
 // A burst waits. In a lasting overload it refuses, with 503, what costs least: background
 // refreshes and requests that have a stale answer, then those of lower [Priority], then
@@ -118,6 +119,9 @@ func (c *ceiling) describe(x exchange, demand request.Demand) admit.Request {
 	}
 	if !demand.Since.IsZero() {
 		r.Waited = time.Since(demand.Since)
+	}
+	if deadline, ok := x.r.Context().Deadline(); ok {
+		r.Timeout = time.Until(deadline)
 	}
 	if c.tenant != nil {
 		r.Tenant = c.tenant(x.caller())

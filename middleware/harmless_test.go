@@ -71,9 +71,7 @@ func TestAQuietTenantIsAnsweredBesideAFloodOfCostlyRequests(t *testing.T) {
 		}
 		sendFor(10, tenant("/0/", 10*time.Millisecond, 100), tenant("/1/", 400*time.Millisecond, 5))
 		replies := sendFor(30, tenant("/0/", 10*time.Millisecond, 100), tenant("/1/", 400*time.Millisecond, 100))
-		// In the first seconds, the flood that got in before it was noticed delays everyone.
-		t.Logf("with those seconds: %.3f", answered(replies[0]))
-		if quiet, flood := answered(replies[0][500:]), answered(replies[1]); quiet < 0.98 || flood > 0.3 {
+		if quiet, flood := answered(replies[0]), answered(replies[1]); quiet < 0.98 || flood > 0.3 {
 			t.Errorf("answered: %.3f of the quiet tenant's, and %.3f of the flood", quiet, flood)
 		}
 	})

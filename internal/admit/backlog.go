@@ -11,102 +11,125 @@ const (
 	shedAtOnce = 16
 )
 
-// burstWait is how long a request may wait by default.
+// burstWait is how long a request may wait by default, unless its route has a limit.
 func burstWait(latency float64) float64 { return max(1, 5*latency) }
 
-// healthyWait is how long a request waits for a route that shows no sign of congestion: time for one to appear.
-func healthyWait(latency float64) float64 { return 0.2 + 1.5*latency }
-
 // overloadWait is how long the queue is in an overload: enough that the origin does not idle between arrivals.
-func overloadWait(latency float64) float64 { return 0.04 + latency/3 }
+func overloadWait(latency float64) float64 { return 0.04 + 0.8*latency }
 
-// A backlog tells an overload from a burst, by how the queue for one limit grows.
+// A backlog tells an overload from a burst, by how a route's queue grows and what becomes of its requests.
 // A burst's queue is longest at its start, however long it takes to drain.
 type backlog struct {
 	growth
-	until float64 // an overload lasts until then; 0 if there has been none
+	growing float64 // the newest waiter goes first until then, unless there is an overload
+	until   float64 // an overload lasts until then; 0 if there has been none
 }
 
 // growth is what has happened since the queue was last empty, or in an overload.
 type growth struct {
-	formed                  float64
-	served, gaveUp, longest int
-	early                   int  // the most requests, at work or not, while the queue was new
-	failed                  bool // a run has, perhaps by a time-out
+	formed      float64
+	ended, lost int // lost are those that were refused, gave up or timed out
+	early, peak int // the most requests, counting the lost: while the queue was new, and since
 }
 
-func (b *backlog) isOverloaded(now float64) bool { return now < b.until }
+func (b *backlog) isOverloaded(now float64) bool  { return now < b.until }
+func (b *backlog) isNewestFirst(now float64) bool { return now < b.growing && now >= b.until }
+func (b *backlog) isLosing() bool                 { return b.lost >= 3+b.ended/50 }
 
 // prolong keeps an overload in force until a while has passed without a refusal.
-func (b *backlog) prolong(latency, now float64) {
-	b.growth, b.until = growth{formed: now}, now+0.5+5*latency
+func (r *route) prolong(now float64) {
+	r.backlog.growth, r.backlog.until = growth{formed: now}, now+0.5+5*r.cost()
 }
 
-// grow hears that a request of a route with this latency has brought the queue to a length, beside held runs.
-func (b *backlog) grow(length, held int, latency, now float64) {
-	if length == 1 {
+// grace is how long r's queue may grow and still be a burst.
+func (r *route) grace() float64 { return 0.3 + r.cost() }
+
+// isBurst reports that r's queue stopped growing while it was new.
+func (r *route) isBurst(now float64) bool {
+	b := &r.backlog
+	return now-b.formed > 0.7*r.grace() && r.held+r.waiting <= b.early+b.early/20
+}
+
+// grow hears that a request of r has brought the waiters for its slots to a length. Served
+// in order, it would have so long a wait. The oldest of them has waited so long already.
+func (r *route) grow(length int, wait, waited, now float64) {
+	b, latency := &r.backlog, r.cost()
+	if r.waiting == 1 {
 		b.growth = growth{formed: now}
 	}
-	excess := length + b.gaveUp
-	mayBeBack := b.until > 0 && now < b.until+20*burstWait(latency) // the last overload
-	if now-b.formed < 0.15+latency {
-		b.early = max(b.early, excess+held)
-	} else if !mayBeBack && !b.failed && b.gaveUp == 0 && float64(excess+held) <= 1.1*float64(b.early) && length <= maxWaiters {
-		return // a lower limit has only moved requests from the origin to the queue
+	requests, age := length+r.held+b.lost, now-b.formed
+	grace, long, bearable := r.grace(), burstWait(latency)/3, r.longestWait(latency)
+	if age < grace/2 {
+		b.early = max(b.early, requests)
 	}
-	if excess <= b.longest && length <= maxWaiters || float64(excess) < 2*math.Sqrt(float64(excess+b.served)) {
-		return // it is no longer than before, or than chance would make it
+	if length > maxWaiters && age > grace && age < bearable && (r.refusingHelps() || r.limit != nil && (r.limit.surge || r.isNew())) {
+		r.prolong(now)
 	}
-	b.longest = excess
-	age, grace, tolerable := now-b.formed, 0.4+latency, burstWait(latency)
-	if mayBeBack {
-		grace, tolerable = 0.15+latency, tolerable/3
+	if requests <= b.peak {
+		return
 	}
-	wait := float64(excess) * age / float64(b.served+1) // of the newest request
-	if wait > tolerable && age > grace || length > maxWaiters && age > grace/2 {
-		b.prolong(latency, now)
+	b.peak = requests
+	if b.until > 0 && now < b.until+20*burstWait(latency) { // the last overload may be back
+		grace, bearable = grace/2, min(bearable, long)
+	}
+	switch {
+	case b.isLosing():
+		bearable = min(bearable, long)
+	case age < grace || float64(requests-b.early) < 2*math.Sqrt(float64(length+b.ended)): // no more than chance would add
+		return
+	case r.limit != nil && r.limit.phase != holding && waited <= bearable: // the slots are not yet the capacity
+		bearable = math.Inf(1)
+	}
+	if max(wait, waited) > bearable && r.refusingHelps() {
+		r.prolong(now)
+	} else if b.isLosing() || wait > long && waited < max(wait, burstWait(latency)) { // which makes the longest wait no longer
+		b.growing = now + grace
 	}
 }
 
-func (g *Gate) backlogOf(r *route) *backlog {
-	if r.bottleneck != nil {
-		return &r.bottleneck.backlog
-	}
-	return &g.backlog
-}
+// refusingHelps reports that r can have no more slots, or would gain nothing by them.
+func (r *route) refusingHelps() bool { return r.gate.isFull(r) || r.isProven() }
 
-// shed hears that a request of r has been queued. In an overload that more slots would not help, it refuses the excess.
+// rivals reports that waiters of the other route want the same slots as those of r.
+func (r *route) rivals(other *route) bool { return r == other || r.gate.isFull(r) && other.hasRoom() }
+
+// shed hears that a request of r has been queued. In an overload it refuses the excess.
 func (g *Gate) shed(r *route, now float64) {
 	var length int
-	var work float64
+	var work, waited float64
 	for _, t := range g.waiters {
-		if t.route.bottleneck == r.bottleneck {
-			length, work = length+1, work+t.place.account.cost
+		if r.rivals(t.route) {
+			length, waited, work = length+1, max(waited, now-t.place.since), work+t.place.account.cost
 		}
 	}
-	backlog := g.backlogOf(r)
-	held, slots, helps, wait := r.held, len(g.working), g.isFull(r), overloadWait(work/float64(length))
-	if b := r.bottleneck; b != nil {
-		held, slots, helps = b.held, b.limit, helps || b.proven
+	slots, kept := float64(max(r.held, 1)), overloadWait(work/float64(length))
+	if g.isFull(r) {
+		slots = float64(max(len(g.working), 1))
+	} else if r.limit != nil {
+		slots = max(float64(r.limit.slots), r.limit.capacity)
 	}
-	backlog.grow(length, held, r.cost(), now)
+	r.grow(length, work/slots, waited, now)
 	for range min(length-fewWaiters, shedAtOnce) {
-		if !helps || !backlog.isOverloaded(now) || work <= float64(slots)*wait {
+		if r.limit == nil && !g.isFull(r) || !r.backlog.isOverloaded(now) || work <= slots*kept {
 			break
 		}
-		t := g.lowest(r.bottleneck, now-2*wait)
+		t := g.lowest(r, now-2*kept)
 		work -= t.place.account.cost
 		t.refuse(now)
+		r.prolong(now)
 	}
-	if len(g.waiters) > maxWaiters {
-		g.lowest(r.bottleneck, 0).settle(now)
+	if late := 0.0; len(g.waiters) > maxWaiters {
+		if !g.isFull(r) && !r.backlog.isOverloaded(now) { // it will be admitted, so take the oldest
+			late = now
+		}
+		g.lowest(r, late).settle(now)
 	}
 }
 
 // settle ends a wait that cannot go on. Without signs of both congestion and an overload, it admits.
 func (t *Ticket) settle(now float64) {
-	b := t.route.bottleneck
-	if t.gate.isFull(t.route) || b != nil && (b.backlog.isOverloaded(now) || t.place.rank(1).optional) {
+	r := t.route
+	if t.gate.isFull(r) || r.limit != nil && (r.backlog.isOverloaded(now) || t.place.rank(1).optional) {
 		t.refuse(now)
 	} else {
 		t.dequeue(working, now)
@@ -115,10 +138,13 @@ func (t *Ticket) settle(now float64) {
 
 func (t *Ticket) refuse(now float64) {
 	t.route.refusals++
-	if b := t.gate.backlogOf(t.route); b.isOverloaded(now) {
-		b.prolong(t.route.cost(), now)
-	} else {
-		b.gaveUp++
-	}
+	t.route.backlog.lost++
 	t.dequeue(refused, now)
 }
+
+// yields reports that r's requests are refused for those of a higher priority, whose overload has slowed r too.
+func (r *route) yields(now float64) bool {
+	return r.isOutranked() && r.beside.waiting > 0 && r.beside.backlog.isOverloaded(now)
+}
+
+func (r *route) isOutranked() bool { return r.beside.isInForce() && r.beside.priority > r.priority }

@@ -1,10 +1,13 @@
 package admit
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 const (
-	smallestBatch, largestBatch = 16, 128
-	// instant stands in for a latency of zero.
+	smallestBatch, largestBatch = 8, 128
+	// instant stands in for a time of zero.
 	instant = 1e-6
 )
 
@@ -19,9 +22,13 @@ const (
 
 // A sample is one run.
 type sample struct {
-	began, took    float64
-	atStart, atEnd int // the concurrency, counting itself
+	began          float64
+	took           float64 // divided by scale
+	scale          float64 // of its tenant
+	tenant         *tenant // or nil
+	atStart, atEnd int     // the concurrency, counting itself
 	outcome        outcome
+	waited         bool
 }
 
 // A batch is runs of one route that began one after another. To group runs by their
@@ -29,77 +36,91 @@ type sample struct {
 type batch struct {
 	samples []sample
 	running int
-	round   *round  // that it is part of, or nil
-	work    float64 // the cost of its runs
 
+	clip    float64 // the most that a sample counts for, so that a slow tail moves nothing
+	due     float64 // when those that still run will have reached it
 	sealed  bool    // it takes no more samples
 	overdue bool    // those that still run are no longer counted
-	read    bool    // it has given its reading
+	read    bool    // it has given its summary
 	healthy bool    // which was not slow
-	clip    float64 // the most that a sample counts for: twice the median, so that a slow tail moves nothing
 }
 
-// age is the time since its last run began.
-func (b *batch) age(now float64) float64 { return now - b.samples[len(b.samples)-1].began }
+func (b *batch) lastBegan() float64 { return b.samples[len(b.samples)-1].began }
 
 // A reading sums up some samples.
 type reading struct {
-	count, failures float64 // that look like an overload's time-outs: slower than every answer, and no mere tail
-	took, during    float64 // the sums of their clipped latencies, and of their concurrencies
+	count, waited  float64
+	failures       float64 // that look like an overload's time-outs: slower than every answer, and no mere tail
+	took           float64 // the sum of their clipped latencies
+	atStart, atEnd float64 // and of their concurrencies
 }
 
 func (r reading) latency() float64     { return max(r.took/r.count, instant) }
-func (r reading) concurrency() float64 { return r.during / r.count }
+func (r reading) concurrency() float64 { return (r.atStart + r.atEnd) / 2 / r.count }
 func (r reading) failing() bool        { return r.failures > r.count/4 }
 
-func (r *reading) add(other reading) {
-	*r = reading{r.count + other.count, r.failures + other.failures, r.took + other.took, r.during + other.during}
+// throughput is the answers a second, by Little's law. Runs that began later did not delay these in a pool.
+func (r reading) throughput() float64 {
+	return (1 - r.failures/r.count) * r.atStart / max(r.took, instant)
+}
+
+func (r *reading) add(o reading) {
+	*r = reading{r.count + o.count, r.waited + o.waited, r.failures + o.failures, r.took + o.took, r.atStart + o.atStart, r.atEnd + o.atEnd}
 }
 
 // A summary is a whole batch's reading.
 type summary struct {
 	reading
-	quartile float64 // the lower one of the latencies
-	outliers float64 // the samples that are off the median by over a factor of three
-	clipped  float64 // the time that clipping took from the runs that succeeded
+	octile   float64 // the latency that all but the quickest eighth reached
+	quickest float64 // of the answers; infinite if there was none
+	outliers float64 // the samples that are far from the rest
+	clipped  float64 // the time that clipping took from the answers
 }
 
-// summarize succeeds once: as soon as all runs that have not ended would be clipped.
-func (b *batch) summarize(now float64) (sum summary, ok bool) {
-	if !b.sealed || b.read || b.running > 0 && (2*b.running >= len(b.samples) || b.age(now) < b.clip) {
+// summarize clips the samples at a multiple of their lower quartile, but not below least.
+// It succeeds once: as soon as all runs that have not ended would be clipped.
+func (b *batch) summarize(multiple, least, now float64) (sum summary, ok bool) {
+	if !b.sealed || b.read || b.running > 0 && (4*b.running >= 3*len(b.samples) || now < b.due) {
 		return sum, false
 	}
 	times := make([]float64, 0, largestBatch)
-	var slowestAnswer float64
+	var quartile, slowest float64
+	sum.quickest = math.Inf(1)
 	for i := range b.samples {
 		s := &b.samples[i]
 		if s.outcome == running {
-			s.took = now - s.began
+			s.took = (now - s.began) / s.scale
 		}
 		if s.outcome == succeeded {
-			slowestAnswer = max(slowestAnswer, s.took)
+			sum.quickest, slowest = min(sum.quickest, s.took), max(slowest, s.took)
 		}
 		if s.outcome != unmeasured {
 			times = append(times, s.took)
 		}
 	}
 	if slices.Sort(times); len(times) > 0 {
-		b.clip, sum.quartile = 2*times[len(times)/2], times[len(times)/4]
+		sum.octile, quartile = times[len(times)/8], times[len(times)/4]
 	}
-	b.read = b.running == 0 || b.age(now) >= b.clip
+	b.clip, b.due = max(multiple*quartile, least), 0
 	for _, s := range b.samples {
 		switch {
 		case s.outcome == unmeasured:
 			continue
+		case s.outcome == running:
+			b.due = max(b.due, s.began+b.clip*s.scale)
 		case s.outcome == succeeded:
 			sum.clipped += max(s.took-b.clip, 0)
-		case s.outcome == failed && s.took > slowestAnswer && s.took < 4*sum.quartile:
+		case s.took > slowest && s.took < 4*quartile:
 			sum.failures++
 		}
-		sum.add(reading{count: 1, took: min(s.took, b.clip), during: float64(s.atStart+s.atEnd) / 2})
-		if s.took > 1.5*b.clip || s.took < b.clip/6 {
+		sum.add(reading{count: 1, took: min(s.took, b.clip), atStart: float64(s.atStart), atEnd: float64(s.atEnd)})
+		if s.took < b.clip/6 || s.took >= b.clip && b.clip == least {
 			sum.outliers++
 		}
+		if s.waited {
+			sum.waited++
+		}
 	}
+	b.read = now >= b.due
 	return sum, b.read
 }

@@ -6,21 +6,23 @@ import (
 )
 
 const (
-	// cpuEvery is how often the run queue is read, unless requests are being refused.
+	// cpuEvery is how often the run queue is read, unless it limits the gate.
 	cpuEvery = 0.002
 	// cpuWindow is the time over which the queue's longest is taken, since it fills in bursts.
 	cpuWindow = 0.1
-	// cpuDelay is how long the queue must take to get through, to count as an overload.
+	// cpuDelay is how long the queue must take to get through, for a probe.
 	cpuDelay = 0.05
-	// cpuQueue is the runnable goroutines for each CPU that a request of normal priority may find in an overload.
+	// cpuProbe is how long requests are held back, to see whether the queue becomes short.
+	cpuProbe = 0.25
+	// cpuQueue is the runnable goroutines for each CPU at which the gate is then full.
 	cpuQueue = 16
 )
 
 // A cpu watches Go's run queue. Requests to a short handler that only computes wait
 // there, before any middleware, so no latency that a gate measures shows them.
 //
-// The queue's length counts the whole process, so alone it proves nothing. A burst, a collection or a
-// busy neighbour does not keep it growing, and on synctest's clock it takes no time to get through.
+// The queue's length counts the whole process, so alone it proves nothing. If it keeps growing, requests wait in the
+// gate instead. Only if that shortens it were they its cause. On synctest's clock it takes no time to get through.
 type cpu struct {
 	samples [2]metrics.Sample
 	next    float64 // when to read them again
@@ -29,35 +31,29 @@ type cpu struct {
 	windows              int     // in a row, in which the queue was long
 	early, record        float64 // its longest in the first two of those, and in all
 
-	until   float64 // an overload lasts until then
-	refused bool    // the last request
+	until  float64 // it limits the gate until then
+	limits bool    // it does so now
+	room   float64 // for so many more runs
 }
 
-// isOutOfCPU reports that a request is to be refused. Each higher priority may find four times the queue.
-func (g *Gate) isOutOfCPU(req Request, now float64) bool {
+func (c *cpu) isFull() bool { return c.limits && c.room <= 0 }
+
+// readCPU looks at the run queue, if that is due.
+func (g *Gate) readCPU(now float64) {
 	c := &g.cpu
-	if now < c.next && now >= c.until {
-		return false
+	if c.limits = now < c.until; !c.limits && now < c.next {
+		return
 	}
 	c.samples[0].Name, c.samples[1].Name = "/sched/goroutines/runnable:goroutines", "/sched/gomaxprocs:threads"
 	metrics.Read(c.samples[:])
-	procs := float64(c.samples[1].Value.Uint64())
-	queue := float64(c.samples[0].Value.Uint64()) / procs
-	if c.next = now + cpuEvery; now >= c.until {
-		if c.keepsGrowing(queue, procs, now) {
-			go g.timeRunQueue()
-		}
-		return false
+	queue, procs := float64(c.samples[0].Value.Uint64()), float64(c.samples[1].Value.Uint64())
+	c.next, c.room = now+cpuEvery, cpuQueue*procs-queue
+	switch {
+	case c.limits && c.room > 0 && len(g.waiters) > 0:
+		c.until, c.windows, c.early, c.record = now+1, 0, 0, 0
+	case !c.limits && c.keepsGrowing(queue/procs, procs, now):
+		go g.timeRunQueue()
 	}
-	room := float64(int(cpuQueue)<<(2*(min(max(req.Priority, -1), 1)+1))) / 4
-	if req.NoWait || req.Refresh || req.HasStale {
-		room = 1
-	}
-	if c.refused && queue <= room { // refusing has shortened the queue
-		c.until = now + 1
-	}
-	c.refused = queue > room
-	return c.refused
 }
 
 // keepsGrowing notes the queue's length for each CPU. At the end of a window, it reports whether the
@@ -76,12 +72,15 @@ func (c *cpu) keepsGrowing(queue, procs, now float64) bool {
 	return growing
 }
 
-// timeRunQueue goes to the back of the run queue, and begins an overload if it is still there after cpuDelay.
+// timeRunQueue goes to the back of the run queue, and begins a probe if it is still there after cpuDelay.
+// After one that fails, the queue must double again.
 func (g *Gate) timeRunQueue() {
 	timer := g.afterFunc(duration(cpuDelay), func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.cpu = cpu{until: g.now() + 1}
+		if c, now := &g.cpu, g.now(); now >= c.until {
+			c.until, c.early = now+cpuProbe, c.record
+		}
 	})
 	runtime.Gosched()
 	timer.Stop()

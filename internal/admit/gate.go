@@ -3,12 +3,11 @@
 // A [Gate] is a fixed or an adaptive ceiling. A caller asks it for a [Ticket],
 // waits if the ticket is queued, does its work, and calls Done.
 //
-// An adaptive gate delays requests on suspicion, and refuses them only on evidence.
-// Each route compares batches of samples (batch.go) with its baseline (baseline.go).
-// Routes that seem congested share the limit of a bottleneck (bottleneck.go), which
-// probes whether a lower concurrency makes them quicker (limit.go). If their backlog
-// also keeps growing (backlog.go), the waiters of the lowest rank are refused (queue.go).
-// docs/overload.md has the whole model.
+// An adaptive gate delays requests on suspicion, and refuses them only on evidence. Each route compares
+// batches of samples (batch.go) with its baseline (baseline.go). One that seems congested (suspicion.go)
+// gets a limit, which probes whether a lower concurrency makes it quicker (probe.go) and then follows
+// its capacity (limit.go). If its backlog also keeps growing (backlog.go), the waiters of the lowest
+// rank are refused (queue.go). docs/overload.md has the whole model.
 //
 // A gate has no goroutine of its own. Its lock guards all of its parts, and its times are in seconds.
 package admit
@@ -40,6 +39,8 @@ type Request struct {
 	NoWait bool
 	// Waited is how long the request has waited already, behind another's run.
 	Waited time.Duration
+	// Timeout is the time until the request's deadline, or 0 if it has none.
+	Timeout time.Duration
 	// Others counts those who wait for the run's result at the moment. It may be
 	// nil. It is called with the gate locked, so it must be quick.
 	Others interface{ Followers() int }
@@ -65,22 +66,22 @@ type Gate struct {
 	afterFunc   func(time.Duration, func()) *time.Timer
 	looking     atomic.Bool // a timer will look for runs that are blocked on their clients
 
-	mu          sync.Mutex
-	stats       Stats
-	cpu         cpu
-	routes      map[routeKey]*route
-	bottlenecks []*bottleneck
-	working     []*Ticket // the runs that hold the slots
-	waiters     []*Ticket // oldest first
-	accounts    accounts
-	backlog     backlog // of the routes that are in no bottleneck
+	mu       sync.Mutex
+	stats    Stats
+	cpu      cpu
+	routes   map[Route]*route
+	limits   []*limit
+	working  []*Ticket // the runs that hold the slots
+	waiters  []*Ticket // oldest first
+	accounts accounts
+	work     float64 // the cost of all runs so far
 }
 
 // Fixed returns a gate that admits limit runs at once and refuses the rest.
 func Fixed(limit int) *Gate {
 	return &Gate{
 		least: limit, most: limit, now: newClock(), afterFunc: time.AfterFunc,
-		routes: map[routeKey]*route{}, accounts: accounts{all: map[routeKey]*account{}},
+		routes: map[Route]*route{}, accounts: accounts{all: map[uint64]*account{}},
 	}
 }
 
@@ -88,7 +89,7 @@ func Fixed(limit int) *Gate {
 // probe together, and never goes back, as time does on entering a testing/synctest bubble.
 func newClock() func() float64 {
 	start := time.Now()
-	offset := float64(start.UnixMilli()%(longestProbePeriod*1000)) / 1000
+	offset := float64(start.UnixMilli()%(longestPeriod*1000)) / 1000
 	var last float64
 	return func() float64 {
 		if now := offset + time.Since(start).Seconds(); now >= last {
@@ -108,8 +109,8 @@ func Adaptive(least, most int, maxWait time.Duration) *Gate {
 	return g
 }
 
-// Stats returns the gate's present figures. Limit is the sum of the bottlenecks' limits
-// and the runs outside them. Without a bottleneck it is the gate's upper bound.
+// Stats returns the gate's present figures. Limit is the sum of the routes' limits
+// and the runs outside them. If no route has one, it is the gate's upper bound.
 func (g *Gate) Stats() Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -118,12 +119,12 @@ func (g *Gate) Stats() Stats {
 	for key, r := range g.routes {
 		s.Refusals[key.Pattern] += r.refusals
 	}
-	if s.Limit = g.most; len(g.bottlenecks) > 0 {
+	if s.Limit = g.most; len(g.limits) > 0 {
 		limit := s.Used
-		for _, b := range g.bottlenecks {
-			limit += b.limit - b.held
+		for _, l := range g.limits {
+			limit += l.slots - l.held
 		}
-		s.Limit = min(limit, g.most)
+		s.Limit = min(max(limit, g.least), g.most)
 	}
 	return s
 }
@@ -143,6 +144,7 @@ type Ticket struct {
 	// Ask sets these, and they do not change.
 	gate     *Gate
 	route    *route
+	tenant   *tenant
 	admitted bool    // without waiting
 	place    *waiter // nil unless it was queued
 
@@ -159,14 +161,14 @@ type Ticket struct {
 func (g *Gate) Ask(t *Ticket, req Request) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	r, now := g.routeOf(req), g.now()
+	r, now := g.routeOf(req.Route), g.now()
 	t.gate, t.route = g, r
 	if g.stats.Adaptive {
 		g.update(r, now)
-		r.peak = max(r.peak, r.held+r.waiting)
+		r.arrive(t, req, now)
 	}
 	switch {
-	case g.stats.Adaptive && g.isOutOfCPU(req, now):
+	case r.yields(now):
 		r.refusals++
 	case g.hasSlot(r): // so nobody waits for that slot
 		t.admitted = true
@@ -182,13 +184,14 @@ func (g *Gate) Ask(t *Ticket, req Request) {
 	}
 }
 
-// isFull reports that the gate's upper bound keeps out a run of r. A route whose
-// overdue runs hold half of the slots leaves the last tenth to other routes.
+// isFull reports that the gate's upper bound or the CPU keeps out a run of r. A route
+// whose overdue runs hold half of the slots leaves the last tenth to other routes.
 func (g *Gate) isFull(r *route) bool {
+	most := g.most
 	if 2*r.overdue >= g.most && len(g.routes) > 1 {
-		return len(g.working) >= g.most-g.most/10
+		most -= g.most / 10
 	}
-	return len(g.working) >= g.most
+	return len(g.working) >= most || g.cpu.isFull()
 }
 
 func (g *Gate) hasSlot(r *route) bool {
@@ -228,12 +231,10 @@ func (t *Ticket) Refused() (is bool) {
 func (t *Ticket) Done(failure bool) {
 	t.gate.mu.Lock()
 	defer t.gate.mu.Unlock()
-	result := succeeded
-	if failure {
-		result = failed
-	}
-	if t.state == working {
-		t.release(result, t.gate.now())
+	if t.state == working && failure {
+		t.release(failed, t.gate.now())
+	} else if t.state == working {
+		t.release(succeeded, t.gate.now())
 	}
 	if t.state == left {
 		t.state = done
@@ -255,6 +256,7 @@ func (g *Gate) start(t *Ticket, now float64) {
 	g.working = append(g.working, t)
 	g.stats.Peak = max(g.stats.Peak, len(g.working))
 	if g.stats.Adaptive {
+		g.cpu.room--
 		t.route.begin(t, now)
 	}
 }
@@ -266,27 +268,16 @@ func (t *Ticket) release(result outcome, now float64) {
 	g.working[t.index], g.working[last] = g.working[last], nil
 	g.working, t.state = g.working[:last], left
 	if g.stats.Adaptive {
-		took := now - t.batch.samples[t.sample].began
-		g.cpu.work += took
-		if b := g.backlogOf(t.route); result == failed && t.place != nil && t.place.waited.Seconds() > took && took < 3*t.route.cost() {
-			b.gaveUp, result = b.gaveUp+1, unmeasured // its time ran out in the queue
-		} else {
-			b.served, b.failed = b.served+1, b.failed || result == failed
-		}
-		t.route.end(t, result, now)
-		if t.batch.overdue { // so update does not know it
-			g.read(t.route, t.batch, now)
-		}
+		g.cpu.work += t.route.end(t, result, now)
 	}
 	g.update(t.route, now)
 }
 
 // update brings r's measurements and its limit up to date, and hands out the free slots.
 func (g *Gate) update(r *route, now float64) {
-	if b := r.bottleneck; b == nil {
-		g.collect(r, now)
-	} else {
-		b.advance(now)
+	if g.stats.Adaptive {
+		g.readCPU(now)
+		r.collect(now)
 	}
 	g.dispatch(now)
 }

@@ -202,7 +202,7 @@ func TestAGateMadeOutsideABubbleRefusesNoBurstInside(t *testing.T) {
 
 func TestABurstOnAHealthyRouteWaitsUnderTwoLatencies(t *testing.T) {
 	const latency = time.Second
-	for _, earlier := range []int{100, 500} { // a route that has had no request is not known to be healthy
+	for _, earlier := range []int{0, 100, 500} {
 		synctest.Test(t, func(t *testing.T) {
 			g := Adaptive(1, 10_000, 0)
 			var late atomic.Int64

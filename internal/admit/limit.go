@@ -5,199 +5,181 @@ import (
 	"slices"
 )
 
-// longestProbePeriod is a power of two, in seconds.
-const longestProbePeriod = 4096
-
 // A phase is what a round is to find out.
-//
-// Latency above the baseline has two causes, which look alike: runs wait for each other, or
-// each has become slower. Only a lower concurrency tells them apart, so every large cut is a probe.
 type phase uint8
 
 const (
-	probing  phase = iota // the limit goes down until the latency stops falling, which gives the baselines
+	probing  phase = iota // the limit goes down until the latency stops falling, which gives the baseline
 	climbing              // it goes up until the latency rises, which gives the capacity
 	holding               // it stays a little above the capacity
 )
 
-// A controller is the part of a bottleneck that sets its limit.
-type controller struct {
+// A limit bounds the runs of a route that seems congested. It moves once in a round of samples.
+type limit struct {
+	*route
+	slots    int
 	phase    phase
-	capacity float64 // the runs that the origin works on at once
+	capacity float64 // the runs that the origin works on at once; 0 until the first probe has ended
 	floor    float64 // the capacity falls no lower without a probe
-	proven   bool    // a probe has lowered the latency, so refusing helps
+	proven   bool    // the route's runs are known to wait for each other, so refusing helps
 
-	before    measure // the round that a probe is compared with, if any
-	regular   bool    // the probe is one that all nodes make together
-	nextProbe float64
+	unlimited reading // the batch that caused the limit
+	onTrial   bool    // its throughput is still compared with that batch's
 
-	rest, vainClimbs int     // the rounds that must call for a climb before the next, and the climbs in a row that gained nothing
-	busy             float64 // when requests last had to wait
+	round      reading
+	roundBegan float64
+	mean       float64 // the slowdown of the last few rounds that held
+	busy       float64 // when requests last had to wait
+	others     float64 // the share of the gate's work that other routes have lately had
+	gateWork   float64 // the gate's work when that was last updated
+
+	rest, costlyClimbs int // the rounds that must call for a climb before the next, and the recent climbs that lost throughput
+	probe
 }
 
-// weight is the samples behind the best of the baselines.
-func (b *bottleneck) weight() (weight float64) {
-	for _, r := range b.routes {
-		weight = max(weight, r.weight)
+func (l *limit) isInForce() bool { return l != nil && l.limit == l }
+
+func (r *route) isProven() bool { return r.limit != nil && r.limit.proven }
+
+// lift lets a route go back to its allowance, and not be suspected again before a time.
+func (r *route) lift(until float64) {
+	r.gate.limits = slices.DeleteFunc(r.gate.limits, func(l *limit) bool { return l == r.limit })
+	r.limit, r.suspicion = nil, suspicion{latest: r.latest}
+	r.restart(until)
+}
+
+// set begins a round. One that only moves a held limit a little also uses the runs that have begun already.
+func (l *limit) set(p phase, slots, now float64) {
+	if p != holding || l.phase != holding {
+		l.restart(now)
 	}
-	return weight
+	l.phase, l.slots, l.round = p, max(int(slots+0.4), l.gate.least), reading{}
 }
 
-// aim is the slowdown to hold. It keeps the origin busy, even if the baselines are a little too low.
-func (b *bottleneck) aim() float64 { return 1.1 + 1.5*spread/math.Sqrt(max(b.weight(), 16)) }
-
-func (b *bottleneck) probe(before measure, limit float64) {
-	b.before, b.regular = before, b.regular && b.phase == probing
-	b.begin(probing, limit)
+// A measure is what a round found.
+type measure struct {
+	reading
+	slowdown float64
+	noise    float64 // the standard error of the slowdown, as a share of it
 }
 
-// lower is the limit for the next probe: below the useful runs, but at least half of what it was.
-func (m measure) lower() float64 {
-	return min(max(0.75*m.useful(), m.concurrency()/2), m.concurrency()-1)
+func (r *route) measure(found reading) measure {
+	return measure{found, r.slowdown(found.latency()), spread / math.Sqrt(found.count)}
 }
 
-// hides reports that a route was slowed far more than the round as a whole. A queue at a
-// pool shows in a cheap route while it is still too short to show in the costly ones.
-func (m measure) hides(r *route) bool {
-	return r.inRound.count >= smallestBatch/2 && r.slowdown(r.inRound.latency()) > 2*max(m.slowdown, 1)
+// useful is the concurrency that would give the same throughput if no run waited inside the origin: Little's law.
+func (m measure) useful() float64 { return m.concurrency() / m.slowdown }
+
+// These hold only beyond two standard errors.
+func (m measure) above(slowdown float64) bool { return m.slowdown > slowdown*(1+2*m.noise) }
+func (m measure) below(slowdown float64) bool { return m.slowdown*(1+2*m.noise) < slowdown }
+
+// add takes a batch whose runs began between two times. A round on a quick origin has 50 samples. On a slow
+// or small one it has fewer, the longer it takes. A climb ends as soon as it has clearly passed the capacity.
+func (l *limit) add(found reading, from, until, now float64) {
+	if l.round.count == 0 {
+		l.roundBegan = from
+	}
+	l.round.add(found)
+	l.others += (max(1-found.count*l.cost()/max(l.gate.work-l.gateWork, instant), 0) - l.others) / 8
+	l.gateWork = l.gate.work
+	m, span := l.measure(l.round), until-l.roundBegan
+	latencies := span / l.cost()
+	if m.count >= 50 && latencies >= 0.5 && span >= 0.05 || m.count*latencies >= 30 && span >= 0.2 ||
+		l.phase == climbing && m.above(1.3) && m.concurrency() > l.capacity {
+		l.endRound(m, now)
+	}
 }
 
-func (b *bottleneck) endRound(m measure, now float64) {
-	bound, canFall := 2*b.round.waited > b.round.runs, b.limit > b.gate.least
+func (l *limit) endRound(m measure, now float64) {
+	slots, bound, hopeless := float64(l.slots), m.waited > m.count/2, m.failures > 0.75*m.count
 	if bound {
-		b.busy = now
+		l.busy = now
 	}
-	hopeless := m.failures > 0.75*m.count
+	stillFailing := l.phase == probing && l.before.failing() && m.failures >= m.count/10
 	switch {
-	case m.count == 0 || m.concurrency() > 1.3*float64(b.limit)+1: // waiters were let in over the limit
-		b.begin(b.phase, float64(b.limit))
-	case canFall && (hopeless || m.failing() && m.slowdown > 1.5): // time-outs hide how slow the origin is
-		b.probe(measure{}, min(m.concurrency(), float64(b.limit))/4)
+	case l.phase != holding && m.concurrency() > 1.3*slots+1: // waiters were let in over the limit
+		if l.set(l.phase, slots, now); !l.proven {
+			l.abandon(m, now)
+		}
+	case l.slots > l.gate.least && (hopeless || stillFailing || m.failing() && m.slowdown > 1.5): // time-outs hide how slow it is
+		l.probeAt(min(m.concurrency(), slots)/4, m, now)
 	case hopeless: // under any load
-		b.dissolve(now + 2 + 3*m.latency())
-	case b.phase == probing:
-		b.endProbe(m, now)
-	case !bound && b.phase == holding: // the limit is kept for a while, in case the overload returns
-		if b.begin(holding, float64(b.limit)); m.above(1.5) || b.backlog.until == 0 || now-b.busy > 30+150*b.round.latency {
-			b.dissolve(now)
+		l.usualRate, l.seen = max(l.usualRate, l.arrivals.rate()), max(l.seen, fewSamples)
+		l.lift(tick(2+3*m.latency(), now))
+	case bound && l.onTrial && l.doesHarm(m):
+		l.abandon(m, now)
+	case l.phase == probing:
+		l.endProbe(m, now)
+	case l.phase == holding && !bound: // after an overload the limit is kept for a while, in case that returns
+		if l.set(holding, slots, now); m.above(1.5) || l.backlog.until == 0 || now-l.busy > 30+150*l.cost() {
+			l.lift(now)
 		}
-	case canFall && b.phase == holding && (m.above(max(1.8, 1.3*m.concurrency()/b.capacity)) || m.below(0.85)):
-		b.proven = b.backlog.isOverloaded(now)
-		b.probe(m, min(m.lower(), 0.7*m.concurrency()))
 	default:
-		b.follow(m, now)
+		l.follow(m, now)
 	}
 }
 
-// endProbe goes on down while the latency falls, unless it has reached the baselines.
-func (b *bottleneck) endProbe(m measure, now float64) {
-	if r := b.unrelieved(); r != nil {
-		if r.weight < fewSamples && r.inRound.failing() { // its failures are its own, so they are no reason to try again
-			r.learn(r.inRound, 0, now)
-			r.weight = fewSamples
-		}
-		r.usual = max(r.usual, min(float64(r.held+r.waiting)/2, r.worst.concurrency()))
-		r.allow(2 * r.usual)
-		b.remove(r, now+3*r.worst.latency())
-		return
+// doesHarm reports that far fewer requests are answered under the limit than were without it, whatever seemed proven.
+// A probe is meant to go below the capacity, and a surge may have to share the origin with others.
+func (l *limit) doesHarm(m measure) bool {
+	share, had := 0.5, min(l.unlimited.throughput(), l.arrivals.rate())
+	if l.surge {
+		share, had = 0.25, min(had, l.usualRate)
+	} else if l.phase == probing {
+		share = 0.25
 	}
-	first := b.before.count == 0
-	fell := first || slices.ContainsFunc(b.routes, m.hides) ||
-		m.slowdown < b.before.slowdown*math.Pow(m.concurrency()/b.before.concurrency(), 0.4)
-	rose := m.above(1.25*b.before.slowdown) && !b.regular // others still add to the congestion
-	goesOn, newLimit := (fell || rose) && b.limit > b.gate.least, b.capacity == 0
-	switch {
-	case goesOn && m.above(1.05):
-		b.probe(m, m.lower())
-		return
-	case goesOn && (m.below(0.82) || newLimit && b.weight() < fewSamples): // the baselines may hold congestion
-		m.slowdown /= b.learn(m, 0, now)
-		b.probe(m, 0.6*m.concurrency())
-		return
-	}
-	// A probe that this node makes alone may measure other nodes' congestion, so it raises trusted baselines only by much.
-	mayRaise := b.regular || m.slowdown > 2 && !rose || newLimit && b.weight() < 2*fewSamples
-	growth := m.slowdown
-	switch agrees := !m.below(0.82) && (m.slowdown < 1.1 || !m.above(0.95)); {
-	case agrees:
-		growth = b.learn(m, baselineSamples, now)
-	case m.slowdown < 1 || mayRaise:
-		growth = b.learn(m, 0, now)
-	}
-	b.capacity = m.concurrency() / 0.8
-	if !first {
-		b.capacity = max(min(b.before.useful()*growth, b.before.concurrency()), m.concurrency())
-	}
-	b.proven, b.floor = true, 0.75*b.capacity-1
-	b.schedule(now)
-	b.begin(climbing, max(1.4*b.capacity, b.capacity+1))
+	return m.concurrency()/m.latency() < share*had && (!l.surge || !l.beside.isInForce())
 }
 
-// learn adds the round to the baselines, whose earlier samples then count for at most past.
-// It returns the factor by which they have grown.
-func (b *bottleneck) learn(m measure, past, now float64) float64 {
-	var was, is float64
-	for _, r := range b.routes {
-		if found := r.inRound; found.count > 0 && !m.hides(r) {
-			was += found.count * r.cost()
-			if past == 0 { // a baseline that is too low costs far more than one that is too high
-				found.took *= 1 + 0.7*spread/math.Sqrt(found.count)
-			}
-			r.learn(found, max(past, smallestBatch/2-found.count), now)
-			is += found.count * r.cost()
-		}
+// abandon lifts a limit that has not helped. The route is slower, and not congested.
+func (l *limit) abandon(m measure, now float64) {
+	if l.surge || l.weight < fewSamples && m.slowdown < 3 { // or it would be suspected again at once
+		l.learn(m.reading, 0, now)
 	}
-	return is / was
+	l.allow(l.unlimited.concurrency())
+	l.lift(tick(3*m.latency(), now))
+}
+
+// aim is the slowdown to hold. Its margin keeps the origin busy though the baseline is uncertain and other routes' runs come
+// and go. A small limit's is larger, as is a higher priority's, so that these gain on others that share the origin.
+func (l *limit) aim() float64 {
+	aim := 1.02 + 1.5*spread/math.Sqrt(max(l.weight, 16)) + 0.25/math.Sqrt(l.capacity+3) + 0.3*l.others
+	if slices.ContainsFunc(l.gate.limits, func(other *limit) bool { return other.priority < l.priority && other.waiting > 0 }) {
+		aim += 0.5
+	}
+	return aim
 }
 
 // follow raises the limit while the origin is not slowed, and otherwise keeps it near the capacity.
-func (b *bottleneck) follow(m measure, now float64) {
-	if r := b.unslowed(m); r != nil {
-		b.capacity, b.floor = max(b.capacity-float64(r.held), 1), 0
-		b.remove(r, now)
+func (l *limit) follow(m measure, now float64) {
+	aim, n := l.aim(), m.concurrency()
+	switch spare := m.slowdown < (1+aim)/2 || !l.proven; {
+	case l.phase == climbing && n < 1.1*l.capacity && !m.above(aim): // the demand has not used the new slots
+		l.set(holding, float64(l.slots), now)
 		return
-	}
-	aim, n := b.aim(), m.concurrency()
-	spare := m.slowdown < 1+(aim-1)/2
-	switch {
-	case b.phase == climbing && n < 1.1*b.capacity && !m.above(aim): // the demand has not used the new slots
-		b.begin(holding, float64(b.limit))
+	case l.phase == climbing && m.slowdown < min(aim*(1+m.noise/2), math.Sqrt(n/l.capacity)):
+		l.learn(m.reading, baselineSamples, now)
+		l.capacity, l.costlyClimbs = n/max(m.slowdown, 1), 0
+		l.set(climbing, max(1.8*l.capacity, n+1), now)
 		return
-	case b.phase == climbing && m.slowdown < min(aim*(1+m.noise/2), math.Sqrt(n/b.capacity)):
-		b.learn(m, baselineSamples, now)
-		b.capacity, b.vainClimbs = n/max(m.slowdown, 1), 0
-		b.begin(climbing, max(2*b.capacity, n+1))
-		return
-	case b.phase == climbing: // each vain climb costs an origin that thrashes, so they become rarer
-		b.vainClimbs++
-		b.capacity = max(b.capacity, (b.capacity+m.useful())/2)
-		b.rest = min(b.vainClimbs, 4)
-	case spare && b.rest == 0:
-		b.begin(climbing, max(1.5*n, n+1))
+	case l.phase == climbing: // an origin that thrashes loses by each such climb, so they become rarer
+		if l.costlyClimbs++; m.useful() > 0.95*l.capacity {
+			l.costlyClimbs = max(l.costlyClimbs-2, 0)
+		}
+		l.proven, l.rest = l.proven || m.above(1.05), min(2*l.costlyClimbs, 8)
+		l.capacity = max(l.capacity, (l.capacity+m.useful())/2)
+	case spare && l.rest == 0:
+		l.set(climbing, max(1.35*n, n+1), now)
 		return
 	case spare:
-		b.rest--
+		l.rest--
 	}
-	b.capacity = max(b.capacity+min(0.5, 0.025/m.noise)*(min(m.useful(), n)-b.capacity), b.floor)
-	b.floor = max(b.floor, 0.75*b.capacity-1)
-	b.begin(holding, aim*b.capacity)
-}
-
-// probeAgain measures the baselines anew, in a lasting overload.
-func (b *bottleneck) probeAgain(now float64) {
-	if b.schedule(now); b.backlog.isOverloaded(now) {
-		b.probe(measure{reading: reading{count: 1, during: b.aim() * b.capacity}, slowdown: b.aim()}, 0.75*b.capacity)
-		b.regular = true
+	gain := min(0.03/m.noise, 0.7)
+	if l.phase == holding {
+		l.mean, l.onTrial = l.mean+gain*(m.slowdown-l.mean), false
 	}
-}
-
-// schedule puts the next probe at a multiple of a power of two on the wall clock. Nodes
-// that share an origin then probe together; one alone would measure the others' congestion.
-func (b *bottleneck) schedule(now float64) {
-	wanted := max(6, (40+200/b.capacity)*b.round.latency)
-	if b.weight() < fewSamples {
-		wanted /= 2
-	}
-	period := min(math.Exp2(math.Ceil(math.Log2(wanted))), longestProbePeriod)
-	b.nextProbe = period * math.Ceil(now/period+0.25)
+	l.capacity = max(l.capacity+gain*(min(m.useful(), n)-l.capacity), l.floor)
+	l.floor = max(l.floor, 0.75*l.capacity-1)
+	l.set(holding, max(aim*l.capacity-0.25, l.capacity+0.3), now)
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// maxAccounts is how many are kept before the idle ones are dropped.
 	maxAccounts = 2 * maxWaiters
-	// reviewEvery is how often a waiter's patience is worked out again.
+	// reviewEvery is how often a waiter's longest wait is worked out again.
 	reviewEvery = 0.25
 )
 
@@ -39,7 +39,7 @@ type account struct {
 func (a *account) note(took float64) { a.cost = max(a.cost+(took-a.cost)/8, instant) }
 
 type accounts struct {
-	all   map[routeKey]*account
+	all   map[uint64]*account
 	faded float64 // when they last did
 }
 
@@ -47,15 +47,15 @@ func (as *accounts) of(req Request, cost, now float64) *account {
 	halfLife := 1 + 5*cost
 	if crowded := len(as.all) >= maxAccounts; crowded || now-as.faded > halfLife/8 {
 		keep := math.Exp2((as.faded - now) / halfLife)
-		maps.DeleteFunc(as.all, func(_ routeKey, a *account) bool {
+		maps.DeleteFunc(as.all, func(_ uint64, a *account) bool {
 			a.used *= keep
 			return a.waiting == 0 && (crowded || a.used < a.cost/16)
 		})
 		as.faded = now
 	}
-	key := routeKey{Route: req.Route}
+	key := maphash.Comparable(hashSeed, req.Route)
 	if req.Tenant != "" {
-		key = routeKey{tenant: maphash.String(tenantSeed, req.Tenant)}
+		key = maphash.String(hashSeed, req.Tenant)
 	}
 	if as.all[key] == nil {
 		as.all[key] = &account{cost: cost}
@@ -91,40 +91,49 @@ func (w *waiter) rank(runs int) rank {
 	return rank{w.HasStale || w.Refresh && followers == 0, w.Priority, cost / float64(1+followers)}
 }
 
-// patience is how long a queued ticket may wait in all.
-func (t *Ticket) patience() float64 {
+// longestWait is how long a request of r may wait. Behind a limit, it would wait as long inside the origin.
+func (r *route) longestWait(latency float64) float64 {
+	if r.limit != nil && !r.gate.isFull(r) {
+		return cmp.Or(r.gate.maxWait, 4*burstWait(latency))
+	}
+	return cmp.Or(r.gate.maxWait, burstWait(latency))
+}
+
+// maxWait is how long a queued ticket may wait in all.
+func (t *Ticket) maxWait() float64 {
 	g, r, w := t.gate, t.route, t.place
 	if !g.stats.Adaptive {
 		return slowClientWait.Seconds()
 	}
-	latency := max(r.base, r.latest)
-	wait := cmp.Or(g.maxWait, burstWait(latency))
-	switch {
-	case g.isFull(r): // it will be refused, so it need not wait longer because the route has become slower
-		wait = cmp.Or(g.maxWait, burstWait(w.latency))
-	case r.seemsHealthy():
-		wait = min(wait, healthyWait(latency))
+	latency := w.latency
+	if r.limit != nil && !g.isFull(r) {
+		latency = max(r.base, r.latest)
+	}
+	wait := r.longestWait(latency) - w.Waited.Seconds()
+	if w.Timeout > 0 && !r.refusingHelps() && !r.backlog.isLosing() { // a mere suspicion must not cost it its deadline
+		wait = min(wait, (w.Timeout.Seconds()-3*max(r.base, r.latest))/2)
 	}
 	if w.HasStale && !w.Refresh { // a stale answer now is better than a fresh one late
-		wait = min(wait, 2*overloadWait(r.base))
+		wait = min(wait, 2*overloadWait(r.base)-w.Waited.Seconds())
 	}
-	return max(wait-w.Waited.Seconds(), 0)
+	return max(wait, 0)
 }
 
 func (g *Gate) enqueue(t *Ticket, req Request, now float64) {
 	w := &waiter{Request: req, account: g.accounts.of(req, t.route.cost(), now), since: now, latency: max(t.route.base, t.route.latest)}
 	t.state, t.place = queued, w
 	w.decided, w.decide = context.WithCancel(context.Background())
-	w.timer = g.afterFunc(duration(min(t.patience(), reviewEvery)), t.expire)
+	w.timer = g.afterFunc(duration(min(t.maxWait(), reviewEvery)), t.expire)
 	w.account.waiting++
 	t.route.waiting++
 	g.waiters = append(g.waiters, t)
 }
 
-// expire ends the wait if the ticket's patience, which changes with its route, has run out.
+// expire ends a wait that has reached its longest, which changes with the route.
 func (t *Ticket) expire() {
+	t.when(queued, func(now float64) { t.gate.update(t.route, now) })
 	t.when(queued, func(now float64) {
-		if more := t.place.since + t.patience() - now; more > 0.001 {
+		if more := t.place.since + t.maxWait() - now; more > 0.001 {
 			t.place.timer = t.gate.afterFunc(duration(min(more, reviewEvery)), t.expire)
 		} else {
 			t.settle(now)
@@ -152,9 +161,9 @@ func (t *Ticket) dequeue(next state, now float64) {
 	w.decide()
 }
 
-// dispatch hands out the free slots. Among equals the oldest goes first, unless it is late in an overload.
+// dispatch hands out the free slots. Among equals the oldest goes first, unless the queue is growing.
 func (g *Gate) dispatch(now float64) {
-	for len(g.working) < g.most {
+	for len(g.working) < g.most && !g.cpu.isFull() {
 		var best *Ticket
 		var least rank
 		for _, t := range g.waiters {
@@ -162,8 +171,7 @@ func (g *Gate) dispatch(now float64) {
 				continue
 			}
 			r := t.place.rank(1)
-			if best == nil || r.before(least) ||
-				r == least && g.backlogOf(t.route).isOverloaded(now) && now-best.place.since > 3*overloadWait(t.route.cost()) {
+			if best == nil || r.before(least) || r == least && t.route.backlog.isNewestFirst(now) {
 				best, least = t, r
 			}
 		}
@@ -174,12 +182,12 @@ func (g *Gate) dispatch(now float64) {
 	}
 }
 
-// lowest returns the waiter to refuse first, of those in a bottleneck or, for nil, in none.
+// lowest returns the waiter to refuse first, of those that want the same slots as a route's.
 // Among equals that is one that came before late, or else the newest.
-func (g *Gate) lowest(in *bottleneck, late float64) (worst *Ticket) {
+func (g *Gate) lowest(of *route, late float64) (worst *Ticket) {
 	var greatest rank
 	for _, t := range g.waiters {
-		if t.route.bottleneck != in {
+		if !of.rivals(t.route) {
 			continue
 		}
 		r := t.place.rank(t.place.account.waiting)

@@ -74,7 +74,7 @@ var plots = []struct {
 	}},
 	{"priority", func(d draw, sc *scenario, l *load) {
 		l.perSecond = d.during(d.rate(0.1, 0.3), d.flood())
-		sc.loads = append(sc.loads, load{Request: urgent("pay"), perSecond: flat(d.rate(0.1, 0.4)), costMs: l.costMs, protected: 0.98})
+		sc.loads = append(sc.loads, load{Request: urgent, perSecond: flat(d.rate(0.1, 0.4)), costMs: l.costMs, protected: 0.98})
 	}},
 	{"nodes", func(d draw, sc *scenario, l *load) {
 		l.perSecond, sc.nodes = d.during(d.calm(), d.flood()), min(2+d.IntN(7), int(d.workers))

@@ -1,151 +1,123 @@
 package admit
 
 import (
-	"hash/maphash"
-	"math"
+	"cmp"
 	"slices"
 )
 
-const (
-	// maxRoutes bounds the routes that are kept apart. Further ones count as the zero Route.
-	maxRoutes = 1000
-	// tenantsApart is how many of a route's tenants are measured by themselves. Fair shares change
-	// the mix of tenants as the limit moves, which would otherwise look like a change in the origin.
-	tenantsApart = 8
-	// A route may have baseAllowance runs at once without having shown anything, or fewer if they are over baseWork seconds of work.
-	baseAllowance, baseWork = 100, 4
-	// slowestAllowed is the latency past which a route has no allowance, since it would take too long to grow.
-	slowestAllowed = 5
-)
+// maxRoutes bounds the routes that are kept apart. Further ones count as the zero Route.
+const maxRoutes = 1000
 
-// A routeKey names a route, or one tenant's part of it.
-type routeKey struct {
-	Route
-	tenant uint64 // a hash, since a client may make the name long; 0 for none
-}
-
-var tenantSeed = maphash.MakeSeed()
-
-// A route counts and measures the runs of one routeKey. While it is in no bottleneck it
-// is limited only by its own allowance, and takes nothing from other routes.
+// A route counts and measures the runs of one Route. Only its own latency can limit it.
 type route struct {
-	held, overdue int // its runs that hold a slot; the overdue ones count against no limit but the gate's most
+	gate          *Gate
+	held, overdue int // its runs that hold a slot; the overdue ones count only against the gate's most
 	waiting       int
 	refusals      uint64
-	tenants       int // that are measured apart from it
-	allowance     int
+	priority      int // of its last request
+	arrivals      arrivals
+	tenants       *tenants
+	backlog       backlog
+
+	allowance int    // the runs that it may have at once while it has no limit
+	limit     *limit // or nil
+	beside    *limit // of a route that became slow when this one did, or nil
 
 	unread, counted []*batch // oldest first
+	since           float64  // batches that began earlier are not acted on
 	baseline
 	suspicion
-	membership
 }
 
-func (g *Gate) routeOf(req Request) *route {
-	key := routeKey{Route: req.Route}
+func (g *Gate) routeOf(key Route) *route {
 	if len(g.routes) >= maxRoutes && g.routes[key] == nil {
-		key = routeKey{}
+		key = Route{}
 	}
-	r := g.routes[key]
-	if r != nil && req.Tenant != "" && g.stats.Adaptive {
-		key.tenant = maphash.String(tenantSeed, req.Tenant)
-		if own := g.routes[key]; own != nil {
-			return own
-		}
-		if r.tenants < tenantsApart && len(g.routes) < maxRoutes/2 {
-			r.tenants++
-			r = nil
-		}
+	if g.routes[key] == nil {
+		g.routes[key] = &route{gate: g}
 	}
-	if r == nil {
-		r = new(route)
-		g.routes[key] = r
-	}
-	return r
+	return g.routes[key]
 }
 
-func (r *route) hasRoom() bool {
-	if b := r.bottleneck; b != nil {
-		return b.held < b.limit
-	}
-	return r.held < r.allowance || r.held < baseAllowance && float64(r.held)*r.base < baseWork || r.latest > slowestAllowed
-}
-
-// seemsHealthy reports that r has answered, and that neither its last batch nor its last answers were slow.
-func (r *route) seemsHealthy() bool {
-	return r.bottleneck == nil && r.latest > 0 && !r.slow && r.slowAnswers == 0
-}
-
-// allow leaves room above a concurrency that has done no harm.
-func (r *route) allow(concurrency float64) {
-	r.allowance = max(r.allowance, int(1.6*concurrency+2*math.Sqrt(concurrency))+8)
-}
-
-// count adds to r's runs, and returns the concurrency under its limit.
-func (r *route) count(runs int) int {
-	r.held += runs
-	if b := r.bottleneck; b != nil {
-		b.held += runs
-		return b.held
-	}
-	return r.held
+// arrive notes a request, before it is admitted or queued.
+func (r *route) arrive(t *Ticket, req Request, now float64) {
+	t.tenant, r.priority, r.peak = r.tenantOf(req.Tenant), req.Priority, max(r.peak, r.held+r.waiting)
+	r.arrivals.add(t.tenant.currentScale(), now)
 }
 
 // begin counts a run, and begins its sample.
 func (r *route) begin(t *Ticket, now float64) {
-	concurrency := r.count(1)
-	var in *round
-	if r.bottleneck != nil {
-		in = r.bottleneck.enter(t, now)
-	}
-	if n := len(r.counted); n == 0 || r.counted[n-1].sealed || r.counted[n-1].round != in {
-		r.seal()
-		// Batches are larger if their samples are noisy, or many.
-		size := min(max(smallestBatch, int(largestBatch*(1.5*r.outliers-0.2)), r.held/4), largestBatch)
-		b := &batch{round: in, samples: make([]sample, 0, size)}
+	r.held, r.gate.work = r.held+1, r.gate.work+r.cost()
+	if n := len(r.counted); n == 0 || r.counted[n-1].sealed {
+		size := 2 * smallestBatch // and more if the samples are many, or vary widely
+		if r.limit != nil {
+			size = smallestBatch
+		}
+		b := &batch{samples: make([]sample, 0, min(max(size, r.held/4, int(256*(r.outliers-0.25))), largestBatch))}
 		r.unread, r.counted = append(r.unread, b), append(r.counted, b)
 	}
 	b := r.counted[len(r.counted)-1]
 	t.batch, t.sample = b, len(b.samples)
-	b.samples = append(b.samples, sample{began: now, atStart: concurrency, atEnd: concurrency})
+	b.samples = append(b.samples, sample{
+		began: now, scale: t.tenant.currentScale(), tenant: t.tenant, atStart: r.held, atEnd: r.held, waited: t.place != nil,
+	})
 	b.running++
-	b.work += r.cost()
 	b.sealed = len(b.samples) == cap(b.samples)
 }
 
-func (r *route) seal() {
+// restart makes r act only on the runs that begin after a time.
+func (r *route) restart(since float64) {
+	r.since = since
 	if n := len(r.counted); n > 0 {
 		r.counted[n-1].sealed = true
 	}
 }
 
-// end completes a run's sample.
-func (r *route) end(t *Ticket, result outcome, now float64) {
+// end completes a run's sample, and returns how long it took.
+func (r *route) end(t *Ticket, result outcome, now float64) (took float64) {
 	b := t.batch
 	s := &b.samples[t.sample]
-	s.took, s.atEnd, s.outcome = now-s.began, max(r.count(0), 1), result
+	took = now - s.began
+	s.took, s.atEnd, s.outcome = took/s.scale, max(r.held, 1), result
 	if b.running--; b.overdue {
 		r.overdue--
 	} else {
-		r.count(-1)
+		r.held--
 	}
+	var waited float64
 	if t.place != nil { // a tenant does not pay for its runs' wait inside the origin
-		t.place.account.note(s.took * min(r.cost()/max(r.latest, instant), 1))
+		waited = t.place.waited.Seconds()
+		t.place.account.note(took * min(r.cost()/max(r.latest, instant), 1))
+	}
+	if r.backlog.ended++; result == failed && waited+took > min(2*took, 3*r.cost()) {
+		r.backlog.lost++
 	}
 	switch {
-	case result == unmeasured || result == failed && s.took < 0.8*r.base:
+	case result == failed && s.took < max(0.8*r.base, min(waited, 3*r.cost())): // or its time ran out in the queue
 		s.outcome = unmeasured
-	case r.latest == 0:
+	case result != unmeasured && r.latest == 0:
 		r.latest = s.took
-	case result == failed:
-	case s.took <= 1.05*r.base:
-		if r.slowAnswers = 0; r.waiting > 0 && r.bottleneck == nil {
-			r.allowance = max(r.allowance, min(r.allowance+2, 2*s.atStart)) // a quick run shows room sooner than its batch can
-		}
-	case s.took > 3*r.base:
-		r.slowAnswers++
+	case result == succeeded:
+		r.noteAnswer(b, s, now)
 	}
-	if b.healthy && result == succeeded {
+	if b.overdue { // so collect no longer knows it
+		r.read(b, now)
+	}
+	return took
+}
+
+// noteAnswer takes what a run shows sooner than its batch can, or after that has been read.
+func (r *route) noteAnswer(b *batch, s *sample, now float64) {
+	if r.waiting > 0 && r.limit == nil && s.took <= 1.05*cmp.Or(r.base, r.latest) {
+		r.allowance = max(r.allowance, min(max(r.allowance, r.held)+4, 9*s.atStart/4))
+		if r.isBurst(now) && 2*s.atStart >= r.held {
+			r.allowance = max(r.allowance, r.held+r.waiting)
+		}
+	}
+	if t := s.tenant; t != nil && !t.isScaled() && r.base > 0 {
+		t.addFirst(s.took * s.scale / max(r.latest, instant))
+	}
+	if b.healthy {
 		r.learnTail(0, min(s.took, r.overdueAfter())-b.clip)
 	}
 }
@@ -154,45 +126,50 @@ func (r *route) end(t *Ticket, result outcome, now float64) {
 func (r *route) overdueAfter() float64 { return 2 + 20*r.latest }
 
 // collect reads r's batches in order, and stops counting the runs that are overdue.
-func (g *Gate) collect(r *route, now float64) {
-	for len(r.unread) > 0 && (g.read(r, r.unread[0], now) || r.unread[0].overdue) {
+func (r *route) collect(now float64) {
+	for len(r.unread) > 0 && (r.read(r.unread[0], now) || r.unread[0].overdue) {
 		r.unread = slices.Delete(r.unread, 0, 1)
 	}
 	for len(r.counted) > 0 {
 		b := r.counted[0]
-		if b.running > 0 && b.age(now) < r.overdueAfter() || b.running == 0 && !b.sealed {
-			return
+		if b.running > 0 && now-b.lastBegan() < r.overdueAfter() || b.running == 0 && !b.sealed {
+			break
 		}
 		b.sealed, b.overdue, r.counted = true, true, r.counted[1:]
-		r.count(-b.running)
-		r.overdue += b.running
-		if in := r.bottleneck; in != nil && b.round == in.round && 2*b.running > max(len(b.samples), 4) {
-			in.remove(r, now) // it hangs even under the limit
+		r.held, r.overdue = r.held-b.running, r.overdue+b.running
+		if r.limit != nil && b.samples[0].began >= r.since && 2*b.running > len(b.samples) {
+			r.lift(now) // it hangs even under the limit
 		}
+	}
+	if l := r.limit; l != nil && l.phase != probing && now >= l.nextTick {
+		l.probeAgain(now)
 	}
 }
 
 // read acts on a batch if it is ready, and reports whether it was.
-func (g *Gate) read(r *route, b *batch, now float64) bool {
-	found, ok := b.summarize(now)
-	if !ok {
-		return false
+func (r *route) read(b *batch, now float64) bool {
+	l, multiple := r.limit, 3.0
+	if r.base > 0 && (l == nil || l.first) { // a slow batch matters more for being early than for being exact
+		multiple = 1.4
 	}
-	in, telling := r.bottleneck, found.count >= smallestBatch/2
-	if telling {
-		r.note(found)
-		if b.healthy = !r.slow; b.healthy {
-			r.learnTail(found.count, found.clipped)
-		}
+	found, ok := b.summarize(multiple, 2*r.base, now)
+	if !ok || found.count < smallestBatch/2 {
+		return ok
 	}
-	switch {
-	case in != nil && b.round == in.round:
-		r.inRound.add(found.reading)
-		in.round.read += b.work
-	case in != nil && telling && r.worst.count > 0 && found.latency() > r.worst.latency():
-		r.worst = found.reading
-	case in == nil && telling && b.samples[0].began >= r.cleared:
-		g.watch(r, found, now)
+	r.note(found)
+	if b.healthy = !r.slow; b.healthy {
+		r.learnTail(found.count, found.clipped)
+	}
+	if r.slowdown(found.latency()) < 2.5 {
+		r.rescale(b, found.latency())
+	}
+	switch began := b.samples[0].began; {
+	case began >= r.since && l == nil:
+		r.watch(found, now)
+	case began >= r.since:
+		l.add(found.reading, began, b.lastBegan(), now)
+	case l != nil && l.first && found.latency() > l.before.latency():
+		l.before = r.measure(found.reading)
 	}
 	return true
 }

@@ -3,6 +3,7 @@
 package admit
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -11,12 +12,24 @@ import (
 
 func one(perSecond, costMs curve) []load { return []load{{perSecond: perSecond, costMs: costMs}} }
 
+// spreadOver divides a load among routes, of which the nth has a share in proportion to 1/n.
+func spreadOver(routes int, perSecond curve, costMs float64) (loads []load) {
+	var sum float64
+	for n := range routes {
+		sum += 1 / float64(n+1)
+		share := func(s float64) float64 { return perSecond(s) / float64(n+1) / sum }
+		loads = append(loads, load{Request: on(fmt.Sprint(n)), perSecond: share, costMs: flat(costMs)})
+	}
+	return loads
+}
+
 func on(name string) Request     { return Request{Route: Route{Pattern: name}} }
 func client(name string) Request { return Request{Tenant: name} }
-func urgent(name string) Request { return Request{Route: Route{Pattern: name}, Priority: 1} }
 
-// anyWait is for nodes that take each other's congestion for the baseline, and so keep only the goodput.
-const anyWait = time.Hour
+var urgent = Request{Route: Route{Pattern: "pay"}, Priority: 1}
+
+// inTime is for many nodes or routes on a small origin. Each keeps a slot, so only the clients' time-out bounds their wait.
+const inTime = time.Second
 
 // Capacity in requests a second is workers × 1000 / cost. Clients give up after
 // a second, or after ten times the mean cost if that is longer.
@@ -39,7 +52,7 @@ var scenarios = []scenario{
 		{Request: client("medium"), perSecond: flat(100), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
 	{"high priority in a flood", 40, 1, pooled, flat(10), []load{
 		{Request: on("browse"), perSecond: step(100, 2000, 10, 40), costMs: flat(20)},
-		{Request: urgent("pay"), perSecond: flat(200), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
+		{Request: urgent, perSecond: flat(200), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
 
 	{"one worker at 60%", 120, 1, pooled, flat(1), one(flat(12), flat(50)), 0.99, 600 * ms},
 	{"one worker in a spike", 60, 1, pooled, flat(1), one(step(50, 400, 15, 45), flat(10)), 0.95, 400 * ms},
@@ -62,8 +75,8 @@ var scenarios = []scenario{
 	{"thrashing, 3 workers", 60, 1, thrashing, flat(3), one(step(70, 450, 10, 50), flat(20)), 0.88, 400 * ms},
 	{"thrashing in pulses", 60, 1, thrashing, flat(10), one(pulse(150, 1500, 4, 10), flat(20)), 0.92, 400 * ms},
 	{"thrashing, three nodes", 60, 3, thrashing, flat(30), one(step(400, 2000, 10, 50), flat(40)), 0.9, 400 * ms},
-	{"20 nodes", 60, 20, pooled, flat(20), one(step(500, 2500, 10, 60), flat(20)), 0.95, anyWait},
-	{"five nodes for long, from cold", 120, 5, pooled, flat(20), one(flat(1000), flat(50)), 0.95, anyWait},
+	{"20 nodes", 60, 20, pooled, flat(20), one(step(500, 2500, 10, 60), flat(20)), 0.95, 400 * ms},
+	{"five nodes for long, from cold", 120, 5, pooled, flat(20), one(flat(1000), flat(50)), 0.95, inTime},
 	{"five nodes, slower but not full", 60, 5, pooled, flat(1000), one(flat(700), step(20, 100, 20, 60)), 0.99, 150 * ms},
 	{"twenty times slower but not full", 60, 1, pooled, flat(1000), one(flat(300), step(10, 200, 20, 45)), 0.99, 300 * ms},
 	{"slow, slower, and not full", 90, 1, pooled, flat(2000), one(flat(200), step(200, 1000, 30, 90)), 0.98, 1000 * ms},
@@ -84,6 +97,18 @@ var scenarios = []scenario{
 		{perSecond: flat(100), costMs: flat(50), protected: 0.99},
 		{perSecond: flat(50), costMs: flat(50), hangs: flat(1), hangMs: 800}}, 0.99, 400 * ms},
 	{"a CPU in a spike", 40, 1, sharing, flat(8), one(step(200, 1200, 10, 30), flat(20)), 0.95, 400 * ms},
+	{"a spike on 30 routes", 50, 1, pooled, flat(10), spreadOver(30, step(250, 1500, 20, 40), 20), 0.95, inTime},
+	{"30 routes thrash", 50, 1, thrashing, flat(30), spreadOver(30, step(300, 1500, 20, 40), 40), 0.8, inTime},
+	{"10 routes lose most workers", 60, 1, pooled, step(10, 2, 20, 50), spreadOver(10, flat(350), 20), 0.95, inTime},
+	{"a high priority floods", 40, 1, pooled, flat(10), []load{
+		{Request: on("browse"), perSecond: flat(150), costMs: flat(20)},
+		{Request: urgent, perSecond: step(100, 800, 10, 40), costMs: flat(20), protected: 0.58}}, 0.95, 400 * ms},
+	{"both priorities surge", 40, 1, pooled, flat(10), []load{
+		{Request: on("browse"), perSecond: step(150, 1200, 10, 40), costMs: flat(20)},
+		{Request: urgent, perSecond: step(50, 350, 10, 40), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
+	{"a cheap tenant's route beside a flood", 40, 1, pooled, flat(10), []load{
+		{Request: Request{Route: Route{Pattern: "dear"}, Tenant: "loud"}, perSecond: step(5, 100, 10, 40), costMs: flat(400)},
+		{Request: Request{Route: Route{Pattern: "cheap"}, Tenant: "quiet"}, perSecond: flat(100), costMs: flat(10), protected: 0.98}}, 0.95, time.Second},
 	{"a dear route floods", 60, 1, pooled, flat(20), []load{
 		{Request: on("cheap"), perSecond: flat(500), costMs: flat(2)},
 		{Request: on("dear"), perSecond: step(5, 300, 20, 50), costMs: flat(200)}}, 0.95, 600 * ms},
@@ -98,13 +123,6 @@ var scenarios = []scenario{
 	{"ever fewer workers, in a flood", 60, 1, pooled, ramp(40, 5, 60), one(flat(1000), flat(50)), 0.95, 400 * ms},
 }
 
-// onsets gives the second from which some scenarios are counted. In these, over a hundredth of the
-// requests come before an overload can be told from a burst, and those may wait for up to MaxWait.
-var onsets = map[string]time.Duration{
-	"one worker in a spike": 20, "ramp": 45, "just over capacity": 20,
-	"a tenant floods with dear requests": 15, "a tenant floods with cheap requests": 15,
-}
-
 func (sc scenario) passes(got score) bool {
 	return got.goodput >= sc.minGoodput && got.wait <= sc.maxWait && got.refusal <= sc.maxWait &&
 		!slices.ContainsFunc(sc.loads, func(l load) bool { return got.protected < l.protected })
@@ -114,13 +132,31 @@ func (s score) String() string {
 	return fmt.Sprintf("goodput %.3f, p99 wait %v, median refusal %v, protected %.3f", s.goodput, s.wait.Round(ms), s.refusal.Round(ms), s.protected)
 }
 
+// promised is how many of the first scenarios must meet their aims on every seed.
+const promised = 12
+
+var plays = flag.Int("plays", 2, "how many seeds to play each scenario with")
+
+// The others may miss theirs now and then, and the log says how often. One that
+// misses seven times in a row fails: were that a third of its plays, the chance is 1 in 2,000.
 func TestScenarios(t *testing.T) {
-	for _, sc := range scenarios {
+	var missed, played int
+	for i, sc := range scenarios {
 		t.Run(sc.name, func(t *testing.T) {
-			got := simulate(sc, 1)
-			if t.Log(got); !sc.passes(got) {
-				t.Errorf("want a goodput of %v, waits of at most %v, and the protected loads answered", sc.minGoodput, sc.maxWait)
+			for n, inARow := 0, 0; n < *plays || inARow > 0; n++ {
+				seed := *firstSeed + uint64(n)
+				got := simulate(sc, seed)
+				if played++; sc.passes(got) {
+					t.Logf("seed %d: %v", seed, got)
+					inARow = 0
+					continue
+				}
+				t.Logf("seed %d missed: %v", seed, got)
+				if missed, inARow = missed+1, inARow+1; i < promised || inARow == 7 {
+					t.Fatalf("want a goodput of %v, waits of at most %v, and the protected loads answered", sc.minGoodput, sc.maxWait)
+				}
 			}
 		})
 	}
+	t.Logf("%d of %d plays missed an aim", missed, played)
 }

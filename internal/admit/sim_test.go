@@ -47,12 +47,17 @@ type load struct {
 	fails      bool    // each run ends in an error
 	protected  float64 // the share that must be answered
 
-	own          *dependency // in place of the scenario's origin
-	tail, tailMs float64     // a share of the runs that take this long instead
-	hangs        curve       // while it is 1, a run fails after hangMs
-	hangMs       float64
-	streams      bool    // each run leaves the gate when its work is done, and ends a minute later
-	timeout      float64 // of its clients, in seconds; by default 1, or ten times the mean cost
+	first int   // arrivals at once, at the start
+	users curve // in place of perSecond: clients that each pause for 0.2 s after an answer, and ask again
+
+	own      *dependency // in place of the scenario's origin
+	tail     curve       // the share of the runs that take tailMs instead
+	tailMs   float64
+	hangs    curve // the share of the runs that fail after hangMs
+	hangMs   float64
+	streams  bool    // each run leaves the gate when its work is done, and ends a minute later
+	timeout  float64 // of its clients, in seconds; by default 1, or ten times the mean cost
+	deadline bool    // the gate is told of the time-out
 }
 
 // An originKind says what an origin does with more runs than it has workers.
@@ -82,6 +87,14 @@ type scenario struct {
 
 	minGoodput float64
 	maxWait    time.Duration
+}
+
+// warmUp is not counted, in a scenario that has an origin. One without has no goodput, and counts every request.
+func (sc *scenario) warmUp() time.Duration {
+	if sc.workers == nil {
+		return 0
+	}
+	return 5 * time.Second
 }
 
 type score struct {
@@ -134,6 +147,7 @@ type call struct {
 	sent, cost                       time.Duration
 	due                              float64 // the progress at which a sharing origin has done it
 	fails, inService, gaveUp, closed bool
+	next                             func() // what its client does afterwards, or nil
 }
 
 type tally struct{ sent, answered float64 }
@@ -163,7 +177,6 @@ type simulation struct {
 	agenda agenda
 	nodes  []*simNode
 	main   *origin
-	warmUp time.Duration // which is not counted
 
 	offered         []float64 // to the main origin, in each second
 	work            float64
@@ -176,7 +189,6 @@ func simulate(sc scenario, seed uint64) score {
 
 func simulateWith(newGate func() *Gate, sc scenario, seed uint64) score {
 	s := &simulation{scenario: sc, offered: make([]float64, int(sc.length)+1)}
-	s.warmUp = cmp.Or(onsets[sc.name], 5) * time.Second
 	s.main = &origin{dependency: dependency{kind: sc.kind, workers: sc.workers}}
 	phase := time.Duration(rand.New(rand.NewPCG(seed, 99)).Int64N(int64(time.Hour)))
 	spent := time.AfterFunc(0, func() {}) // a gate finds for itself that a wait is over
@@ -205,7 +217,9 @@ func simulateWith(newGate func() *Gate, sc scenario, seed uint64) score {
 	}
 	var possible float64
 	for second, work := range s.offered {
-		possible += min(work, math.Floor(sc.workers(float64(second))))
+		if work > 0 {
+			possible += min(work, math.Floor(sc.workers(float64(second))))
+		}
 	}
 	result := score{goodput: s.work / possible, wait: percentile(s.waits, 99), refusal: percentile(s.refusals, 50), protected: 1}
 	for i, t := range tallies {
@@ -230,6 +244,13 @@ func (s *simulation) after(d time.Duration, do func()) { s.agenda.push(event{s.n
 func (s *simulation) second() float64 { return math.Floor(s.now.Seconds()) }
 
 func (s *simulation) generate(l *load, o *origin, t *tally, rng *rand.Rand) {
+	for range l.first {
+		s.send(&call{load: l, origin: o, tally: t}, rng)
+	}
+	if l.users != nil {
+		s.loop(l, o, t, rng)
+		return
+	}
 	var arrive func()
 	nextBurst := 3.0
 	arrive = func() {
@@ -252,26 +273,45 @@ func (s *simulation) generate(l *load, o *origin, t *tally, rng *rand.Rand) {
 	s.after(0, arrive)
 }
 
+// loop plays clients that each wait for their last answer. They come during the second in which their number rises.
+func (s *simulation) loop(l *load, o *origin, t *tally, rng *rand.Rand) {
+	var ask func()
+	ask = func() {
+		if s.second() < s.length {
+			s.send(&call{load: l, origin: o, tally: t, next: func() { s.after(200*ms, ask) }}, rng)
+		}
+	}
+	for users, second := 0.0, 0.0; second < s.length; second++ {
+		for ; users < l.users(second); users++ {
+			s.after(duration(second+rng.Float64()), ask)
+		}
+	}
+}
+
 func (s *simulation) send(c *call, rng *rand.Rand) {
 	l := c.load
 	mean, sigma := l.costMs(s.second())/1000, max(l.spread, 0.5)
 	c.node, c.sent, c.fails = s.nodes[rng.IntN(len(s.nodes))], s.now, l.fails
 	c.cost = duration(mean * math.Exp(sigma*rng.NormFloat64()-sigma*sigma/2))
 	timeout := duration(cmp.Or(l.timeout, max(1, 10*mean)))
-	if l.tail > 0 && rng.Float64() < l.tail {
+	if l.tail != nil && rng.Float64() < l.tail(s.second()) {
 		c.cost = duration(l.tailMs / 1000)
 		timeout += c.cost
 	}
-	if l.hangs != nil && l.hangs(s.second()) == 1 {
+	if l.hangs != nil && rng.Float64() < l.hangs(s.second()) {
 		c.cost, c.fails = duration(l.hangMs/1000), true
 	}
-	if s.now >= s.warmUp && !c.fails {
+	if s.now >= s.warmUp() && !c.fails {
 		c.tally.sent++
 		if c.origin == s.main {
 			s.offered[int(s.second())] += c.cost.Seconds()
 		}
 	}
-	c.node.gate.Ask(&c.ticket, l.Request)
+	req := l.Request
+	if l.deadline {
+		req.Timeout = timeout
+	}
+	c.node.gate.Ask(&c.ticket, req)
 	c.node.waiting = append(c.node.waiting, c)
 	s.wake(c.node)
 	if c.ticket.state != refused {
@@ -285,14 +325,16 @@ func (s *simulation) wake(n *simNode) {
 		return
 	}
 	n.waiting = slices.DeleteFunc(n.waiting, func(c *call) bool {
-		switch {
-		case c.ticket.state == queued:
+		switch c.ticket.state {
+		case queued:
 			return false
-		case c.ticket.state == working:
+		case working:
 			c.origin.backlog = append(c.origin.backlog, c)
 			s.serve(c.origin)
-		case !c.fails:
-			s.refusals = append(s.refusals, s.now-c.sent)
+		default:
+			if c.close(); !c.fails {
+				s.refusals = append(s.refusals, s.now-c.sent)
+			}
 		}
 		return true
 	})
@@ -354,11 +396,21 @@ func (s *simulation) giveUp(c *call) {
 	}
 }
 
-func (s *simulation) end(c *call) {
+// close reports whether the call was still open.
+func (c *call) close() bool {
 	if c.closed {
+		return false
+	}
+	if c.closed = true; c.next != nil {
+		c.next()
+	}
+	return true
+}
+
+func (s *simulation) end(c *call) {
+	if !c.close() {
 		return
 	}
-	c.closed = true
 	o := c.origin
 	if c.inService {
 		o.busy--
@@ -367,7 +419,7 @@ func (s *simulation) end(c *call) {
 		s.share(o, func() { o.running = slices.Delete(o.running, i, i+1) })
 	}
 	failed := c.gaveUp || c.fails
-	if !failed && c.sent >= s.warmUp {
+	if !failed && c.sent >= s.warmUp() {
 		c.tally.answered++
 		if o == s.main {
 			s.work += c.cost.Seconds()

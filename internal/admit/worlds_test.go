@@ -19,7 +19,10 @@ func unlimited() *dependency { return &dependency{kind: pooled, workers: flat(1e
 
 // pool returns a dependency of which the load, at its cost in the first second, uses a random share.
 func (d draw) pool(l *load, low, high float64) *dependency {
-	meanMs := (1-l.tail)*l.costMs(0) + l.tail*l.tailMs
+	meanMs := l.costMs(0)
+	if l.tail != nil {
+		meanMs += l.tail(0) * (l.tailMs - meanMs)
+	}
 	kind := [...]originKind{pooled, pooled, sharing}[d.IntN(3)]
 	return &dependency{kind: kind, workers: flat(math.Ceil(l.perSecond(0) * meanMs / 1000 / d.between(low, high)))}
 }
@@ -31,10 +34,14 @@ var characters = []struct {
 }{
 	{"plain", func(draw, *load) {}},
 	{"busy pool", func(d draw, l *load) { l.own = d.pool(l, 0.5, 0.9) }},
-	{"slow tail", func(d draw, l *load) { l.tail, l.tailMs = d.between(0.01, 0.5), d.between(500, 10000) }},
+	{"slow tail", func(d draw, l *load) { l.tail, l.tailMs = flat(d.between(0.01, 0.5)), d.between(500, 10000) }},
 	{"slow tail on a pool", func(d draw, l *load) {
-		l.tail, l.tailMs = d.between(0.01, 0.1), d.between(500, 3000)
+		l.tail, l.tailMs = flat(d.between(0.01, 0.1)), d.between(500, 3000)
 		l.own = d.pool(l, 0.3, 0.7)
+	}},
+	{"two kinds", func(d draw, l *load) { l.tail, l.tailMs = flat(d.between(0.3, 0.95)), l.costMs(0)*d.between(5, 100) }},
+	{"changing mix", func(d draw, l *load) {
+		l.tail, l.tailMs = pulse(d.between(0.02, 0.4), d.between(0.5, 0.95), d.from/4, d.from/2), d.between(300, 3000)
 	}},
 	{"wide spread", func(d draw, l *load) { l.spread, l.timeout = d.between(1, 2), 60 }},
 	{"bursts", func(d draw, l *load) { l.burst, l.burstEvery = int(d.between(50, 1500)), d.between(5, 30) }},
@@ -42,16 +49,43 @@ var characters = []struct {
 		l.own = d.pool(l, 0.1, 0.6)
 		l.burst, l.burstEvery = int(d.between(0.2, 0.8)*l.own.workers(0)*1000/l.costMs(0)), d.between(5, 30)
 	}},
+	{"cold burst", func(d draw, l *load) { l.first = int(d.between(100, 3000)) }},
+	{"short surge on a pool", func(d draw, l *load) {
+		l.own, l.timeout = d.pool(l, 0.2, 0.6), 30
+		capacity := l.own.workers(0) * 1000 / l.costMs(0)
+		l.perSecond = step(l.perSecond(0), capacity*d.between(1.2, 2.5), d.from, d.from+1)
+	}},
+	{"more and more users", func(d draw, l *load) {
+		l.own, l.timeout = d.pool(l, 0.5, 0.9), 30
+		capacity := l.own.workers(0) * 1000 / l.costMs(0)
+		l.users = ramp(1, capacity*d.between(0.5, 3), d.between(1, worldLength))
+	}},
 	{"stalls", func(d draw, l *load) {
 		l.own = d.pool(l, 0.1, 0.6)
 		l.own.kind, l.own.stall, l.own.period = pooled, d.between(0.1, 0.7), d.between(3, 20)
 	}},
 	{"long stalls", func(d draw, l *load) { l.own.stall, l.own.period, l.timeout = d.between(1, 5), d.between(15, 30), 30 }},
 	{"slower", func(d draw, l *load) { l.costMs = d.during(l.costMs(0), l.costMs(0)*d.between(2, 30)) }},
+	{"faster", func(d draw, l *load) { l.costMs = d.during(l.costMs(0)*d.between(2, 10), l.costMs(0)) }},
+	{"near its deadline", func(d draw, l *load) {
+		latency := l.costMs(0) * d.between(2, 10)
+		l.timeout, l.deadline = latency*d.between(3, 5)/1000, true
+		if d.IntN(2) == 0 {
+			l.costMs = d.during(l.costMs(0), latency)
+		} else {
+			l.costMs, l.burst, l.burstEvery = flat(latency), int(d.between(50, 1500)), d.between(5, 30)
+		}
+	}},
 	{"ever slower", func(d draw, l *load) { l.costMs = ramp(l.costMs(0), l.costMs(0)*d.between(2, 20), worldLength) }},
 	{"busier", func(d draw, l *load) { l.perSecond = d.during(l.perSecond(0)/d.between(3, 50), 2*l.perSecond(0)) }},
+	{"busier and slower", func(d draw, l *load) {
+		l.perSecond, l.costMs = d.during(l.perSecond(0), l.perSecond(0)*d.between(1.5, 4)), d.during(l.costMs(0), l.costMs(0)*d.between(2, 10))
+	}},
 	{"hangs", func(d draw, l *load) {
 		l.hangs, l.hangMs, l.timeout = d.during(0, 1), d.between(500, 30000), 60
+	}},
+	{"some time out", func(d draw, l *load) {
+		l.hangs, l.hangMs, l.timeout = d.during(d.between(0.01, 0.1), d.between(0.2, 0.8)), d.between(500, 10000), 60
 	}},
 	{"pollers", func(d draw, l *load) {
 		l.costMs, l.perSecond = flat(d.between(5000, 30000)), d.during(d.between(0.1, 5), d.between(5, 100))
@@ -66,7 +100,7 @@ var characters = []struct {
 // randomWorld has one to five routes behind one gate, each with a dependency of its own.
 func randomWorld(seed uint64) scenario {
 	d := draw{Rand: rand.New(rand.NewPCG(seed, 3<<32))}
-	sc := scenario{length: worldLength, kind: pooled, workers: flat(1)}
+	sc := scenario{length: worldLength}
 	var names []string
 	for i := range 1 + d.IntN(5) {
 		d.from = math.Round(d.between(8, 30))

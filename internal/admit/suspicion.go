@@ -1,0 +1,131 @@
+package admit
+
+import "math"
+
+const (
+	// Unless it surges, a route may have baseAllowance runs at once without having
+	// shown anything, or fewer if they are over baseWork seconds of work.
+	baseAllowance, baseWork = 100, 6
+	// slowestAllowed is the latency past which a route has no allowance, since it would take too long to grow.
+	slowestAllowed = 5
+	// leastCongested is the least concurrency that is worth a probe, without other signs than the latency.
+	leastCongested = 8
+)
+
+// A suspicion is what a route's latest batches have shown.
+type suspicion struct {
+	latest      float64 // the latency of the last batch that was not failing
+	slow        bool    // the last batch was failing, or slower than chance explains
+	throughout  bool    // in nearly every run, and not just by a larger tail
+	slowAnswers bool    // so was each answer, in the last batch that had any
+
+	// Since the last healthy batch:
+	slowBatches, throughoutBatches int
+	reference                      reading // the second that was slow throughout, since the first may have straddled a change
+	peak                           int     // of the runs and the waiters
+}
+
+// hasRoom reports that r's limit, or without one its allowance, lets another run begin.
+func (r *route) hasRoom() bool {
+	switch {
+	case r.isOutranked() && r.beside.proven && r.beside.waiting > fewWaiters:
+		return false
+	case r.limit != nil:
+		return r.held < r.limit.slots
+	case r.held < r.allowance || r.latest > slowestAllowed:
+		return true
+	}
+	return r.held < baseAllowance && !r.isSurging() && float64(r.held)*r.base < baseWork
+}
+
+// allow leaves room above a concurrency that has done no harm.
+func (r *route) allow(concurrency float64) {
+	r.allowance = max(r.allowance, int(1.4*concurrency+2*math.Sqrt(concurrency))+5)
+}
+
+// note takes in any batch of r.
+func (r *route) note(found summary) {
+	latency, weight := found.latency(), max(r.weight, smallestBatch)
+	noise := spread * math.Sqrt(1/found.count+1/weight)
+	r.slow = found.failing() || r.base > 0 && r.slowdown(latency) > min(1.15+3*noise, 1.6+3/weight)
+	r.throughout = r.slow && r.base > 0 && found.octile > max(0.8*r.base, min(latency/4, 3*r.base))
+	r.outliers += (found.outliers/found.count - r.outliers) * max(0.3, found.count/(r.weight+found.count))
+	if 2*found.failures < found.count {
+		r.latest = latency
+	}
+	if !math.IsInf(found.quickest, 1) {
+		r.slowAnswers = found.quickest > 2*r.base
+	}
+	if l := r.slowedWith(); l != nil && (!r.beside.isInForce() || l.priority > r.beside.priority) {
+		r.beside = l
+	}
+}
+
+// slowedWith returns the limit of another route that is delayed by about as long as r, or nil.
+// Routes that share a pool wait equally long for it. Of several, it returns that of the highest priority.
+func (r *route) slowedWith() (found *limit) {
+	for _, l := range r.gate.limits {
+		ratio := (l.latest - l.base) / (r.latest - r.base)
+		both := l.route != r && r.throughout && l.slowdown(l.latest) > 1.2
+		if both && ratio > 0.4 && ratio < 2.5 && (found == nil || l.priority > found.priority) {
+			found = l
+		}
+	}
+	return found
+}
+
+// watch acts on a batch of a route that has no limit.
+func (r *route) watch(found summary, now float64) {
+	latency := found.latency()
+	if r.slow {
+		r.slowBatches++
+	}
+	if r.throughout {
+		if r.throughoutBatches++; r.throughoutBatches <= 2 {
+			r.reference = found.reading
+		}
+	}
+	if r.seemsCongested(found.reading) {
+		r.suspect(found.reading, now)
+		return
+	}
+	past := math.Inf(1)
+	steady := r.throughoutBatches == 0 || latency < 1.5*r.reference.latency()
+	if r.slowBatches > 4 && steady && now-r.learnt > 1+10*latency || r.slowdown(latency) < 0.55 { // a new baseline
+		past, r.slow = 0, found.failing()
+	}
+	if !r.slow {
+		if r.waiting == 0 || r.weight < fewSamples && r.slowdown(latency) < 1.5 || r.base == 0 {
+			r.learn(found.reading, past, now)
+			r.peak, r.allowance = r.held, r.allowance-r.allowance/64
+		}
+		if r.slowBatches, r.throughoutBatches = 0, 0; r.waiting == 0 {
+			r.usualRate += (r.arrivals.rate() - r.usualRate) * found.count / r.weight
+		}
+	}
+	if r.slow && !r.isSurging() && !r.isNew() {
+		r.allow(found.concurrency()) // a slower origin needs more runs for the same requests
+	} else {
+		r.allow(found.concurrency() / max(r.slowdown(latency), 1))
+	}
+}
+
+// seemsCongested reports that a batch calls for a probe. A route that is slower or hangs for its
+// own reasons gives no such sign: its latency steps up, and stays there whatever the concurrency.
+func (r *route) seemsCongested(found reading) bool {
+	latency, concurrency, with := found.latency(), found.concurrency(), r.slowedWith()
+	switch l := r.beside; {
+	case l.isInForce() && l.surge && !r.isSurging() && float64(l.slots) > 2*r.usualRate*r.cost(): // that route gives way first
+		return false
+	case found.failing(): // time-outs hide how slow it is
+		fromTheStart := r.isNew() && (r.base > 0 || found.failures > found.count/2)
+		return concurrency >= leastCongested/2 && (r.slowAnswers || r.isSurging() || fromTheStart)
+	case r.throughoutBatches > 1 && r.held >= 2 && with != nil && min(r.slowdown(latency), with.slowdown(with.latest)) > 2: // only a probe of both would relieve either
+		return true
+	case !r.throughout || concurrency < leastCongested || float64(r.held+r.waiting+2) < 0.96*float64(r.peak): // a burst that drains
+		return false
+	case r.waiting > 0 && (r.isSurging() || r.isNew() && (r.throughoutBatches > 1 || r.slowdown(latency) > 3)):
+		return true
+	}
+	return latency > 1.5*r.reference.latency() && concurrency > 1.1*r.reference.concurrency()+2 && latency-r.base > 0.12
+}
