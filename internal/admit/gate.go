@@ -165,7 +165,8 @@ func (g *Gate) Ask(t *Ticket, req Request) {
 	t.gate, t.route = g, r
 	if g.stats.Adaptive {
 		g.update(r, now)
-		r.arrive(t, req, now)
+		t.tenant, r.priority, r.peak = r.tenantOf(req.Tenant), req.Priority, max(r.peak, r.held+r.waiting)
+		r.arrivals.add(t.tenant.currentScale(), now)
 	}
 	switch {
 	case r.yields(now):

@@ -40,7 +40,7 @@ func (l *limit) probeAt(slots float64, before measure, now float64) {
 	l.set(probing, slots, now)
 }
 
-// endProbe goes on down while the latency falls, unless it has reached the baseline.
+// endProbe goes on down while the latency falls, unless it has reached the baseline. There it begins a climb.
 func (l *limit) endProbe(m measure, now float64) {
 	before, first, n := l.before, l.first, m.concurrency()
 	kept := m.useful() / before.useful() // of the throughput
@@ -59,25 +59,24 @@ func (l *limit) endProbe(m measure, now float64) {
 	case goesOn && m.above(1.08):
 		l.probeAt(min(max(0.9*m.useful(), n/2), n-1), m, now)
 	case goesOn && (m.below(0.82) || l.capacity == 0 && l.weight < fewSamples): // the baseline may hold congestion
-		l.learn(m.reading, 0, now)
+		l.relearn(m, now)
 		l.probeAt(min(0.7*n, n-1), l.measure(m.reading), now)
 	default:
-		l.settle(m, now)
+		l.relearn(m, now)
+		l.capacity = max(min(before.concurrency()*m.slowdown/before.slowdown, before.concurrency()), n)
+		l.floor, l.mean = 0.75*l.capacity-1, l.aim()
+		l.schedule(now)
+		l.set(climbing, max(1.4*l.capacity, l.capacity+1), now)
 	}
 }
 
-// settle takes the baseline and the capacity from a probe's last round, and begins a climb.
-func (l *limit) settle(m measure, now float64) {
+// relearn adds a probe's round to the baseline, or replaces that if they disagree.
+func (l *limit) relearn(m measure, now float64) {
 	if m.below(0.82) || m.above(1) && l.mayRaise {
 		l.learn(m.reading, 0, now)
 	} else if l.mayRaise || m.slowdown < 1.1 {
 		l.learn(m.reading, baselineSamples, now)
 	}
-	useful := l.before.concurrency() * m.slowdown / l.before.slowdown
-	l.capacity = max(min(useful, l.before.concurrency()), m.concurrency())
-	l.floor, l.mean = 0.75*l.capacity-1, l.aim()
-	l.schedule(now)
-	l.set(climbing, max(1.4*l.capacity, l.capacity+1), now)
 }
 
 // probeAgain measures the baseline anew: regularly in a lasting overload, and sooner if the slowdown is far from the aim.

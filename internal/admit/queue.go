@@ -92,8 +92,9 @@ func (w *waiter) rank(runs int) rank {
 }
 
 // longestWait is how long a request of r may wait. Behind a limit, it would wait as long inside the origin.
+// While clients give up, to admit those that are about to would only fill the origin with runs that nobody wants.
 func (r *route) longestWait(latency float64) float64 {
-	if r.limit != nil && !r.gate.isFull(r) {
+	if (r.limit != nil || r.isSurging() && r.backlog.isLosing()) && !r.gate.isFull(r) {
 		return cmp.Or(r.gate.maxWait, 4*burstWait(latency))
 	}
 	return cmp.Or(r.gate.maxWait, burstWait(latency))

@@ -39,12 +39,6 @@ func (g *Gate) routeOf(key Route) *route {
 	return g.routes[key]
 }
 
-// arrive notes a request, before it is admitted or queued.
-func (r *route) arrive(t *Ticket, req Request, now float64) {
-	t.tenant, r.priority, r.peak = r.tenantOf(req.Tenant), req.Priority, max(r.peak, r.held+r.waiting)
-	r.arrivals.add(t.tenant.currentScale(), now)
-}
-
 // begin counts a run, and begins its sample.
 func (r *route) begin(t *Ticket, now float64) {
 	r.held, r.gate.work = r.held+1, r.gate.work+r.cost()

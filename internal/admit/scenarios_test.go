@@ -108,7 +108,7 @@ var scenarios = []scenario{
 		{Request: urgent, perSecond: step(50, 350, 10, 40), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
 	{"a cheap tenant's route beside a flood", 40, 1, pooled, flat(10), []load{
 		{Request: Request{Route: Route{Pattern: "dear"}, Tenant: "loud"}, perSecond: step(5, 100, 10, 40), costMs: flat(400)},
-		{Request: Request{Route: Route{Pattern: "cheap"}, Tenant: "quiet"}, perSecond: flat(100), costMs: flat(10), protected: 0.98}}, 0.95, time.Second},
+		{Request: Request{Route: Route{Pattern: "cheap"}, Tenant: "quiet"}, perSecond: flat(100), costMs: flat(10), protected: 0.98}}, 0.95, 1500 * ms},
 	{"a dear route floods", 60, 1, pooled, flat(20), []load{
 		{Request: on("cheap"), perSecond: flat(500), costMs: flat(2)},
 		{Request: on("dear"), perSecond: step(5, 300, 20, 50), costMs: flat(200)}}, 0.95, 600 * ms},

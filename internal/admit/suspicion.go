@@ -1,6 +1,9 @@
 package admit
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 const (
 	// Unless it surges, a route may have baseAllowance runs at once without having
@@ -85,7 +88,7 @@ func (r *route) watch(found summary, now float64) {
 			r.reference = found.reading
 		}
 	}
-	if r.seemsCongested(found.reading) {
+	if r.seemsCongested(found.reading) && (r.isSurging() || !slices.ContainsFunc(r.gate.waiters, r.mayBeSlowedBy)) {
 		r.suspect(found.reading, now)
 		return
 	}
@@ -114,9 +117,7 @@ func (r *route) watch(found summary, now float64) {
 // own reasons gives no such sign: its latency steps up, and stays there whatever the concurrency.
 func (r *route) seemsCongested(found reading) bool {
 	latency, concurrency, with := found.latency(), found.concurrency(), r.slowedWith()
-	switch l := r.beside; {
-	case l.isInForce() && l.surge && !r.isSurging() && float64(l.slots) > 2*r.usualRate*r.cost(): // that route gives way first
-		return false
+	switch {
 	case found.failing(): // time-outs hide how slow it is
 		fromTheStart := r.isNew() && (r.base > 0 || found.failures > found.count/2)
 		return concurrency >= leastCongested/2 && (r.slowAnswers || r.isSurging() || fromTheStart)
@@ -128,4 +129,11 @@ func (r *route) seemsCongested(found reading) bool {
 		return true
 	}
 	return latency > 1.5*r.reference.latency() && concurrency > 1.1*r.reference.concurrency()+2 && latency-r.base > 0.12
+}
+
+// mayBeSlowedBy reports that a waiter is of a heavier route that surges, whose limit may yet relieve r.
+func (r *route) mayBeSlowedBy(t *Ticket) bool {
+	other := t.route
+	heavier := other.cost() > 2*r.cost() || float64(other.held) > 2*r.usualRate*r.cost()
+	return heavier && other.isSurging() && (other.limit == nil || other.limit.capacity == 0 || other.limit == r.beside)
 }
