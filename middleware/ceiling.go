@@ -15,13 +15,13 @@ import (
 
 // Adaptive holds the settings of [Adapt]. All are optional.
 type Adaptive struct {
-	// Min and Max bound the limit. The defaults are 1 and 10,000. Set Max if something
-	// breaks past a certain number without slowing down first.
+	// Min bounds each route's limit from below, and Max all routes' runs together. The defaults
+	// are 1 and 10,000. Set Max if something breaks past a certain number without slowing down first.
 	Min, Max int
-	// MaxWait is the longest that a request waits for a slot. The request is then refused if Max has been
-	// reached or the origin is overloaded, and otherwise admitted. A growing queue that would take longer
-	// is an overload. The default is a second, or five times the route's latency if that is longer;
-	// four times that while the route is congested, when the request would wait as long inside the origin.
+	// MaxWait is the longest that a request waits for a slot. It is then refused if Max has been reached, the
+	// process is out of CPU or its route is overloaded, and otherwise admitted. If MaxWait is set, a route that
+	// seems congested and whose queue outgrows it counts as overloaded. The default is a second, or five times
+	// the route's latency if that is longer; and four times that while the route seems congested.
 	MaxWait time.Duration
 	// Tenant names whose request this is. When some must wait or be refused, tenants get
 	// equal shares of the origin's time. It should return an identity that was verified
@@ -64,7 +64,8 @@ func Adapt(node *Node, settings Adaptive) func(http.Handler) http.Handler {
 }
 
 // Ceiling returns middleware that lets at most limit requests work at once, over
-// all handlers that it wraps. Others get 503 at once, without a queue. node may be nil.
+// all handlers that it wraps. Others get 503 at once, or within 20 ms if a slot may be about to come free.
+// node may be nil.
 //
 // A response that is flushed, hijacked or blocked on its client gives up its slot for good.
 // A slow upload gives it up until the body has arrived, and is then counted again without

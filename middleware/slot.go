@@ -48,7 +48,7 @@ func (s *slot) run(gate *admit.Gate, x exchange, handle func(exchange)) (failed 
 	s.context = slotContext{x.r.Context(), slotKey{gate}, s}
 	s.request = *x.r.WithContext(&s.context)
 	if body := x.r.Body; body != nil && body != http.NoBody {
-		s.request.Body = &upload{body, s}
+		s.request.Body = &upload{body, s, x.r.ContentLength}
 	}
 	defer copyBack(x.r, &s.request)
 	x.w, x.r = s, &s.request
@@ -82,13 +82,14 @@ func (s *slot) FlushError() error {
 type upload struct {
 	body io.ReadCloser
 	slot *slot
+	left int64 // of its declared length, or negative. A decoder need not read on to io.EOF.
 }
 
 func (u *upload) Read(p []byte) (n int, err error) {
 	u.slot.ticket.BeginClientCall()
 	defer func() {
 		u.slot.ticket.EndClientCall()
-		if err == io.EOF && !u.slot.responding.Load() { //nolint:errorlint // Read returns it unwrapped
+		if u.left -= int64(n); (err == io.EOF || u.left == 0) && !u.slot.responding.Load() { //nolint:errorlint // Read returns it unwrapped
 			u.slot.ticket.Rejoin()
 		}
 	}()

@@ -127,9 +127,10 @@ func (g *Gate) shed(r *route, now float64) {
 }
 
 // settle ends a wait that cannot go on. Without signs of both congestion and an overload, it admits.
+// A queue that outgrows a wait that the user has chosen is such a sign, since no probe could end sooner.
 func (t *Ticket) settle(now float64) {
-	r := t.route
-	if t.gate.isFull(r) || r.limit != nil && (r.backlog.isOverloaded(now) || t.place.rank(1).optional) {
+	r, g := t.route, t.gate
+	if g.isFull(r) || r.limit != nil && (r.backlog.isOverloaded(now) || g.maxWait > 0 && !r.isBurst(now) || t.place.rank(1).optional) {
 		t.refuse(now)
 	} else {
 		t.dequeue(working, now)
@@ -147,4 +148,7 @@ func (r *route) yields(now float64) bool {
 	return r.isOutranked() && r.beside.waiting > 0 && r.beside.backlog.isOverloaded(now)
 }
 
-func (r *route) isOutranked() bool { return r.beside.isInForce() && r.beside.priority > r.priority }
+// isOutranked lets one run through, which can show that r is no longer slowed.
+func (r *route) isOutranked() bool {
+	return r.held > 0 && r.beside.isInForce() && r.beside.priority > r.priority
+}

@@ -71,7 +71,6 @@ func (r *reading) add(o reading) {
 // A summary is a whole batch's reading.
 type summary struct {
 	reading
-	octile   float64 // the latency that all but the quickest eighth reached
 	quickest float64 // of the answers; infinite if there was none
 	outliers float64 // the samples that are far from the rest
 	clipped  float64 // the time that clipping took from the answers
@@ -99,7 +98,7 @@ func (b *batch) summarize(multiple, least, now float64) (sum summary, ok bool) {
 		}
 	}
 	if slices.Sort(times); len(times) > 0 {
-		sum.octile, quartile = times[len(times)/8], times[len(times)/4]
+		quartile = times[len(times)/4]
 	}
 	b.clip, b.due = max(multiple*quartile, least), 0
 	for _, s := range b.samples {

@@ -3,6 +3,7 @@ package admit
 import (
 	"runtime"
 	"runtime/metrics"
+	"slices"
 )
 
 const (
@@ -49,7 +50,7 @@ func (g *Gate) readCPU(now float64) {
 	queue, procs := float64(c.samples[0].Value.Uint64()), float64(c.samples[1].Value.Uint64())
 	c.next, c.room = now+cpuEvery, cpuQueue*procs-queue
 	switch {
-	case c.limits && c.room > 0 && len(g.waiters) > 0:
+	case c.limits && c.room > 0 && slices.ContainsFunc(g.waiters, func(t *Ticket) bool { return t.route.hasRoom() }):
 		c.until, c.windows, c.early, c.record = now+1, 0, 0, 0
 	case !c.limits && c.keepsGrowing(queue/procs, procs, now):
 		go g.timeRunQueue()

@@ -107,7 +107,7 @@ func (l *limit) endRound(m measure, now float64) {
 	case hopeless: // under any load
 		l.usualRate, l.seen = max(l.usualRate, l.arrivals.rate()), max(l.seen, fewSamples)
 		l.lift(tick(2+3*m.latency(), now))
-	case bound && l.onTrial && l.doesHarm(m):
+	case bound && l.onTrial && l.doesHarm(m) || m.above(3) && !l.throughout:
 		l.abandon(m, now)
 	case l.phase == probing:
 		l.endProbe(m, now)

@@ -44,13 +44,13 @@ func (l *limit) probeAt(slots float64, before measure, now float64) {
 func (l *limit) endProbe(m measure, now float64) {
 	before, first, n := l.before, l.first, m.concurrency()
 	kept := m.useful() / before.useful() // of the throughput
-	fell := m.slowdown < before.slowdown*math.Cbrt(n/before.concurrency()) && (l.proven || l.surge || kept > 0.58)
+	fell := m.slowdown*(1+m.noise/2) < before.slowdown*math.Cbrt(n/before.concurrency()) && (l.proven || l.surge || kept > 0.58)
 	if before.failing() {
 		fell, kept = true, 1
 	}
-	// A route that has recovered by itself is quicker too, but then it is no longer slow.
+	// A route that has recovered by itself is quicker too, but only once, and then it is no longer slow.
 	stillSlow := m.above(1.3)
-	l.first, l.proven = false, l.proven || fell && (l.surge || kept > 0.75 && stillSlow && (l.weight > 0 || !first))
+	l.first, l.proven = false, l.proven || fell && (l.surge || kept > 0.75 && (stillSlow && l.weight > 0 || !first))
 	othersAdd := l.surge && l.capacity == 0 && (m.above(1.1*before.slowdown) || l.beside.isInForce())
 	goesOn := (fell || othersAdd) && l.slots > l.gate.least
 	switch {

@@ -36,7 +36,7 @@ type account struct {
 	waiting    int
 }
 
-func (a *account) note(took float64) { a.cost = max(a.cost+(took-a.cost)/8, instant) }
+func (a *account) note(took float64) { a.cost = max(a.cost+(took-a.cost)/24, instant) }
 
 type accounts struct {
 	all   map[uint64]*account
@@ -132,7 +132,11 @@ func (g *Gate) enqueue(t *Ticket, req Request, now float64) {
 
 // expire ends a wait that has reached its longest, which changes with the route.
 func (t *Ticket) expire() {
-	t.when(queued, func(now float64) { t.gate.update(t.route, now) })
+	t.when(queued, func(now float64) {
+		if t == t.gate.waiters[0] { // no request may come or go to do it
+			t.gate.update(t.route, now)
+		}
+	})
 	t.when(queued, func(now float64) {
 		if more := t.place.since + t.maxWait() - now; more > 0.001 {
 			t.place.timer = t.gate.afterFunc(duration(min(more, reviewEvery)), t.expire)
@@ -164,11 +168,13 @@ func (t *Ticket) dequeue(next state, now float64) {
 
 // dispatch hands out the free slots. Among equals the oldest goes first, unless the queue is growing.
 func (g *Gate) dispatch(now float64) {
-	for len(g.working) < g.most && !g.cpu.isFull() {
+	for len(g.working) < g.most {
 		var best *Ticket
 		var least rank
+		var barred *route
 		for _, t := range g.waiters {
-			if !g.hasSlot(t.route) {
+			if t.route == barred || !g.hasSlot(t.route) {
+				barred = t.route
 				continue
 			}
 			r := t.place.rank(1)

@@ -1,12 +1,9 @@
 package admit
 
-import (
-	"cmp"
-	"slices"
-)
+import "cmp"
 
-// maxRoutes bounds the routes that are kept apart. Further ones count as the zero Route.
-const maxRoutes = 1000
+// Routes past maxRoutes count as the zero Route. A batch that keeps over maxUnread later ones waiting is dropped.
+const maxRoutes, maxUnread = 1000, 1000
 
 // A route counts and measures the runs of one Route. Only its own latency can limit it.
 type route struct {
@@ -121,8 +118,8 @@ func (r *route) overdueAfter() float64 { return 2 + 20*r.latest }
 
 // collect reads r's batches in order, and stops counting the runs that are overdue.
 func (r *route) collect(now float64) {
-	for len(r.unread) > 0 && (r.read(r.unread[0], now) || r.unread[0].overdue) {
-		r.unread = slices.Delete(r.unread, 0, 1)
+	for len(r.unread) > 0 && (r.read(r.unread[0], now) || r.unread[0].overdue || len(r.unread) > maxUnread) {
+		r.unread[0], r.unread = nil, r.unread[1:]
 	}
 	for len(r.counted) > 0 {
 		b := r.counted[0]
@@ -150,12 +147,12 @@ func (r *route) read(b *batch, now float64) bool {
 	if !ok || found.count < smallestBatch/2 {
 		return ok
 	}
-	r.note(found)
+	r.note(found, now)
 	if b.healthy = !r.slow; b.healthy {
 		r.learnTail(found.count, found.clipped)
 	}
-	if r.slowdown(found.latency()) < 2.5 {
-		r.rescale(b, found.latency())
+	if r.tenants != nil && r.slowdown(found.latency()) < 2.5 {
+		r.rescale(b)
 	}
 	switch began := b.samples[0].began; {
 	case began >= r.since && l == nil:

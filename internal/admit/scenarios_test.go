@@ -58,6 +58,7 @@ var scenarios = []scenario{
 	{"one worker in a spike", 60, 1, pooled, flat(1), one(step(50, 400, 15, 45), flat(10)), 0.95, 400 * ms},
 	{"one slow worker", 120, 1, pooled, flat(1), one(step(4, 30, 30, 100), flat(100)), 0.9, 900 * ms},
 	{"two workers from cold", 60, 1, pooled, flat(2), one(flat(160), flat(50)), 0.95, 500 * ms},
+	{"four slow workers from cold", 90, 1, pooled, flat(4), []load{{perSecond: flat(40), costMs: flat(200), timeout: 60}}, 0.95, 8 * time.Second},
 	{"1 ms", 20, 1, pooled, flat(4), one(step(2000, 10000, 8, 16), flat(1)), 0.95, 200 * ms},
 	{"2 s", 180, 1, pooled, flat(50), one(step(15, 80, 60, 150), flat(2000)), 0.95, 6 * time.Second},
 	{"400 workers from cold", 25, 1, pooled, flat(400), one(flat(2000), flat(500)), 0.95, 1500 * ms},
@@ -102,7 +103,7 @@ var scenarios = []scenario{
 	{"10 routes lose most workers", 60, 1, pooled, step(10, 2, 20, 50), spreadOver(10, flat(350), 20), 0.95, inTime},
 	{"a high priority floods", 40, 1, pooled, flat(10), []load{
 		{Request: on("browse"), perSecond: flat(150), costMs: flat(20)},
-		{Request: urgent, perSecond: step(100, 800, 10, 40), costMs: flat(20), protected: 0.58}}, 0.95, 400 * ms},
+		{Request: urgent, perSecond: step(100, 800, 10, 40), costMs: flat(20), protected: 0.55}}, 0.95, 400 * ms}, // all but one worker
 	{"both priorities surge", 40, 1, pooled, flat(10), []load{
 		{Request: on("browse"), perSecond: step(150, 1200, 10, 40), costMs: flat(20)},
 		{Request: urgent, perSecond: step(50, 350, 10, 40), costMs: flat(20), protected: 0.98}}, 0.95, 400 * ms},
@@ -159,4 +160,29 @@ func TestScenarios(t *testing.T) {
 		})
 	}
 	t.Logf("%d of %d plays missed an aim", missed, played)
+}
+
+func TestAShortMaxWaitStillProtectsTheOriginFromPatientClients(t *testing.T) {
+	for _, maxWait := range []time.Duration{20 * ms, 100 * ms, 500 * ms} {
+		for _, costMs := range []float64{50, 200} {
+			capacity := 20 * 1000 / costMs
+			sc := scenario{length: 60, kind: pooled, workers: flat(20), loads: []load{
+				{perSecond: step(capacity/2, 2*capacity, 10, 60), costMs: flat(costMs), timeout: 1000},
+			}}
+			// Unprotected, the last would wait 50 s.
+			if got := simulateWith(func() *Gate { return Adaptive(1, 10000, maxWait) }, sc, *firstSeed); got.goodput < 0.8 || got.wait > 5*time.Second {
+				t.Errorf("%v at %v ms: %v", maxWait, costMs, got)
+			}
+		}
+	}
+}
+
+func TestARouteThatWasSlowOnceByChanceYieldsToNoOtherForLong(t *testing.T) {
+	for seed := range drawSeeds() {
+		low := load{Request: Request{Route: Route{Pattern: "low"}, Priority: -1}, perSecond: flat(100), costMs: step(10, 60, 10, 11), own: unlimited()}
+		sc := scenario{length: 30, kind: pooled, workers: flat(10), loads: []load{low, {perSecond: step(250, 1000, 10, 30), costMs: flat(20)}}}
+		if got := simulate(sc, seed).answered[0]; got < 0.8 { // a few of the 25 s that count
+			t.Errorf("seed %d: %.2f were answered", seed, got)
+		}
+	}
 }

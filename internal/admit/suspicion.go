@@ -35,11 +35,14 @@ func (r *route) hasRoom() bool {
 		return false
 	case r.limit != nil:
 		return r.held < r.limit.slots
-	case r.held < r.allowance || r.latest > slowestAllowed:
+	case r.held < r.allowance || r.latest > slowestAllowed || r.isTooSlowToProbe():
 		return true
 	}
 	return r.held < baseAllowance && !r.isSurging() && float64(r.held)*r.base < baseWork
 }
+
+// isTooSlowToProbe reports that a probe would delay r's requests for longer than its clients are used to.
+func (r *route) isTooSlowToProbe() bool { return r.latest > 2*burstWait(r.base) }
 
 // allow leaves room above a concurrency that has done no harm.
 func (r *route) allow(concurrency float64) {
@@ -47,11 +50,11 @@ func (r *route) allow(concurrency float64) {
 }
 
 // note takes in any batch of r.
-func (r *route) note(found summary) {
+func (r *route) note(found summary, now float64) {
 	latency, weight := found.latency(), max(r.weight, smallestBatch)
 	noise := spread * math.Sqrt(1/found.count+1/weight)
 	r.slow = found.failing() || r.base > 0 && r.slowdown(latency) > min(1.15+3*noise, 1.6+3/weight)
-	r.throughout = r.slow && r.base > 0 && found.octile > max(0.8*r.base, min(latency/4, 3*r.base))
+	r.throughout = r.slow && !r.hasQuickAnswers(latency, now)
 	r.outliers += (found.outliers/found.count - r.outliers) * max(0.3, found.count/(r.weight+found.count))
 	if 2*found.failures < found.count {
 		r.latest = latency
@@ -61,7 +64,26 @@ func (r *route) note(found summary) {
 	}
 	if l := r.slowedWith(); l != nil && (!r.beside.isInForce() || l.priority > r.beside.priority) {
 		r.beside = l
+	} else if l := r.beside; l != nil && r.slowdown(latency) < 1.02 && l.slowdown(l.latest) > 1.25 {
+		r.beside = nil
 	}
+}
+
+// hasQuickAnswers reports that an eighth of the runs since r's oldest unread batch began were quick, or a sixteenth
+// if its latency is very high. Congestion spares no run, so r then has a mix of quick requests and slow ones.
+func (r *route) hasQuickAnswers(latency, now float64) bool {
+	var quick, all float64
+	within := max(1.1*r.base, min(latency/4, 3*r.base))
+	for _, b := range r.unread {
+		for _, s := range b.samples {
+			if s.began > now-within { // too young to tell
+				break
+			} else if all++; s.outcome == succeeded && s.took*max(s.scale, 1) <= within {
+				quick++
+			}
+		}
+	}
+	return quick > all/8 || quick > all/16 && latency > 4*r.base
 }
 
 // slowedWith returns the limit of another route that is delayed by about as long as r, or nil.
@@ -118,12 +140,16 @@ func (r *route) watch(found summary, now float64) {
 func (r *route) seemsCongested(found reading) bool {
 	latency, concurrency, with := found.latency(), found.concurrency(), r.slowedWith()
 	switch {
+	case !r.throughout:
+		return false
 	case found.failing(): // time-outs hide how slow it is
 		fromTheStart := r.isNew() && (r.base > 0 || found.failures > found.count/2)
 		return concurrency >= leastCongested/2 && (r.slowAnswers || r.isSurging() || fromTheStart)
+	case r.isTooSlowToProbe():
+		return latency > 3*r.reference.latency()
 	case r.throughoutBatches > 1 && r.held >= 2 && with != nil && min(r.slowdown(latency), with.slowdown(with.latest)) > 2: // only a probe of both would relieve either
 		return true
-	case !r.throughout || concurrency < leastCongested || float64(r.held+r.waiting+2) < 0.96*float64(r.peak): // a burst that drains
+	case concurrency < leastCongested || float64(r.held+r.waiting+2) < 0.96*float64(r.peak): // a burst that drains
 		return false
 	case r.waiting > 0 && (r.isSurging() || r.isNew() && (r.throughoutBatches > 1 || r.slowdown(latency) > 3)):
 		return true

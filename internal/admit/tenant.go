@@ -60,12 +60,18 @@ func (t *tenant) addFirst(ratio float64) {
 	}
 }
 
-// rescale compares each sample with its batch. That fixes only the ratios of the
+// rescale compares each answer with the others of its batch. That fixes only the ratios of the
 // scales, so outside a limit they are also drawn toward 1, which keeps the baseline in seconds.
-func (r *route) rescale(b *batch, latency float64) {
+func (r *route) rescale(b *batch) {
+	var answers reading
 	for _, s := range b.samples {
-		if t := s.tenant; t.isScaled() && s.outcome != unmeasured {
-			change := (min(s.took, b.clip)/latency - 1) / 80
+		if s.outcome == succeeded {
+			answers.add(reading{count: 1, took: min(s.took, b.clip)})
+		}
+	}
+	for _, s := range b.samples {
+		if t := s.tenant; t.isScaled() && s.outcome == succeeded {
+			change := (min(s.took, b.clip)/answers.latency() - 1) / 80
 			if r.limit == nil {
 				change -= math.Log(s.scale) / 16384
 			}

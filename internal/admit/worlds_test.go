@@ -43,6 +43,11 @@ var characters = []struct {
 	{"changing mix", func(d draw, l *load) {
 		l.tail, l.tailMs = pulse(d.between(0.02, 0.4), d.between(0.5, 0.95), d.from/4, d.from/2), d.between(300, 3000)
 	}},
+	{"slow requests join", func(d draw, l *load) {
+		times := d.between(1.5, 8)
+		l.perSecond, l.tail, l.tailMs = d.during(l.perSecond(0), times*l.perSecond(0)), d.during(0, 1-1/times), d.between(300, 3000)
+		l.timeout = 5
+	}},
 	{"wide spread", func(d draw, l *load) { l.spread, l.timeout = d.between(1, 2), 60 }},
 	{"bursts", func(d draw, l *load) { l.burst, l.burstEvery = int(d.between(50, 1500)), d.between(5, 30) }},
 	{"bursts on a pool", func(d draw, l *load) {
