@@ -142,6 +142,21 @@ func TestUploadsThatHaveArrivedNeverWaitAndAreCountedAgain(t *testing.T) {
 	}
 }
 
+func TestAnUploadIsCountedAgainThoughItsDecoderStopsBeforeEOF(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := door.Chain().Ceiling(1).Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.CopyN(io.Discard, r.Body, r.ContentLength)
+			time.Sleep(2 * time.Second)
+		}))
+		r := uploadOf(&trickle{time.Second, 1})
+		r.ContentLength = 1
+		upload := kit.Start(h, r)
+		kit.Pass(1500 * time.Millisecond)
+		kit.Get(h, "/").WantStatus(t, 503)
+		upload.Wait().WantStatus(t, 200)
+	})
+}
+
 func TestAFlushedResponseOfAnyTypeHasLeft(t *testing.T) {
 	for name, ceiling := range ceilingsOf(1) {
 		kit.Bubble(t, name, func(t *testing.T, door *doorstep.Door) {

@@ -77,6 +77,14 @@ func TestAQuietTenantIsAnsweredBesideAFloodOfCostlyRequests(t *testing.T) {
 	})
 }
 
+func TestABurstIsNotHeldBackUntilItsDeadline(t *testing.T) {
+	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
+		h := door.Chain().Adapt(doorstep.Adaptive{}).Handler(kit.Numbered(time.Second))
+		sendFor(60, stream{h: h, perSecond: 3})
+		wantCount(t, herd(300, http.TimeoutHandler(h, 1500*time.Millisecond, ""), "/"), 200, 300)
+	})
+}
+
 func TestReadersOfAColdPageAreRefusedTogether(t *testing.T) {
 	kit.WithDoor(t, func(t *testing.T, door *doorstep.Door) {
 		h := kit.Public(door, kit.Minute).Adapt(doorstep.Adaptive{Max: 20}).Handler(kit.Numbered(time.Minute))

@@ -20,13 +20,10 @@ func overloadWait(latency float64) float64 { return 0.04 + 0.8*latency }
 // A backlog tells an overload from a burst, by how a route's queue grows and what becomes of its requests.
 // A burst's queue is longest at its start, however long it takes to drain.
 type backlog struct {
-	growth
 	growing float64 // the newest waiter goes first until then, unless there is an overload
 	until   float64 // an overload lasts until then; 0 if there has been none
-}
 
-// growth is what has happened since the queue was last empty, or in an overload.
-type growth struct {
+	// Since the queue was last empty, or in an overload:
 	formed      float64
 	ended, lost int // lost are those that were refused, gave up or timed out
 	early, peak int // the most requests, counting the lost: while the queue was new, and since
@@ -37,9 +34,7 @@ func (b *backlog) isNewestFirst(now float64) bool { return now < b.growing && no
 func (b *backlog) isLosing() bool                 { return b.lost >= 3+b.ended/50 }
 
 // prolong keeps an overload in force until a while has passed without a refusal.
-func (r *route) prolong(now float64) {
-	r.backlog.growth, r.backlog.until = growth{formed: now}, now+0.5+5*r.cost()
-}
+func (r *route) prolong(now float64) { r.backlog = backlog{formed: now, until: now + 0.5 + 5*r.cost()} }
 
 // grace is how long r's queue may grow and still be a burst.
 func (r *route) grace() float64 { return 0.3 + r.cost() }
@@ -55,7 +50,7 @@ func (r *route) isBurst(now float64) bool {
 func (r *route) grow(length int, wait, waited, now float64) {
 	b, latency := &r.backlog, r.cost()
 	if r.waiting == 1 {
-		b.growth = growth{formed: now}
+		*b = backlog{formed: now, until: b.until}
 	}
 	requests, age := length+r.held+b.lost, now-b.formed
 	grace, long, bearable := r.grace(), burstWait(latency)/3, r.longestWait(latency)

@@ -15,7 +15,6 @@ const (
 type baseline struct {
 	base      float64 // the clipped latency; 0 until it is known
 	tail      float64 // what clipping takes from the mean latency
-	outliers  float64 // the share of the samples that are far from the rest
 	usualRate float64 // of its requests
 	weight    float64 // the samples behind it
 	seen      float64 // all that it has ever had

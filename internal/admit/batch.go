@@ -49,30 +49,23 @@ func (b *batch) lastBegan() float64 { return b.samples[len(b.samples)-1].began }
 
 // A reading sums up some samples.
 type reading struct {
-	count, waited  float64
-	failures       float64 // that look like an overload's time-outs: slower than every answer, and no mere tail
-	took           float64 // the sum of their clipped latencies
-	atStart, atEnd float64 // and of their concurrencies
+	count, waited float64
+	failures      float64 // that look like an overload's time-outs: slower than every answer, and no mere tail
+	took, during  float64 // the sums of their clipped latencies, and of their concurrencies
 }
 
 func (r reading) latency() float64     { return max(r.took/r.count, instant) }
-func (r reading) concurrency() float64 { return (r.atStart + r.atEnd) / 2 / r.count }
+func (r reading) concurrency() float64 { return r.during / r.count }
 func (r reading) failing() bool        { return r.failures > r.count/4 }
 
-// throughput is the answers a second, by Little's law. Runs that began later did not delay these in a pool.
-func (r reading) throughput() float64 {
-	return (1 - r.failures/r.count) * r.atStart / max(r.took, instant)
-}
-
 func (r *reading) add(o reading) {
-	*r = reading{r.count + o.count, r.waited + o.waited, r.failures + o.failures, r.took + o.took, r.atStart + o.atStart, r.atEnd + o.atEnd}
+	*r = reading{r.count + o.count, r.waited + o.waited, r.failures + o.failures, r.took + o.took, r.during + o.during}
 }
 
 // A summary is a whole batch's reading.
 type summary struct {
 	reading
 	quickest float64 // of the answers; infinite if there was none
-	outliers float64 // the samples that are far from the rest
 	clipped  float64 // the time that clipping took from the answers
 }
 
@@ -112,10 +105,7 @@ func (b *batch) summarize(multiple, least, now float64) (sum summary, ok bool) {
 		case s.took > slowest && s.took < 4*quartile:
 			sum.failures++
 		}
-		sum.add(reading{count: 1, took: min(s.took, b.clip), atStart: float64(s.atStart), atEnd: float64(s.atEnd)})
-		if s.took < b.clip/6 || s.took >= b.clip && b.clip == least {
-			sum.outliers++
-		}
+		sum.add(reading{count: 1, took: min(s.took, b.clip), during: float64(s.atStart+s.atEnd) / 2})
 		if s.waited {
 			sum.waited++
 		}

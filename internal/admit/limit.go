@@ -17,14 +17,12 @@ const (
 // A limit bounds the runs of a route that seems congested. It moves once in a round of samples.
 type limit struct {
 	*route
-	slots    int
-	phase    phase
-	capacity float64 // the runs that the origin works on at once; 0 until the first probe has ended
-	floor    float64 // the capacity falls no lower without a probe
-	proven   bool    // the route's runs are known to wait for each other, so refusing helps
-
-	unlimited reading // the batch that caused the limit
-	onTrial   bool    // its throughput is still compared with that batch's
+	slots     int
+	phase     phase
+	capacity  float64 // the runs that the origin works on at once; 0 until the first probe has ended
+	floor     float64 // the capacity falls no lower without a probe
+	unlimited float64 // the concurrency before the limit
+	proven    bool    // the route's runs are known to wait for each other, so refusing helps
 
 	round      reading
 	roundBegan float64
@@ -33,7 +31,8 @@ type limit struct {
 	others     float64 // the share of the gate's work that other routes have lately had
 	gateWork   float64 // the gate's work when that was last updated
 
-	rest, costlyClimbs int // the rounds that must call for a climb before the next, and the recent climbs that lost throughput
+	costlyClimbs int // the recent climbs that lost throughput
+	rest         int // the rounds that must call for a climb before the next
 	probe
 }
 
@@ -107,7 +106,7 @@ func (l *limit) endRound(m measure, now float64) {
 	case hopeless: // under any load
 		l.usualRate, l.seen = max(l.usualRate, l.arrivals.rate()), max(l.seen, fewSamples)
 		l.lift(tick(2+3*m.latency(), now))
-	case bound && l.onTrial && l.doesHarm(m) || m.above(3) && !l.throughout:
+	case l.phase != climbing && m.above(3) && !l.throughout: // a mix of quick requests and slow ones
 		l.abandon(m, now)
 	case l.phase == probing:
 		l.endProbe(m, now)
@@ -120,24 +119,12 @@ func (l *limit) endRound(m measure, now float64) {
 	}
 }
 
-// doesHarm reports that far fewer requests are answered under the limit than were without it, whatever seemed proven.
-// A probe is meant to go below the capacity, and a surge may have to share the origin with others.
-func (l *limit) doesHarm(m measure) bool {
-	share, had := 0.5, min(l.unlimited.throughput(), l.arrivals.rate())
-	if l.surge {
-		share, had = 0.25, min(had, l.usualRate)
-	} else if l.phase == probing {
-		share = 0.25
-	}
-	return m.concurrency()/m.latency() < share*had && (!l.surge || !l.beside.isInForce())
-}
-
 // abandon lifts a limit that has not helped. The route is slower, and not congested.
 func (l *limit) abandon(m measure, now float64) {
-	if l.surge || l.weight < fewSamples && m.slowdown < 3 { // or it would be suspected again at once
+	if l.isSurging() || l.weight < fewSamples && m.slowdown < 3 { // or it would be suspected again at once
 		l.learn(m.reading, 0, now)
 	}
-	l.allow(l.unlimited.concurrency())
+	l.allow(l.unlimited)
 	l.lift(tick(3*m.latency(), now))
 }
 
@@ -177,7 +164,7 @@ func (l *limit) follow(m measure, now float64) {
 	}
 	gain := min(0.03/m.noise, 0.7)
 	if l.phase == holding {
-		l.mean, l.onTrial = l.mean+gain*(m.slowdown-l.mean), false
+		l.mean += gain * (m.slowdown - l.mean)
 	}
 	l.capacity = max(l.capacity+gain*(min(m.useful(), n)-l.capacity), l.floor)
 	l.floor = max(l.floor, 0.75*l.capacity-1)

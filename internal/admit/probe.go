@@ -12,7 +12,7 @@ const longestPeriod = 4096
 type probe struct {
 	before measure // what it is compared with
 	first  bool    // that was measured before the limit
-	surge  bool    // the route became slow as its requests surged, so congestion is the likelier cause
+	surge  bool    // the route became slow in a surge without losing throughput, so congestion is the likelier cause
 
 	// A latency that does not fall may also be other nodes' or routes' congestion. So it becomes
 	// the baseline only if that is the less likely cause, or if all of them probe together.
@@ -27,9 +27,10 @@ func (r *route) suspect(found reading, now float64) {
 		r.base = found.latency() / 8
 	}
 	m := r.measure(found)
+	surge := r.isSurging() && (found.failing() || r.beside.isInForce() || m.useful() > 0.8*r.usualRate*r.cost())
 	r.limit = &limit{
-		route: r, unlimited: found, onTrial: r.weight >= fewSamples, gateWork: r.gate.work, busy: now,
-		probe: probe{first: true, surge: r.isSurging(), mayRaise: !r.isSurging() || r.weight < 2*fewSamples},
+		route: r, unlimited: found.concurrency(), gateWork: r.gate.work, busy: now,
+		probe: probe{first: true, surge: surge, mayRaise: !surge || r.weight < 2*fewSamples},
 	}
 	r.gate.limits = append(r.gate.limits, r.limit)
 	r.limit.probeAt(min(max(m.useful(), 0.3*m.concurrency()), float64(r.held)/2), m, now)
@@ -84,7 +85,7 @@ func (l *limit) probeAgain(now float64) {
 	regular := now >= l.nextRegular && l.backlog.isOverloaded(now)
 	if l.schedule(now); regular || l.mean < 0.85 || l.mean > 1.2*l.aim() && l.capacity == l.floor {
 		n := l.aim() * l.capacity
-		before := measure{reading: reading{count: 1, atStart: n, atEnd: n}, slowdown: l.mean}
+		before := measure{reading: reading{count: 1, during: n}, slowdown: l.mean}
 		l.probeAt(min(0.7*l.capacity, max(0.9*before.useful(), n/2)), before, now)
 		l.mayRaise = (regular || l.mean > 2.2) && !l.isOutranked()
 	}

@@ -71,13 +71,10 @@ type rank struct {
 }
 
 func (a rank) before(b rank) bool {
-	switch {
-	case a.optional != b.optional:
+	if a.optional != b.optional {
 		return b.optional
-	case a.priority != b.priority:
-		return a.priority > b.priority
 	}
-	return a.cost < b.cost
+	return a.priority > b.priority || a.priority == b.priority && a.cost < b.cost
 }
 
 // rank costs a waiter at what its account would have used after so many more runs,
@@ -136,11 +133,9 @@ func (t *Ticket) expire() {
 		if t == t.gate.waiters[0] { // no request may come or go to do it
 			t.gate.update(t.route, now)
 		}
-	})
-	t.when(queued, func(now float64) {
-		if more := t.place.since + t.maxWait() - now; more > 0.001 {
+		if more := t.place.since + t.maxWait() - now; t.state == queued && more > 0.001 {
 			t.place.timer = t.gate.afterFunc(duration(min(more, reviewEvery)), t.expire)
-		} else {
+		} else if t.state == queued {
 			t.settle(now)
 		}
 	})

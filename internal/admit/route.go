@@ -40,11 +40,11 @@ func (g *Gate) routeOf(key Route) *route {
 func (r *route) begin(t *Ticket, now float64) {
 	r.held, r.gate.work = r.held+1, r.gate.work+r.cost()
 	if n := len(r.counted); n == 0 || r.counted[n-1].sealed {
-		size := 2 * smallestBatch // and more if the samples are many, or vary widely
+		size := 2 * smallestBatch // and more if the samples are many
 		if r.limit != nil {
 			size = smallestBatch
 		}
-		b := &batch{samples: make([]sample, 0, min(max(size, r.held/4, int(256*(r.outliers-0.25))), largestBatch))}
+		b := &batch{samples: make([]sample, 0, min(max(size, r.held/4), largestBatch))}
 		r.unread, r.counted = append(r.unread, b), append(r.counted, b)
 	}
 	b := r.counted[len(r.counted)-1]

@@ -55,7 +55,6 @@ func (r *route) note(found summary, now float64) {
 	noise := spread * math.Sqrt(1/found.count+1/weight)
 	r.slow = found.failing() || r.base > 0 && r.slowdown(latency) > min(1.15+3*noise, 1.6+3/weight)
 	r.throughout = r.slow && !r.hasQuickAnswers(latency, now)
-	r.outliers += (found.outliers/found.count - r.outliers) * max(0.3, found.count/(r.weight+found.count))
 	if 2*found.failures < found.count {
 		r.latest = latency
 	}
@@ -83,7 +82,7 @@ func (r *route) hasQuickAnswers(latency, now float64) bool {
 			}
 		}
 	}
-	return quick > all/8 || quick > all/16 && latency > 4*r.base
+	return quick > 1 && (quick > all/8 || quick > all/16 && latency > 4*r.base)
 }
 
 // slowedWith returns the limit of another route that is delayed by about as long as r, or nil.
@@ -147,8 +146,8 @@ func (r *route) seemsCongested(found reading) bool {
 		return concurrency >= leastCongested/2 && (r.slowAnswers || r.isSurging() || fromTheStart)
 	case r.isTooSlowToProbe():
 		return latency > 3*r.reference.latency()
-	case r.throughoutBatches > 1 && r.held >= 2 && with != nil && min(r.slowdown(latency), with.slowdown(with.latest)) > 2: // only a probe of both would relieve either
-		return true
+	case r.throughoutBatches > 1 && r.held >= 2 && with != nil && min(r.slowdown(latency), with.slowdown(with.latest)) > 2:
+		return true // only a probe of both would relieve either
 	case concurrency < leastCongested || float64(r.held+r.waiting+2) < 0.96*float64(r.peak): // a burst that drains
 		return false
 	case r.waiting > 0 && (r.isSurging() || r.isNew() && (r.throughoutBatches > 1 || r.slowdown(latency) > 3)):
