@@ -139,7 +139,7 @@ const promised = 12
 var plays = flag.Int("plays", 2, "how many seeds to play each scenario with")
 
 // A play that misses an aim is logged, and followed by another. A promised scenario fails if it misses twice
-// in a row, and another if seven times. Were those 1 in 50 and a third of the plays, either chance is under 1 in 2,000.
+// in a row, and another if seven times. Were those 1 in 30 and a third of the plays, either chance is about 1 in 1,000.
 func TestScenarios(t *testing.T) {
 	var missed, played int
 	for i, sc := range scenarios {

@@ -109,7 +109,7 @@ func (r *route) watch(found summary, now float64) {
 			r.reference = found.reading
 		}
 	}
-	if r.seemsCongested(found.reading) && (r.isSurging() || !slices.ContainsFunc(r.gate.waiters, r.mayBeSlowedBy)) {
+	if r.seemsCongested(found) && (r.isSurging() || !slices.ContainsFunc(r.gate.waiters, r.mayBeSlowedBy)) {
 		r.suspect(found.reading, now)
 		return
 	}
@@ -136,7 +136,7 @@ func (r *route) watch(found summary, now float64) {
 
 // seemsCongested reports that a batch calls for a probe. A route that is slower or hangs for its
 // own reasons gives no such sign: its latency steps up, and stays there whatever the concurrency.
-func (r *route) seemsCongested(found reading) bool {
+func (r *route) seemsCongested(found summary) bool {
 	latency, concurrency, with := found.latency(), found.concurrency(), r.slowedWith()
 	switch {
 	case !r.throughout:
@@ -153,7 +153,8 @@ func (r *route) seemsCongested(found reading) bool {
 	case r.waiting > 0 && (r.isSurging() || r.isNew() && (r.throughoutBatches > 1 || r.slowdown(latency) > 3)):
 		return true
 	}
-	return latency > 1.5*r.reference.latency() && concurrency > 1.1*r.reference.concurrency()+2 && latency-r.base > 0.12
+	rose := latency > 1.8*r.reference.latency() || min(latency, found.quickest) > 1.2*r.reference.latency()
+	return rose && concurrency > 1.1*r.reference.concurrency()+2 && latency-r.base > 0.12
 }
 
 // mayBeSlowedBy reports that a waiter is of a heavier route that surges, whose limit may yet relieve r.
