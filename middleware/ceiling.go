@@ -15,8 +15,8 @@ import (
 
 // Adaptive holds the settings of [Adapt]. All are optional.
 type Adaptive struct {
-	// Min bounds each route's limit from below, and Max all routes' runs together. The defaults
-	// are 1 and 10,000. Set Max if something breaks past a certain number without slowing down first.
+	// Min bounds each route's limit from below, though not the CPU's, and Max all routes' runs together.
+	// The defaults are 1 and 10,000. Set Max if something breaks past a certain number without slowing down first.
 	Min, Max int
 	// MaxWait is the longest that a request waits for a slot. It is then refused if Max has been reached, the
 	// process is out of CPU or its route is overloaded, and otherwise admitted. If MaxWait is set, a route that

@@ -52,6 +52,8 @@ func (g *Gate) readCPU(now float64) {
 	switch {
 	case c.limits && c.room > 0 && slices.ContainsFunc(g.waiters, func(t *Ticket) bool { return t.route.hasRoom() }):
 		c.until, c.windows, c.early, c.record = now+1, 0, 0, 0
+	case c.limits && queue/procs < 0.8*c.record: // it is on its way
+		c.until, c.record = now+cpuProbe, queue/procs
 	case !c.limits && c.keepsGrowing(queue/procs, procs, now):
 		go g.timeRunQueue()
 	}
@@ -74,13 +76,13 @@ func (c *cpu) keepsGrowing(queue, procs, now float64) bool {
 }
 
 // timeRunQueue goes to the back of the run queue, and begins a probe if it is still there after cpuDelay.
-// After one that fails, the queue must double again.
+// After one that fails, the queue must grow by a fifth again.
 func (g *Gate) timeRunQueue() {
 	timer := g.afterFunc(duration(cpuDelay), func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if c, now := &g.cpu, g.now(); now >= c.until {
-			c.until, c.early = now+cpuProbe, c.record
+			c.until, c.early = now+cpuProbe, c.record*0.6
 		}
 	})
 	runtime.Gosched()

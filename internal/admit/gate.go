@@ -192,7 +192,7 @@ func (g *Gate) isFull(r *route) bool {
 	if 2*r.overdue >= g.most && len(g.routes) > 1 {
 		most -= g.most / 10
 	}
-	return len(g.working) >= g.least && (len(g.working) >= most || g.cpu.isFull())
+	return len(g.working) >= max(most, g.least) || g.cpu.isFull()
 }
 
 func (g *Gate) hasSlot(r *route) bool {
