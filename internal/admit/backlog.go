@@ -45,8 +45,8 @@ func (r *route) isBurst(now float64) bool {
 	return now-b.formed > 0.7*r.grace() && r.held+r.waiting <= b.early+b.early/20
 }
 
-// grow hears that a request of r has brought the waiters for its slots to a length. Served
-// in order, it would have so long a wait. The oldest of them has waited so long already.
+// grow updates r's backlog when a request joins the queue. length counts the waiters for the same slots,
+// wait is the newcomer's expected wait if they are served in order, and waited is the oldest one's so far.
 func (r *route) grow(length int, wait, waited, now float64) {
 	b, latency := &r.backlog, r.cost()
 	if r.waiting == 1 {
@@ -143,7 +143,7 @@ func (r *route) yields(now float64) bool {
 	return r.isOutranked() && r.beside.waiting > 0 && r.beside.backlog.isOverloaded(now)
 }
 
-// isOutranked lets one run through, which can show that r is no longer slowed.
+// isOutranked reports that r slowed with a higher priority's route. One run may pass, to show whether it still does.
 func (r *route) isOutranked() bool {
 	return r.held > 0 && r.beside.isInForce() && r.beside.priority > r.priority
 }

@@ -52,7 +52,7 @@ func (g *Gate) readCPU(now float64) {
 	switch {
 	case c.limits && c.room > 0 && slices.ContainsFunc(g.waiters, func(t *Ticket) bool { return t.route.hasRoom() }):
 		c.until, c.windows, c.early, c.record = now+1, 0, 0, 0
-	case c.limits && queue/procs < 0.8*c.record: // it is on its way
+	case c.limits && queue/procs < 0.8*c.record: // it is still shrinking
 		c.until, c.record = now+cpuProbe, queue/procs
 	case !c.limits && c.keepsGrowing(queue/procs, procs, now):
 		go g.timeRunQueue()

@@ -232,10 +232,12 @@ func (t *Ticket) Refused() (is bool) {
 func (t *Ticket) Done(failure bool) {
 	t.gate.mu.Lock()
 	defer t.gate.mu.Unlock()
-	if t.state == working && failure {
-		t.release(failed, t.gate.now())
-	} else if t.state == working {
-		t.release(succeeded, t.gate.now())
+	result := succeeded
+	if failure {
+		result = failed
+	}
+	if t.state == working {
+		t.release(result, t.gate.now())
 	}
 	if t.state == left {
 		t.state = done

@@ -252,3 +252,33 @@ func TestClientsThatEachWaitForTheirLastAnswerAreNoOverload(t *testing.T) {
 		}
 	})
 }
+
+func TestOverdueRunsKeepNoRouteBelowTheLeast(t *testing.T) {
+	var now time.Duration
+	g := Adaptive(100, 100, 0)
+	g.now = func() float64 { return now.Seconds() }
+	enter(t.Context(), g, Request{Route: Route{Pattern: "other"}}).Done(false)
+	for range 90 {
+		enter(t.Context(), g, Request{})
+	}
+	if now += time.Minute; enter(t.Context(), g, Request{NoWait: true}) == nil {
+		t.Errorf("refused at %+v", g.Stats())
+	}
+}
+
+func TestBatchesDoNotPileUpBehindOneThatHangs(t *testing.T) {
+	var now time.Duration
+	g := Adaptive(1, 1000, 0)
+	g.now = func() float64 { return now.Seconds() }
+	for range 2 * smallestBatch {
+		enter(t.Context(), g, Request{})
+	}
+	for range 4 * smallestBatch * maxUnread {
+		ticket := enter(t.Context(), g, Request{})
+		now += 10 * time.Microsecond
+		ticket.Done(false)
+	}
+	if n := len(g.routes[Route{}].unread); n > maxUnread+1 {
+		t.Errorf("%d batches are unread", n)
+	}
+}

@@ -130,7 +130,7 @@ func (g *Gate) enqueue(t *Ticket, req Request, now float64) {
 // expire ends a wait that has reached its longest, which changes with the route.
 func (t *Ticket) expire() {
 	t.when(queued, func(now float64) {
-		if t == t.gate.waiters[0] { // no request may come or go to do it
+		if t == t.gate.waiters[0] { // the CPU may have room, though no request has come or gone
 			t.gate.update(t.route, now)
 		}
 		if more := t.place.since + t.maxWait() - now; t.state == queued && more > 0.001 {

@@ -5,7 +5,7 @@ import "cmp"
 // Routes past maxRoutes count as the zero Route. A batch that keeps over maxUnread later ones waiting is dropped.
 const maxRoutes, maxUnread = 1000, 1000
 
-// A route counts and measures the runs of one Route. Only its own latency can limit it.
+// A route counts and measures the runs of one Route. Its limit comes from its own latency.
 type route struct {
 	gate          *Gate
 	held, overdue int // its runs that hold a slot; the overdue ones count only against the gate's most
@@ -27,12 +27,13 @@ type route struct {
 }
 
 func (g *Gate) routeOf(key Route) *route {
-	if len(g.routes) >= maxRoutes && g.routes[key] == nil {
-		key = Route{}
+	if r := g.routes[key]; r != nil {
+		return r
 	}
-	if g.routes[key] == nil {
-		g.routes[key] = &route{gate: g}
+	if len(g.routes) >= maxRoutes && key != (Route{}) {
+		return g.routeOf(Route{})
 	}
+	g.routes[key] = &route{gate: g}
 	return g.routes[key]
 }
 

@@ -6,8 +6,7 @@ import (
 )
 
 const (
-	// Unless it surges, a route may have baseAllowance runs at once without having
-	// shown anything, or fewer if they are over baseWork seconds of work.
+	// Unless it surges, any route may have baseAllowance runs at once, or baseWork seconds of work if that is less.
 	baseAllowance, baseWork = 100, 6
 	// slowestAllowed is the latency past which a route has no allowance, since it would take too long to grow.
 	slowestAllowed = 5
